@@ -1,0 +1,1 @@
+"""The vocabulary (spec, offer, plan), model sources, llama.cpp bindings and the planner."""

@@ -1,0 +1,77 @@
+"""The shared libraries: loading their backends, their log, and the devices that they found."""
+
+import ctypes
+import functools
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import llama_cpp
+
+# An abort would otherwise attach a debugger to print its stack.
+os.environ.setdefault("GGML_NO_BACKTRACE", "1")
+
+_LOG_ERROR = 4
+_DEVICE_GPU, _DEVICE_IGPU = 1, 2
+
+errors: list[str] = []
+"""llama.cpp's error lines: its calls return only NULL or a code."""
+
+
+def function(name: str, result: Any, *arguments: Any) -> Any:
+    """A function of libllama or ggml that llama-cpp-python does not bind."""
+    return ctypes.CFUNCTYPE(result, *arguments)((name, llama_cpp.llama_cpp._lib))
+
+
+@llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
+def _log(level: int, text: bytes, _: object) -> None:
+    if level == _LOG_ERROR:
+        line = text.decode(errors="replace").strip()
+        errors[:] = [*errors[-7:], line]
+        print(line, file=sys.stderr, flush=True)
+
+
+@functools.cache
+def start() -> None:
+    """Load the backends that suit this processor, and CUDA if it is there."""
+    llama_cpp.llama_log_set(_log, ctypes.c_void_p())
+    folder = Path(llama_cpp.__file__).parent / "lib"
+    # A build for one processor has its backends linked in already.
+    if not function("ggml_backend_reg_count", ctypes.c_size_t)():
+        function("ggml_backend_load_all_from_path", None, ctypes.c_char_p)(bytes(folder))
+    llama_cpp.llama_backend_init()
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU as ggml sees it, real or stand-in."""
+
+    pointer: int
+
+    @property
+    def description(self) -> str:
+        describe = function("ggml_backend_dev_description", ctypes.c_char_p, ctypes.c_void_p)
+        return str(describe(self.pointer).decode())
+
+    @property
+    def buffer_type(self) -> int:
+        get = function("ggml_backend_dev_buffer_type", ctypes.c_void_p, ctypes.c_void_p)
+        return int(get(self.pointer))
+
+    def memory(self) -> tuple[int, int]:
+        """Free and total bytes."""
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        read = function("ggml_backend_dev_memory", None, *[ctypes.c_void_p] * 3)
+        read(self.pointer, ctypes.byref(free), ctypes.byref(total))
+        return free.value, total.value
+
+
+def gpus() -> list[Device]:
+    start()
+    count = function("ggml_backend_dev_count", ctypes.c_size_t)()
+    get = function("ggml_backend_dev_get", ctypes.c_void_p, ctypes.c_size_t)
+    kind = function("ggml_backend_dev_type", ctypes.c_int, ctypes.c_void_p)
+    pointers = [get(index) for index in range(count)]
+    return [Device(p) for p in pointers if kind(p) in (_DEVICE_GPU, _DEVICE_IGPU)]

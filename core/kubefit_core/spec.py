@@ -1,0 +1,125 @@
+"""The spec of a ModelDeployment. The CRD and its reference page are generated from it.
+
+What the user states is a promise and what they leave out is chosen to fit, so `replicas` alone
+has a default: a stored default would read as a promise.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from kubefit_core.record import Record
+
+CacheType = Literal["f16", "q8_0", "q4_0"]
+Placement = Literal["gpu", "hybrid", "cpu"]
+Task = Literal["generate", "embed"]
+Overflow = Literal["refuse", "dropOldest"]
+
+MAX_TOKENS = 1 << 24
+MAX_CONCURRENCY = 256  # llama.cpp's LLAMA_MAX_SEQ
+
+Quantity = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$")]
+
+
+class _Stated(Record):
+    """Typed by a user, so an unknown field is a mistake."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class GpuSpec(_Stated):
+    products: list[str] | None = Field(None, min_length=1, max_length=64)
+    """Use only these products, such as `L4` or `H100`. Left out: any."""
+    max_count: int | None = Field(None, ge=1, le=16)
+    """The most cards that one replica may take. Left out: as many as it needs."""
+    headroom: Quantity | None = None
+    """GPU memory to leave for others on each card, such as `2Gi`. Left out: none."""
+
+
+class SamplingDefaults(_Stated):
+    temperature: float | None = Field(None, ge=0, le=5)
+    """0 always picks the likeliest token."""
+    top_p: float | None = Field(None, ge=0, le=1)
+    """Keep the likeliest tokens whose probabilities add up to this."""
+    top_k: int | None = Field(None, ge=0, le=MAX_TOKENS)
+    """Keep this many of the likeliest tokens; 0 keeps all."""
+    min_p: float | None = Field(None, ge=0, le=1)
+    """Drop tokens less likely than this share of the likeliest."""
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    """Subtracted from the logit of each token already in the answer."""
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    """Subtracted from a token's logit for each time it is in the answer."""
+    repeat_penalty: float | None = Field(None, ge=0.01, le=10)
+    """Divides the logits of the last 64 tokens; 1 is off."""
+    max_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS)
+    """The longest answer, in tokens."""
+    stop: list[Annotated[str, Field(min_length=1, max_length=256)]] | None = Field(
+        None, max_length=16
+    )
+    """Strings that end an answer."""
+
+
+class PodSpec(_Stated):
+    labels: dict[str, str] | None = None
+    """Extra labels."""
+    annotations: dict[str, str] | None = None
+    """Extra annotations."""
+    node_selector: dict[str, str] | None = None
+    """Run only on nodes with these labels."""
+    tolerations: list[dict[str, Any]] | None = None
+    """Tolerations beyond those for the usual GPU taints."""
+    priority_class_name: str | None = None
+    """The pods' PriorityClass."""
+    service_account_name: str | None = None
+    """The pods' service account."""
+    env: list[dict[str, Any]] | None = None
+    """Environment variables, as in a container, for the server and the planning Job."""
+
+
+class Sizing(_Stated):
+    """The fields that a plan depends on, beside the model."""
+
+    context: int | None = Field(None, ge=16, le=MAX_TOKENS)
+    """Tokens one request may use, prompt and output. Left out: at least 8,192 (the trained length
+    if shorter), and on a GPU of its own grown toward the trained length."""
+    concurrency: int | None = Field(None, ge=1, le=MAX_CONCURRENCY)
+    """Requests decoded together. Left out: 8."""
+    cache_tokens: int | None = Field(None, ge=16, le=MAX_TOKENS)
+    """Size of the KV cache that requests share; at least `context`. Left out: up to `context` ×
+    `concurrency` as a GPU of its own has room, else `context` × 2."""
+    cache_type: CacheType | None = None
+    """Precision of the KV cache. Left out: `f16`."""
+    placement: Placement | None = None
+    """`gpu`; `hybrid`, where experts and then layers may go to the CPU; or `cpu`. Left out:
+    `gpu`."""
+    gpu: GpuSpec | None = None
+    """Limits on the choice of cards. Left out: the fewest, then the smallest, that fit."""
+    task: Task | None = None
+    """Whether the model generates text or embeds it. Left out: read from the model file."""
+    cpu: int | None = Field(None, ge=1, le=512)
+    """Cores; the thread count follows it. Left out: chosen for the placement."""
+
+
+class ModelSpec(Sizing):
+    model: str = Field(min_length=1, max_length=2048)
+    """The GGUF file: `hf://org/repo:QUANT`, `hf://org/repo/path.gguf` or an `http(s)://` URL."""
+    replicas: int = Field(1, ge=0, le=10_000)
+    """Server pods."""
+    aliases: list[Annotated[str, Field(min_length=1, max_length=253)]] | None = Field(
+        None, max_length=32
+    )
+    """Other names that clients may use, such as `qwen3:8b`."""
+    defaults: SamplingDefaults | None = None
+    """Sampling settings for requests that give none. Left out: the model's own."""
+    chat_template: str | None = Field(None, min_length=1, max_length=32_768)
+    """A Jinja chat template. Left out: the model's own."""
+    overflow: Overflow | None = None
+    """What to do with a chat that is too long: `refuse` it, or `dropOldest` turns. Left out:
+    `refuse`."""
+    api_key_secret: str | None = Field(None, min_length=1, max_length=253)
+    """A Secret whose values are the keys that clients must send. Left out: no key is needed."""
+    pod: PodSpec | None = None
+    """Settings passed on to the pods."""
+
+    def sizing(self) -> Sizing:
+        return Sizing(**{name: getattr(self, name) for name in Sizing.model_fields})

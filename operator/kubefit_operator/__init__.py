@@ -1,0 +1,1 @@
+"""Turns ModelDeployments into planning Jobs, Deployments and Services."""
