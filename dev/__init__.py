@@ -1,0 +1,1 @@
+"""Tools for contributors. Not part of the distribution."""
