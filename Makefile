@@ -1,0 +1,89 @@
+# See docs/development.md and docs/images.md.
+
+export PYTHON ?= python3
+BIN := .venv/bin
+MAKEFLAGS += --no-print-directory
+
+.PHONY: help setup models lint test test-fast demo bench generate gpu-check constraints \
+        images image-cpu image-cuda
+
+help:
+	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /:/' | awk -F: '{printf "make %-12s %s\n", $$1, $$2}'
+
+# The engine's stamp is named after its version and flags, so a change to either installs it again.
+ENGINE_STAMP := .venv/engine-$(notdir $(shell dev/engine folder))
+
+setup: .venv/installed ## Make .venv, with the engine, kubefit and the development tools
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Set PYTHON to Python 3.11 or newer")'
+	$(PYTHON) -m venv .venv
+
+$(ENGINE_STAMP): | $(BIN)/pip
+	@wheel=$$(dev/engine wheel) && $(BIN)/pip install --quiet --no-deps --force-reinstall "$$wheel"
+	@rm -f .venv/engine-* && touch $@
+
+.venv/installed: pyproject.toml constraints.txt $(ENGINE_STAMP)
+	@echo "==> Installing kubefit and its development tools in .venv"
+	@$(BIN)/pip install --quiet --only-binary llama-cpp-python --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+models: setup
+	@$(BIN)/python -m dev.models >/dev/null
+
+lint: setup ## Check style, types and import layers
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint models ## Lint, then run every test, on a cluster of its own where one can run
+	$(BIN)/pytest -m 'not cluster'
+	@if dev/cluster check; then \
+	  KUBEFIT_CLUSTER=test dev/cluster once pytest -m cluster; \
+	else \
+	  $(BIN)/pytest -m cluster; \
+	fi
+
+test-fast: setup ## Run the tests that need neither a real model nor a cluster
+	$(BIN)/pytest -m 'not slow and not cluster'
+
+demo: ## Go from `kubectl apply` to a streamed answer on a throw-away cluster
+	@KUBEFIT_CLUSTER=demo dev/cluster once python -m dev.demo
+
+bench: models ## Compare throughput with llama-server and llama_cpp.server
+	@$(BIN)/python -m bench $(ARGS)
+
+generate: setup ## Write the CRD and its reference page from the spec
+	$(BIN)/python -m dev.generate
+
+gpu-check: models ## Check plans against this machine's GPUs
+	$(BIN)/python -m dev.gpu_check
+
+constraints: ## Pin the newest versions of every dependency in constraints.txt
+	@work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT && wheel=$$(dev/engine wheel) && \
+	  $(PYTHON) -m venv "$$work" && "$$work/bin/pip" install --quiet "$$wheel" hatchling '.[dev]' && \
+	  "$$work/bin/pip" freeze | grep -v ' @ ' >constraints.txt
+
+DOCKER ?= docker
+IMAGE ?= kubefit
+CUDA_IMAGE ?= $(IMAGE)-cuda
+TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+CUDA_BUILD_BASE ?= docker.io/nvidia/cuda:12.8.1-devel-ubuntu24.04
+CUDA_BASE ?= docker.io/nvidia/cuda:12.8.1-runtime-ubuntu24.04
+# Machine code for every card. llama.cpp's default leaves the T4, A100 and H100 to the driver's
+# compiler, which would run at each start of each pod, in host memory that no plan counts.
+CUDA_ARCHITECTURES ?= 61-real;70-real;75-real;80-real;86-real;89-real;90;100-real;120a-real
+# NCCL serves only a split mode that kubefit does not use.
+CUDA_FLAGS = -DGGML_CUDA=ON -DGGML_CUDA_NCCL=OFF -DCMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES)
+
+images: image-cpu image-cuda ## Build both images as IMAGE and IMAGE-cuda; PUSH=1 also pushes them
+
+image-cpu:
+	$(DOCKER) build --tag $(IMAGE):$(TAG) .
+	$(if $(PUSH),$(DOCKER) push $(IMAGE):$(TAG))
+
+image-cuda:
+	$(DOCKER) build --tag $(CUDA_IMAGE):$(TAG) --build-arg 'CMAKE_ARGS=$(CUDA_FLAGS)' \
+	  --build-arg BUILD_BASE=$(CUDA_BUILD_BASE) --build-arg BASE=$(CUDA_BASE) .
+	$(if $(PUSH),$(DOCKER) push $(CUDA_IMAGE):$(TAG))
