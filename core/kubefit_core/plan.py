@@ -52,6 +52,8 @@ class Memory(Record):
 class GpuMemory(Memory):
     product: str
     total_bytes: int
+    usable_bytes: int = 0
+    """What the pod may use of it: its share, less the driver's part and the headroom."""
 
 
 class Plan(Layout):
@@ -62,6 +64,9 @@ class Plan(Layout):
     gpu_layers: int
     flash_attention: bool
     cpu: int
+    """Threads."""
+    milli_cpu: int = 1000
+    """The pod's CPU request: a core a thread, or less for a pod that mostly waits."""
     host_bytes: int
     """The pod's memory request and limit."""
     disk_bytes: int

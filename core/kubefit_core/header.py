@@ -1,0 +1,170 @@
+"""The header of a GGUF file: its metadata, and where its tensor table lies.
+
+The `gguf` library takes seconds over a vocabulary and needs the whole file at hand. This reader
+steps over arrays, and asks for bytes only as it learns that the header has them.
+"""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kubefit_core.errors import KubefitError
+from kubefit_core.units import MIB, format_bytes, round_up
+
+# Each is several times what the largest published models have.
+MAX_HEADER_BYTES = 64 * MIB
+MAX_ITEMS = 1 << 21
+MAX_ENTRIES = 1 << 16
+MAX_FILE_BYTES = 1 << 43
+
+Value = int | float | bool | str
+Fetch = Callable[[int, int], bytes]
+"""Gives the bytes from a start to an end. Each call starts where the last one ended."""
+
+_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+STRING, _ARRAY = 8, 9
+_SMALLEST_ENTRY, _SMALLEST_TENSOR = 13, 24
+
+
+class HeaderError(KubefitError):
+    """The file is not a whole GGUF file."""
+
+
+@dataclass(frozen=True)
+class Header:
+    metadata: dict[str, Value]
+    """Scalars and strings."""
+    lengths: dict[str, int]
+    """The number of items in each array."""
+    spans: dict[str, slice]
+    """Where each key and its value are in `raw`."""
+    tensors: int
+    table_start: int
+    raw: bytes
+    data_bytes: int
+    """The size of the weights that follow."""
+
+    @property
+    def alignment(self) -> int:
+        return _alignment(self.metadata)
+
+    @property
+    def architecture(self) -> str:
+        return str(self.metadata.get("general.architecture", ""))
+
+
+def read(path: Path) -> Header:
+    try:
+        with path.open("rb") as file:
+            return parse(lambda start, end: file.read(end - start), path.stat().st_size, path.name)
+    except OSError as error:
+        raise HeaderError(f"cannot read {path}: {error.strerror}") from error
+
+
+def parse(fetch: Fetch, size: int, name: str) -> Header:
+    """Fetches at most twice the header's bytes of a file of `size` bytes."""
+    cursor = _Cursor(fetch, size, name)
+    if size < 4 or cursor.take(4, ahead=20) != b"GGUF":
+        found = bytes(cursor.data[:16])
+        raise HeaderError(f"{name} is not a GGUF file: it starts with {found!r}; name a .gguf file")
+    if (version := cursor.number("I")) not in (2, 3):
+        raise HeaderError(f"{name} is GGUF version {version}; use a file of version 2 or 3")
+    cursor.check(size, MAX_FILE_BYTES, "bytes")
+    tensors = cursor.check(cursor.number("Q"), MAX_ENTRIES, "tensors")
+    keys = cursor.check(cursor.number("Q"), MAX_ENTRIES, "metadata keys")
+    cursor.need(keys * _SMALLEST_ENTRY + tensors * _SMALLEST_TENSOR)
+
+    metadata: dict[str, Value] = {}
+    lengths, spans = {}, {}
+    for _ in range(keys):
+        start, key, kind = cursor.position, cursor.string(), cursor.number("I")
+        if kind == _ARRAY:
+            lengths[key] = cursor.skip_array()
+        else:
+            metadata[key] = cursor.string() if kind == STRING else cursor.scalar(kind)
+        spans[key] = slice(start, cursor.position)
+
+    table_start, last_offset = cursor.position, -1
+    for _ in range(tensors):
+        cursor.string()
+        cursor.take(8 * cursor.check(cursor.number("I"), 4, "dimensions in a tensor") + 4)
+        last_offset = max(last_offset, cursor.number("Q"))
+    data_bytes = size - round_up(cursor.position, _alignment(metadata))
+    if tensors and last_offset >= data_bytes:
+        raise cursor.truncated(cursor.position + last_offset)
+    raw = bytes(memoryview(cursor.data)[: cursor.position])
+    return Header(metadata, lengths, spans, tensors, table_start, raw, max(data_bytes, 0))
+
+
+def _alignment(metadata: dict[str, Value]) -> int:
+    stated = metadata.get("general.alignment")
+    return stated if isinstance(stated, int) and stated > 0 else 32
+
+
+class _Cursor:
+    def __init__(self, fetch: Fetch, size: int, name: str) -> None:
+        self.fetch, self.size, self.name = fetch, size, name
+        self.data = bytearray()
+        self.position = 0
+
+    def need(self, count: int) -> None:
+        """The header is known to go on for `count` bytes, so twice that far may be fetched."""
+        end = self.position + count
+        if end <= len(self.data):
+            return
+        self.check(end, MAX_HEADER_BYTES, "bytes of header")
+        if end <= self.size:
+            self.data += self.fetch(len(self.data), min(2 * end, self.size, MAX_HEADER_BYTES))
+        if end > len(self.data):
+            raise self.truncated(end)
+
+    def take(self, count: int, ahead: int = 0) -> bytearray:
+        self.need(max(count, min(count + ahead, self.size - self.position)))
+        self.position += count
+        return self.data[self.position - count : self.position]
+
+    def number(self, code: str) -> int:
+        value: int = struct.unpack(f"<{code}", self.take(struct.calcsize(code)))[0]
+        return value
+
+    def scalar(self, kind: int) -> int:
+        return self.number(self._code(kind))
+
+    def string(self) -> str:
+        return self.take(self.number("Q")).decode(errors="replace")
+
+    def skip_array(self) -> int:
+        kind = self.number("I")
+        count = self.check(self.number("Q"), MAX_ITEMS, "items in an array")
+        if kind != STRING:
+            self.take(count * struct.calcsize(self._code(kind)))
+            return count
+        # The hot loop: a vocabulary and its merges are half a million strings.
+        length_at, data, position = struct.Struct("<Q").unpack_from, self.data, self.position
+        for left in range(count, 0, -1):
+            if position + 8 > len(data):
+                self.need(position - self.position + 8 * left)
+            position += 8 + length_at(data, position)[0]
+        self.need(position - self.position)
+        self.position = position
+        return count
+
+    def check(self, count: int, limit: int, what: str) -> int:
+        if count > limit:
+            raise self._corrupt(f"it claims {count:,} {what}, and the limit is {limit:,}")
+        return count
+
+    def truncated(self, needed: int) -> HeaderError:
+        return HeaderError(
+            f"{self.name} is truncated: it has {self.size:,} bytes ({format_bytes(self.size)}) "
+            f"and its header calls for at least {needed:,}; download or copy it again"
+        )
+
+    def _code(self, kind: int) -> str:
+        if kind not in _SCALARS:
+            raise self._corrupt(f"its metadata has a value of unknown type {kind}")
+        return _SCALARS[kind]
+
+    def _corrupt(self, reason: str) -> HeaderError:
+        return HeaderError(f"{self.name} is corrupt: {reason}; use another copy of the model")
