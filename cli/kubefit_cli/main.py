@@ -1,10 +1,45 @@
 """The `kubefit` command. Each subcommand imports what it needs only when it runs."""
 
+from typing import Any, NoReturn
+
 import typer
+from typer.core import TyperGroup
+
+from kubefit_cli.plan import plan
+from kubefit_core.errors import KubefitError
+
+
+class _Commands(TyperGroup):
+    """Shows whatever a user can put right as one line, with no traceback."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KubefitError as error:
+            _fail(str(error), 1)
+        except typer.TyperException as error:
+            _fail(getattr(error, "format_message", error.__str__)(), 2)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    typer.echo(f"error: {' '.join(message.split())}", err=True)
+    raise typer.Exit(status)
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Serve GGUF models on Kubernetes GPUs: if it is Ready, it fits.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(plan)
+
+
+@app.command()
+def operator() -> None:
+    """Run the operator against the current cluster."""
+    from kubefit_operator.main import run
+
+    run()

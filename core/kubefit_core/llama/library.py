@@ -14,7 +14,7 @@ import llama_cpp
 os.environ.setdefault("GGML_NO_BACKTRACE", "1")
 
 _LOG_ERROR = 4
-_DEVICE_GPU, _DEVICE_IGPU = 1, 2
+DEVICE_GPU, DEVICE_IGPU = 1, 2
 
 errors: list[str] = []
 """llama.cpp's error lines: its calls return only NULL or a code."""
@@ -28,7 +28,7 @@ def function(name: str, result: Any, *arguments: Any) -> Any:
 @llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
 def _log(level: int, text: bytes, _: object) -> None:
     if level == _LOG_ERROR:
-        line = text.decode(errors="replace").strip()
+        line = " ".join(text.decode(errors="replace").split())
         errors[:] = [*errors[-7:], line]
         print(line, file=sys.stderr, flush=True)
 
@@ -60,6 +60,10 @@ class Device:
         get = function("ggml_backend_dev_buffer_type", ctypes.c_void_p, ctypes.c_void_p)
         return int(get(self.pointer))
 
+    @property
+    def kind(self) -> int:
+        return int(function("ggml_backend_dev_type", ctypes.c_int, ctypes.c_void_p)(self.pointer))
+
     def memory(self) -> tuple[int, int]:
         """Free and total bytes."""
         free, total = ctypes.c_size_t(), ctypes.c_size_t()
@@ -72,6 +76,9 @@ def gpus() -> list[Device]:
     start()
     count = function("ggml_backend_dev_count", ctypes.c_size_t)()
     get = function("ggml_backend_dev_get", ctypes.c_void_p, ctypes.c_size_t)
-    kind = function("ggml_backend_dev_type", ctypes.c_int, ctypes.c_void_p)
-    pointers = [get(index) for index in range(count)]
-    return [Device(p) for p in pointers if kind(p) in (_DEVICE_GPU, _DEVICE_IGPU)]
+    devices = [Device(get(index)) for index in range(count)]
+    return [device for device in devices if device.kind in (DEVICE_GPU, DEVICE_IGPU)]
+
+
+def cpu_buffer_type() -> int:
+    return int(function("ggml_backend_cpu_buffer_type", ctypes.c_void_p)())

@@ -1,6 +1,7 @@
 """A model and its context, made from a Layout. Dry runs and real loads both come through here."""
 
 import ctypes
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +9,18 @@ from typing import NamedTuple, Self
 
 import llama_cpp
 
-from kubefit_core.errors import KubefitError
-from kubefit_core.llama import library
+from kubefit_core.llama import library, structs
 from kubefit_core.llama.library import Device
-from kubefit_core.plan import Layout
+from kubefit_core.plan import Layout, Plan
+from kubefit_core.planner.budget import host_slack
+from kubefit_core.usage import Buffers, UnsupportedError
+
+__all__ = ["Breakdown", "Buffers", "LoadError", "Loaded", "load"]
+
+EXPERTS = r"\.ffn_(?:up|down|gate|gate_up)_(?:ch)?exps"
 
 _LOAD_WITHOUT_MMAP = 0  # mapped weights count twice in RSS once repacked, and abort a dry run
+_NEVER_LAZY = 0  # lazily read tensors are mapped, and would grow after the load
 _CACHE_TYPES = {
     "f16": llama_cpp.GGML_TYPE_F16,
     "q8_0": llama_cpp.GGML_TYPE_Q8_0,
@@ -25,48 +32,23 @@ _POOLING = {
     "cls": llama_cpp.LLAMA_POOLING_TYPE_CLS,
     "last": llama_cpp.LLAMA_POOLING_TYPE_LAST,
 }
+_kept: list[object] = []
 
 
-class LoadError(KubefitError):
+class LoadError(UnsupportedError):
     """llama.cpp refused the model or its settings."""
 
-    def __init__(self) -> None:
-        super().__init__(f"llama.cpp cannot load the model: {'; '.join(library.errors[:2])}")
-
-
-class Buffers(NamedTuple):
-    weights: int = 0
-    cache: int = 0
-    compute: int = 0
+    @classmethod
+    def from_log(cls) -> Self:
+        reason = library.errors[0].partition(": ")[2] if library.errors else "it gave no reason"
+        return cls(
+            f"llama.cpp cannot load the model: {reason.removeprefix('error loading model: ')}"
+        )
 
 
 class Breakdown(NamedTuple):
     host: Buffers
     gpus: list[Buffers]
-
-
-class _MapNode(ctypes.Structure):
-    """A node of libstdc++'s `std::map<buffer type, three sizes>`."""
-
-    _fields_ = (
-        ("color", ctypes.c_int),
-        ("parent", ctypes.c_void_p),
-        ("left", ctypes.c_void_p),
-        ("right", ctypes.c_void_p),
-        ("buffer_type", ctypes.c_void_p),
-        ("sizes", ctypes.c_size_t * 3),
-    )
-
-
-class _Map(ctypes.Structure):
-    _fields_ = (
-        ("compare", ctypes.c_void_p),
-        ("color", ctypes.c_int),
-        ("root", ctypes.c_void_p),
-        ("first", ctypes.c_void_p),
-        ("last", ctypes.c_void_p),
-        ("size", ctypes.c_size_t),
-    )
 
 
 @dataclass
@@ -77,13 +59,13 @@ class Loaded:
 
     def breakdown(self) -> Breakdown:
         get = library.function(
-            "_Z26llama_get_memory_breakdownPK13llama_context", _Map, ctypes.c_void_p
+            "_Z26llama_get_memory_breakdownPK13llama_context", structs.Map, ctypes.c_void_p
         )
         sizes: dict[int, Buffers] = {}
         pending = [get(self.context).root]
         while pending:
             if address := pending.pop():
-                node = _MapNode.from_address(address)
+                node = structs.MapNode.from_address(address)
                 sizes[node.buffer_type] = Buffers(*node.sizes)
                 pending += [node.left, node.right]
         gpus = [sizes.pop(device.buffer_type, Buffers()) for device in self.devices]
@@ -105,36 +87,72 @@ def load(
     threads: int = 1,
     dry: bool = False,
 ) -> Loaded:
-    """With `dry`, lay everything out but allocate nothing and read no weights."""
-    library.start()
+    """With `dry`, lay everything out but allocate nothing and read no weights.
+
+    Given a Plan, keeps to its weights even on a processor that would repack them into more.
+    """
+    params = model_params(layout, devices, dry=True)
+    if isinstance(layout, Plan) and not devices:
+        with open_model([path], params, context_params(layout)) as trial:
+            excess = trial.breakdown().host.weights - layout.host.weights_bytes
+        params.use_extra_bufts = excess <= host_slack(layout, layout.host.weights_bytes)
+        if not params.use_extra_bufts and not dry:
+            print("Not repacking the weights: here they would outgrow the plan.", file=sys.stderr)
+    params.no_alloc = dry
+    return open_model([path], params, context_params(layout, threads), devices)
+
+
+def open_model(
+    paths: Sequence[Path],
+    params: llama_cpp.llama_model_params,
+    settings: llama_cpp.llama_context_params,
+    devices: Sequence[Device] = (),
+) -> Loaded:
+    """One path stands for all the shards that are named like it."""
     library.errors.clear()
-    model = _load_model(path, layout, devices, dry)
-    context = llama_cpp.llama_init_from_model(model, _context_params(layout, threads))
+    if len(paths) == 1:
+        model = llama_cpp.llama_model_load_from_file(bytes(paths[0]), params)
+    else:
+        names = (ctypes.c_char_p * len(paths))(*map(bytes, paths))
+        model = llama_cpp.llama_model_load_from_splits(names, len(paths), params)
+    if not model:
+        raise LoadError.from_log()
+    context = llama_cpp.llama_init_from_model(model, settings)
     if not context:
         llama_cpp.llama_model_free(model)
-        raise LoadError
+        raise LoadError.from_log()
     return Loaded(model, context, devices)
 
 
-def _load_model(
-    path: Path, layout: Layout, devices: Sequence[Device], dry: bool
-) -> llama_cpp.llama_model_p:
-    params = llama_cpp.llama_model_default_params()
+def model_params(
+    layout: Layout, devices: Sequence[Device], *, dry: bool, on_cpu: str | None = None
+) -> llama_cpp.llama_model_params:
+    """`on_cpu` is a pattern of tensors to keep there, in place of the layout's experts."""
+    library.start()
+    params: llama_cpp.llama_model_params = llama_cpp.llama_model_default_params()
     pointers = (ctypes.c_void_p * (len(devices) + 1))(*[device.pointer for device in devices])
+    # Any override, even one that matches nothing, turns off pipelining across cards. That would
+    # hold four copies of every input on each, and gains nothing when a step is one micro-batch.
+    layers = "|".join(map(str, range(layout.cpu_expert_layers)))
+    pattern = on_cpu or (rf"^blk\.(?:{layers}){EXPERTS}" if layers else "^$")
+    overrides = (structs.Override * 2)(
+        structs.Override(pattern.encode(), library.cpu_buffer_type())
+    )
+    # llama.cpp keeps these addresses for as long as the model lives.
+    _kept.append((pointers, overrides))
     params.devices = ctypes.addressof(pointers)
+    params.tensor_buft_overrides = ctypes.addressof(overrides)
     params.n_gpu_layers = sum(layout.layer_split)
     params.tensor_split = (ctypes.c_float * llama_cpp.llama_max_devices())(*layout.layer_split)
     params.load_mode = _LOAD_WITHOUT_MMAP
+    params.lazy_mode = _NEVER_LAZY
     params.no_alloc = dry
-    model = llama_cpp.llama_model_load_from_file(bytes(path), params)
-    if not model:
-        raise LoadError
-    return model
+    return params
 
 
-def _context_params(layout: Layout, threads: int) -> llama_cpp.llama_context_params:
-    params = llama_cpp.llama_context_default_params()
-    params.n_ctx = layout.cache_tokens
+def context_params(layout: Layout, threads: int = 1) -> llama_cpp.llama_context_params:
+    params: llama_cpp.llama_context_params = llama_cpp.llama_context_default_params()
+    params.n_ctx = max(layout.cache_tokens, layout.micro_batch)  # else it shortens the batch
     params.n_batch = params.n_ubatch = layout.micro_batch
     params.n_seq_max = layout.sequences
     params.embeddings = layout.task == "embed"

@@ -1,0 +1,106 @@
+"""The spec's fields as options, declared once for every command that takes them.
+
+@with_spec_options
+def serve(model: str, options: SpecOptions, port: int = 8000) -> None:
+    spec = options.spec(model)
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Annotated, Any
+
+import typer
+from pydantic import ValidationError
+
+from kubefit_core.errors import KubefitError
+from kubefit_core.spec import ModelSpec
+from kubefit_core.units import parse_bytes
+
+
+def _option(text: str, metavar: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel="Spec")
+
+
+@dataclass(frozen=True)
+class SpecOptions:
+    context: Annotated[int | None, _option("Tokens one request may use.", "TOKENS")] = None
+    concurrency: Annotated[int | None, _option("Requests decoded together.", "N")] = None
+    cache_tokens: Annotated[int | None, _option("Size of the shared KV cache.", "TOKENS")] = None
+    cache_type: Annotated[str | None, _option("f16, q8_0 or q4_0.", "TYPE")] = None
+    placement: Annotated[str | None, _option("gpu, hybrid or cpu.", "WHERE")] = None
+    gpu_products: Annotated[str | None, _option("Use only these, such as L4,H100.", "NAMES")] = None
+    gpu_max_count: Annotated[int | None, _option("The most cards to take.", "N")] = None
+    gpu_headroom: Annotated[str | None, _option("Memory to leave on each card.", "SIZE")] = None
+    task: Annotated[str | None, _option("generate or embed.", "TASK", "--task")] = None
+    cpu: Annotated[int | None, _option("Cores, and so threads.", "CORES")] = None
+
+    def spec(self, model: str, **others: Any) -> ModelSpec:
+        """`others` are further fields of the spec; those that are None are left out."""
+        return self.over({"model": model} | _stated(others))
+
+    def over(self, spec: dict[str, Any]) -> ModelSpec:
+        """A manifest's spec, with the options that were given in place of its own values."""
+        products = self.gpu_products and [name.strip() for name in self.gpu_products.split(",")]
+        gpu = {
+            "products": products and list(filter(None, products)),
+            "maxCount": self.gpu_max_count,
+            "headroom": self.gpu_headroom and str(parse_bytes(self.gpu_headroom)),
+        }
+        own = spec.get("gpu")
+        given = {
+            "context": self.context,
+            "concurrency": self.concurrency,
+            "cacheTokens": self.cache_tokens,
+            "cacheType": _word(self.cache_type),
+            "placement": _word(self.placement),
+            "task": _word(self.task),
+            "cpu": self.cpu,
+            "gpu": (own if isinstance(own, dict) else {}) | _stated(gpu) if _stated(gpu) else None,
+        }
+        try:
+            return ModelSpec.model_validate(spec | _stated(given))
+        except ValidationError as error:
+            raise KubefitError(explain(error)) from error
+
+
+def with_spec_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces the command's `options: SpecOptions` parameter by one option for each field."""
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    own = inspect.signature(command, eval_str=True).parameters.values()
+    parameters = [each.replace(kind=keyword) for each in own if each.name != "options"]
+    parameters += [
+        inspect.Parameter(field.name, keyword, default=None, annotation=field.type)
+        for field in fields(SpecOptions)
+    ]
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        options = SpecOptions(*[values.pop(field.name) for field in fields(SpecOptions)])
+        command(**values, options=options)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
+
+
+def explain(error: ValidationError) -> str:
+    """Each wrong field with its value, on one line."""
+    lines = []
+    for wrong in error.errors()[:3]:
+        field, text = ".".join(map(str, wrong["loc"])), wrong["msg"].removeprefix("Value error, ")
+        if wrong["type"] == "extra_forbidden":
+            text = "there is no such field"
+        elif field and wrong["type"] != "missing":
+            text += f", not {wrong['input']!r:.60}"
+        lines.append(f"{field}: {text}" if field else text)
+    return "; ".join(lines)
+
+
+def _stated(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _word(text: str | None) -> str | None:
+    return text and text.strip().lower()

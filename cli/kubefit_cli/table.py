@@ -1,0 +1,63 @@
+"""A plan or a refusal, for a person to read."""
+
+import sys
+from typing import TextIO
+
+from kubefit_core.plan import Memory, Plan, Refusal
+from kubefit_core.planner.refusal import describe
+from kubefit_core.units import format_bytes
+
+_COLUMNS = ("Layers", "Weights", "Cache", "Compute", "Reserve", "Total", "Usable")
+
+
+def show(outcome: Plan | Refusal, file: TextIO | None = None) -> None:
+    """Plain text that is never wrapped, so it reads the same in a pod's log."""
+    lines = _plan(outcome) if isinstance(outcome, Plan) else _refusal(outcome)
+    print(*lines, sep="\n", file=file or sys.stdout, flush=True)
+
+
+def _refusal(refusal: Refusal) -> list[str]:
+    lines = [f"Does not fit: {refusal.reason}"]
+    if refusal.suggestions:
+        lines += ["", "Any one of these would fit:", *(f"  {s}" for s in refusal.suggestions)]
+    return lines
+
+
+def _plan(plan: Plan) -> list[str]:
+    rows = [["", *_COLUMNS]]
+    for index, (gpu, layers) in enumerate(zip(plan.gpus, plan.layer_split, strict=True)):
+        name = f"GPU {index}  {gpu.product}"
+        rows.append([name, str(layers), *_sizes(gpu), format_bytes(gpu.usable_bytes)])
+    rows.append(["Host", str(plan.layers - plan.gpu_layers), *_sizes(plan.host), ""])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
+    ]
+    serving = f"context {plan.context:,}, {plan.concurrency} at once"
+    if plan.task == "embed":
+        serving += f", embeddings with {plan.pooling} pooling"
+    else:
+        serving += f", {plan.cache_type} cache of {plan.cache_tokens:,} tokens"
+    where = describe([gpu.product for gpu in plan.gpus]) or "the CPU"
+    threads = f"{plan.cpu} thread{'s' * (plan.cpu > 1)}"
+    needs = f"Needs {format_bytes(plan.host_bytes)} of host memory and {threads}."
+    return [f"Fits on {where}: {serving}", "", *table, "", needs, *_notes(plan)]
+
+
+def _sizes(memory: Memory) -> list[str]:
+    parts = memory.weights_bytes, memory.cache_bytes, memory.compute_bytes, memory.reserve_bytes
+    return [format_bytes(part) for part in (*parts, memory.planned_bytes)]
+
+
+def _notes(plan: Plan) -> list[str]:
+    notes = []
+    if plan.units > len(plan.gpus):
+        notes.append(f"Takes {plan.units} slices of the card.")
+    if plan.cpu_expert_layers:
+        notes.append(f"The experts of the first {plan.cpu_expert_layers} layers are on the CPU.")
+    if 0 < plan.gpu_layers < plan.layers:
+        notes.append(f"The first {plan.layers - plan.gpu_layers} layers are on the CPU.")
+    if not plan.flash_attention:
+        notes.append("This model has no flash attention here, so long contexts cost more.")
+    return notes

@@ -1,0 +1,120 @@
+"""The choices of ggml's CUDA backend that change its buffers, as functions of a graph's nodes.
+
+Each names the function in `ggml-cuda` whose decision it follows.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from ctypes import addressof, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+
+from kubefit_core.llama.library import function
+from kubefit_core.llama.structs import Tensor
+from kubefit_core.units import round_up
+from kubefit_core.usage import TURING
+
+ALIGNMENT = 128
+ROW_PADDING = 512
+_OFFLOAD_BATCH = 32
+
+byte_count = function("ggml_nbytes", c_size_t, c_void_p)
+is_quantized = function("ggml_is_quantized", c_bool, c_int)
+type_name = function("ggml_type_name", c_char_p, c_int)
+_row_size = function("ggml_row_size", c_size_t, c_int, c_int64)
+_op_name = function("ggml_op_name", c_char_p, c_int)
+
+
+def _op(name: bytes) -> int:
+    return next(op for op in itertools.count() if _op_name(op) == name)
+
+
+ATTENTION, MUL_MAT, MUL_MAT_ID = _op(b"FLASH_ATTN_EXT"), _op(b"MUL_MAT"), _op(b"MUL_MAT_ID")
+_GET_ROWS, _ROPE, _GLU, _MUL, _VIEW = map(_op, (b"GET_ROWS", b"ROPE", b"GLU", b"MUL", b"VIEW"))
+_SSM_SCAN, _SSM_CONV = _op(b"SSM_SCAN"), _op(b"SSM_CONV")
+CHECKED_OPS = frozenset((ATTENTION, MUL_MAT, MUL_MAT_ID, _SSM_SCAN, _SSM_CONV))
+NOTABLE_OPS = frozenset((ATTENTION, MUL_MAT, MUL_MAT_ID, _GLU, _MUL))
+
+# Head size of K: that of V, and the multiple that query heads must be of K's (None: any at all).
+_HEADS: dict[int, tuple[int, int | None]] = {
+    **{size: (size, None) for size in (40, 64, 72, 80, 96, 112, 128, 256)},
+    192: (128, 8),
+    320: (256, 32),
+    512: (512, 1),
+    576: (512, 1),
+}
+_FUSED_TYPES = {b"q4_K", b"q5_K", b"q6_K", b"q8_0", b"iq4_xs", b"nvfp4"}
+
+
+def supports(node: Tensor, generation: int) -> bool:
+    """`device_supports_op`, for `CHECKED_OPS`. Language models use no other op that it refuses."""
+    if node.op == ATTENTION:
+        return _has_flash_attention(node, generation)
+    first = node.source(0)
+    if node.op == _SSM_CONV:
+        return bool(first.ne[1] % 128 == 0)
+    if node.op == _SSM_SCAN:
+        state, head, heads, _ = first.ne
+        if node.source(3).ne[0] == 1:
+            return state in (64, 96, 128, 256) and head % 16 == 0
+        return bool(state == 16 and head == 1 and heads % 128 == 0)
+    return not type_name(first.type).startswith(b"tq")
+
+
+def _has_flash_attention(node: Tensor, generation: int) -> bool:
+    """`get_best_fattn_kernel`"""
+    query, key, value = map(node.source, range(3))
+    value_size, multiple = _HEADS.get(key.ne[0], (None, None))
+    if value.ne[0] != value_size:
+        return False
+    by_rows = bool(node.src[5])
+    if multiple:
+        ratio, cells = query.ne[2] // key.ne[2], node.source(5).ne[0] if by_rows else key.ne[1]
+        alibi = node.op_params[1]
+        if ratio < 2 or ratio % multiple or cells % 256 or alibi or not node.src[3]:
+            return False
+    return not by_rows or (generation >= TURING and key.ne[0] not in (40, 72))
+
+
+def allocation(tensor: Tensor) -> int:
+    """`buffer_type_get_alloc_size`: padded rows, and f16 copies of what attention reads."""
+    size: int = byte_count(addressof(tensor))
+    if tensor.op == ATTENTION:
+        key, value = tensor.source(1), tensor.source(2)
+        within_key = value.view_src == tensor.src[1] or (
+            value.view_src and (value.view_src, value.view_offs) == (key.view_src, key.view_offs)
+        )
+        for source in (key,) if within_key else (key, value):
+            if type_name(source.type) != b"f16":
+                size = round_up(size, ALIGNMENT) + 2 * source.elements
+    elif tensor.type and (rest := tensor.ne[0] % ROW_PADDING) and is_quantized(tensor.type):
+        size += _row_size(tensor.type, ROW_PADDING - rest)
+    return size
+
+
+def offloads(node: Tensor) -> bool:
+    """`device_offload_op`: a large batch copies the CPU's weights over to run on the card."""
+    if node.op == _GET_ROWS:
+        return False
+    _, rows, planes, volumes = node.ne
+    batch = {MUL_MAT: rows, MUL_MAT_ID: planes, _ROPE: planes}.get(node.op, rows * planes * volumes)
+    return bool(batch >= _OFFLOAD_BATCH)
+
+
+def kept_alive(nodes: Sequence[int], index: int, generation: int) -> Iterator[tuple[int, int]]:
+    """`graph_optimize`: tensors that a fusion at this node keeps, each with the node it awaits.
+
+    The two fusions that hold large tensors are followed: gate with up, and the sum over experts.
+    """
+    node = Tensor.from_address(nodes[index])
+    if node.op == _GLU and index >= 2 and set(node.src[:2]) == set(nodes[index - 2 : index]):
+        gate, up = node.source(0), node.source(1)
+        if generation >= TURING and up.op == gate.op and up.op in (MUL_MAT, MUL_MAT_ID):
+            weights = up.source(0)
+            if type_name(weights.type) in _FUSED_TYPES and weights.ne[1] % 128 == 0:
+                held = (*node.src[:2], *gate.src[:3], *up.src[:3])
+                yield from ((tensor, nodes[index]) for tensor in held if tensor)
+    elif node.op == _MUL and node.source(1).ne[0] == 1:
+        last = index + 2 * node.ne[1] - 1  # a view of each expert's part, then their sums
+        if index + 1 < last < len(nodes):
+            view = Tensor.from_address(nodes[index + 1])
+            if view.op == _VIEW and view.src[0] == nodes[index]:
+                yield from ((tensor, nodes[last]) for tensor in node.src[:2])

@@ -1,0 +1,40 @@
+"""This machine's cards that the engine can use, in the planner's terms."""
+
+from contextlib import suppress
+
+import pynvml
+
+from kubefit_core import cards as products
+from kubefit_core.llama import library
+from kubefit_core.llama.library import Device
+from kubefit_core.offer import Gpu
+
+
+def cards() -> dict[Device, Gpu]:
+    devices = library.gpus()
+    capabilities = _capabilities() if devices else {}
+    found = {}
+    for device in devices:
+        free, total = device.memory()
+        # A MIG slice is described as its card, then "MIG" and the profile.
+        card = device.description.partition(" MIG ")[0]
+        found[device] = Gpu(
+            product=products.short_name(device.description),
+            total_bytes=total,
+            free_bytes=free,
+            compute_capability=capabilities.get(card),
+            unified=device.kind == library.DEVICE_IGPU,
+        )
+    return found
+
+
+def _capabilities() -> dict[str, str]:
+    """By product, since NVML and CUDA number their devices differently."""
+    found = {}
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+            found[pynvml.nvmlDeviceGetName(handle)] = f"{major}.{minor}"
+    return found

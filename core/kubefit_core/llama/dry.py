@@ -1,0 +1,129 @@
+"""Dry runs on stand-in devices. Run as a module, it answers the planner from a child process."""
+
+import os
+import pickle
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import llama_cpp
+
+from kubefit_core.errors import KubefitError
+from kubefit_core.header import Header
+from kubefit_core.llama import load, skeleton
+from kubefit_core.llama.load import Loaded
+from kubefit_core.llama.standin import StandIn
+from kubefit_core.offer import Gpu
+from kubefit_core.plan import Layout
+from kubefit_core.usage import AMPERE, Kernels, Traits, UnsupportedError, Usage
+
+_SMALLEST = Layout(
+    task="embed",
+    context=256,
+    concurrency=1,
+    cache_tokens=256,
+    cache_type="f16",
+    sequences=1,
+    micro_batch=16,
+    layer_split=(1 << 16,),
+)
+_LAYER = re.compile(rb"^blk\.(\d+)\.|_l(\d+)$")
+_EXPERTS = re.compile(load.EXPERTS.encode())
+
+
+class DryRuns:
+    """`inspect` a model, then `measure` it as often as needed."""
+
+    def __init__(self) -> None:
+        self._paths: list[Path] = []
+        self._layers = 0
+        self._never_flash = False
+
+    def inspect(self, headers: Sequence[Header]) -> Traits:
+        """Loads the real vocabulary this once, so that one the engine lacks is refused here."""
+        first = headers[0]
+        self._paths = [skeleton.whole(header) for header in headers]
+        card = StandIn(Kernels(AMPERE))
+        with self._open(_SMALLEST, [card]) as loaded:
+            model = loaded.model
+            _refuse_other_kinds(model, first.architecture)
+            cached = bool(llama_cpp.llama_get_memory(loaded.context))
+            stateful = (
+                llama_cpp.llama_model_n_swa(model) > 0
+                or llama_cpp.llama_model_is_recurrent(model)
+                or llama_cpp.llama_model_is_hybrid(model)
+            )
+            own = {key.partition(".")[2]: value for key, value in first.metadata.items()}
+            traits = Traits(
+                layers=int(first.metadata[f"{first.architecture}.block_count"]) + 1,
+                trained_context=llama_cpp.llama_model_n_ctx_train(model),
+                causal=cached and bool(own.get("attention.causal", True)),
+                stateful=cached and stateful,
+                pooling=max(int(own.get("pooling_type", 0)), 0),
+                vocabulary=llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model)),
+                embedding_length=llama_cpp.llama_model_n_embd_out(model),
+                header_bytes=sum(len(header.raw) for header in headers),
+                gpu_weights_bytes=loaded.breakdown().gpus[0].weights,
+            )
+        self._paths[0] = skeleton.without_vocabulary(first, traits.vocabulary)
+        self._layers = traits.layers
+        self._never_flash = first.architecture == "grok"  # llama.cpp turns it off by name
+        return traits
+
+    def measure(self, layout: Layout, kernels: Sequence[Kernels]) -> Usage:
+        cards = [StandIn(each) for each in kernels]
+        sized: dict[bytes, int] = {}
+        with self._open(layout, cards) as loaded:
+            for card in cards:
+                card.sized = sized  # a breakdown sizes each tensor of the weights and the cache
+            host, gpus = loaded.breakdown()
+        layers, experts = [0] * self._layers, [0] * self._layers
+        for name, size in sized.items():
+            match = _LAYER.search(name)
+            layer = min(int(match[1] or match[2]), self._layers - 1) if match else -1
+            layers[layer] += size
+            experts[layer] += size if _EXPERTS.search(name) else 0
+        flash = not self._never_flash and not any(card.refused_attention for card in cards)
+        scratch = tuple(card.scratch for card in cards)
+        return Usage(host, tuple(gpus), scratch, tuple(layers), tuple(experts), flash)
+
+    def gpus(self) -> list[Gpu]:
+        from kubefit_core.llama import discovery
+
+        return list(discovery.cards().values())
+
+    def _open(self, layout: Layout, cards: Sequence[StandIn]) -> Loaded:
+        devices = [card.device for card in cards]
+        params = load.model_params(layout, devices, dry=True)
+        return load.open_model(self._paths, params, load.context_params(layout), devices)
+
+
+def _refuse_other_kinds(model: llama_cpp.llama_model_p, architecture: str) -> None:
+    if llama_cpp.llama_model_is_diffusion(model):
+        kind = "a diffusion model"
+    elif llama_cpp.llama_model_has_encoder(model) and llama_cpp.llama_model_has_decoder(model):
+        kind = "an encoder-decoder model"
+    else:
+        return
+    raise UnsupportedError(
+        f"{architecture} is {kind}, which kubefit does not serve; choose a chat or embedding model"
+    )
+
+
+def _answer() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # native code may print
+    runs = DryRuns()
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        method, arguments = pickle.load(sys.stdin.buffer)
+        try:
+            answer = getattr(runs, method)(*arguments)
+        except KubefitError as error:
+            answer = UnsupportedError(str(error))
+        pickle.dump(answer, answers)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    _answer()

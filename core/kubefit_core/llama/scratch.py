@@ -1,0 +1,56 @@
+"""What an operation takes from CUDA's scratch pool, which no buffer of llama.cpp's counts.
+
+The pool grows at first use and never shrinks, so the largest operation decides its size. This
+follows `ggml_cuda_mul_mat` and `ggml_cuda_should_use_mmq`, and rounds up where they are subtler.
+"""
+
+from kubefit_core.llama import cuda
+from kubefit_core.llama.structs import Tensor
+from kubefit_core.units import MIB, round_up
+from kubefit_core.usage import AMPERE, PASCAL, PASCAL_DP4A, VOLTA
+
+_VECTOR_COLUMNS = 8  # up to here, kernels read quantized weights as they are
+_VOLTA_MMQ_COLUMNS = 64
+_CONVERSION_CHUNK = 512 * MIB  # 16-bit weights are widened this much at a time
+_PRECISION_F32, _PRECISION_BF16 = 10, 15
+_FLOATS = {b"f32": 4, b"f16": 2, b"bf16": 2}
+
+
+def demand(node: Tensor, generation: int) -> int:
+    if node.op == cuda.ATTENTION:
+        return 2 * 4 * node.elements  # partial results of blocks that share a row
+    if node.op not in (cuda.MUL_MAT, cuda.MUL_MAT_ID):
+        return 0
+    weights = node.source(0)
+    kind, routed = cuda.type_name(weights.type), node.op == cuda.MUL_MAT_ID
+    columns = node.elements // max(node.ne[0], 1)
+    if kind not in _FLOATS and _stays_quantized(kind, columns, routed, generation):
+        return int(columns * round_up(weights.ne[0], cuda.ROW_PADDING) * 36 // 32)  # as q8_1
+
+    width = _compute_width(kind, node.op_params[0], generation)
+    converted = 0
+    if _FLOATS.get(kind) != width:
+        converted = width * (weights.ne[0] * weights.ne[1] if routed else weights.elements)
+        if kind in _FLOATS:
+            converted = min(converted, _CONVERSION_CHUNK)
+    activations = columns * weights.ne[0] + node.elements
+    return int(converted + activations * ((2 if width == 2 else 0) + (4 if routed else 0)))
+
+
+def _stays_quantized(kind: bytes, columns: int, routed: bool, generation: int) -> bool:
+    if columns <= _VECTOR_COLUMNS:
+        return True
+    if kind in (b"iq1_m", b"f8_e4m3"):
+        return False
+    if generation == VOLTA:
+        return routed or columns < _VOLTA_MMQ_COLUMNS
+    return generation >= PASCAL_DP4A or (routed and generation == PASCAL)
+
+
+def _compute_width(kind: bytes, precision: int, generation: int) -> int:
+    """Bytes in each number that cuBLAS is given."""
+    if kind == b"f32" or precision == _PRECISION_F32:
+        return 4
+    if kind == b"bf16" or precision == _PRECISION_BF16:
+        return 2 if generation >= AMPERE else 4
+    return 2 if generation == PASCAL or generation >= VOLTA else 4

@@ -1,0 +1,39 @@
+"""A model's header followed by a hole the size of its weights: enough for a dry run."""
+
+import os
+import struct
+from pathlib import Path
+
+from kubefit_core.header import STRING, Header
+from kubefit_core.units import round_up
+
+_UINT32 = 4
+
+
+def whole(header: Header) -> Path:
+    return _sparse_file(header.raw, header)
+
+
+def without_vocabulary(header: Header, vocabulary: int) -> Path:
+    """Building a tokenizer is most of a dry run's time, and only its size shapes a buffer."""
+    added = {
+        "tokenizer.ggml.model": struct.pack("<IQ", STRING, 4) + b"none",
+        f"{header.architecture}.vocab_size": struct.pack("<II", _UINT32, vocabulary),
+    }
+    entries = [struct.pack("<Q", len(key.encode())) + key.encode() + added[key] for key in added]
+    entries += [
+        header.raw[span]
+        for key, span in header.spans.items()
+        if key not in added and not (key.startswith("tokenizer.") and key in header.lengths)
+    ]
+    start = header.raw[:16] + struct.pack("<Q", len(entries))
+    return _sparse_file(b"".join([start, *entries, header.raw[header.table_start :]]), header)
+
+
+def _sparse_file(raw: bytes, header: Header) -> Path:
+    """In memory, so that no disk need be writable. It lasts as long as the process."""
+    descriptor = os.memfd_create("skeleton")
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(raw)
+        file.truncate(round_up(len(raw), header.alignment) + header.data_bytes)
+    return Path(f"/proc/self/fd/{descriptor}")

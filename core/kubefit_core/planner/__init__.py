@@ -1,0 +1,66 @@
+"""Header in, plan out.
+
+This module is the edge that reads sources and starts dry runs. `choice.choose` decides.
+"""
+
+from collections.abc import Sequence
+
+from kubefit_core import sources
+from kubefit_core.errors import KubefitError
+from kubefit_core.offer import Offer
+from kubefit_core.plan import ModelFile, Plan, PlanAnswer, PlanRequest, Refusal
+from kubefit_core.planner.child import DryRunner
+from kubefit_core.planner.choice import MOST_PLANS, choose
+from kubefit_core.planner.fit import Demand
+from kubefit_core.spec import ModelSpec
+from kubefit_core.usage import UnsupportedError
+
+
+def answer(request: PlanRequest) -> PlanAnswer:
+    """For a planning Job: every outcome is an answer."""
+    try:
+        with DryRunner() as runner:
+            outcome = _plan(runner, request.spec, request.offers, MOST_PLANS, request.files)
+    except KubefitError as error:
+        return PlanAnswer(error=str(error))
+    if isinstance(outcome, Refusal):
+        return PlanAnswer(refusal=outcome)
+    return PlanAnswer(plans=tuple(outcome))
+
+
+def plan_on(spec: ModelSpec, offers: Sequence[Offer]) -> Plan | Refusal:
+    """The best plan. Raises KubefitError if the model cannot be read."""
+    with DryRunner() as runner:
+        outcome = _plan(runner, spec, offers, 1)
+    return outcome if isinstance(outcome, Refusal) else outcome[0]
+
+
+def plan_here(spec: ModelSpec) -> Plan | Refusal:
+    """On this machine's GPUs, else its CPU. Raises KubefitError if the model cannot be read."""
+    from kubefit_core.planner import machine
+
+    with DryRunner() as runner:
+        gpus = [] if spec.placement == "cpu" else runner.gpus()
+        if not gpus and not spec.placement:
+            spec = spec.model_copy(update={"placement": "cpu"})
+        offer = machine.offer(gpus)
+        outcome = _plan(runner, spec, [offer], 1)
+    if isinstance(outcome, Refusal):
+        return outcome
+    threads = spec.cpu or max(int(offer.cores or 1), 1)
+    return outcome[0].model_copy(update={"cpu": threads, "milli_cpu": 1000 * threads})
+
+
+def _plan(
+    runner: DryRunner,
+    spec: ModelSpec,
+    offers: Sequence[Offer],
+    most: int,
+    files: tuple[ModelFile, ...] | None = None,
+) -> list[Plan] | Refusal:
+    files = files or sources.resolve(spec.model)
+    try:
+        traits = runner.inspect(sources.read_headers(files))
+    except UnsupportedError as error:
+        return Refusal(reason=str(error))
+    return choose(Demand(traits, files, spec.sizing()), offers, runner.measure, most)

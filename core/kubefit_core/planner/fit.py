@@ -1,0 +1,140 @@
+"""A layout on one offer: what it takes of the cards and of the node."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from kubefit_core.offer import Gpu, Offer
+from kubefit_core.plan import GpuMemory, Layout, Memory, ModelFile, Plan
+from kubefit_core.planner import budget
+from kubefit_core.planner.search import needs
+from kubefit_core.reserve import host_reserve
+from kubefit_core.sources.naming import is_remote
+from kubefit_core.spec import Sizing
+from kubefit_core.units import MIB, format_bytes, parse_bytes, round_up
+from kubefit_core.usage import Buffers, Traits, Usage
+
+_WEIGHTS_PER_THREAD = 512 * MIB
+_MOST_THREADS = 8  # decoding is bound by memory bandwidth, which about this many cores saturate
+_WAITING_MILLI_CPU = 250
+
+
+@dataclass(frozen=True)
+class Demand:
+    """A model and what is asked of it."""
+
+    traits: Traits
+    files: tuple[ModelFile, ...]
+    sizing: Sizing
+
+    @property
+    def headroom(self) -> int:
+        stated = self.sizing.gpu and self.sizing.gpu.headroom
+        return parse_bytes(stated) if stated else 0
+
+    def budgets(self, offer: Offer, gpus: tuple[Gpu, ...], units: int) -> list[int]:
+        """`units` is of whole cards, or of slices of one."""
+        taken, of = (1, 1) if offer.sharing == "whole" else (units, offer.slices)
+        return [max(budget.usable(gpu, self.headroom), 0) * taken // of for gpu in gpus]
+
+
+@dataclass(frozen=True)
+class Fit:
+    demand: Demand
+    offer: Offer
+    gpus: tuple[Gpu, ...]
+    units: int
+    layout: Layout
+    usage: Usage
+
+    @property
+    def spilled(self) -> bool:
+        """Whether something that could be on its cards is on the CPU."""
+        on_gpu = sum(self.layout.layer_split)
+        return bool(self.layout.cpu_expert_layers) or 0 < on_gpu < self.demand.traits.layers
+
+    @cached_property
+    def host(self) -> Memory:
+        traits = self.demand.traits
+        reserve = host_reserve(
+            self.layout,
+            vocabulary=traits.vocabulary,
+            header_bytes=traits.header_bytes,
+            embedding_length=traits.embedding_length,
+            gpus=len(self.gpus),
+        )
+        slack = budget.host_slack(self.layout, self.usage.host.weights)
+        return Memory(**_parts(self.usage.host, reserve + slack))
+
+    @property
+    def host_bytes(self) -> int:
+        on_gpus = zip(self.gpus, needs(self.usage, self.gpus), strict=True)
+        return round_up(self.host.planned_bytes + sum(n for gpu, n in on_gpus if gpu.unified), MIB)
+
+    @property
+    def disk_bytes(self) -> int:
+        return sum(file.size for file in self.demand.files if is_remote(file))
+
+    @property
+    def cpu(self) -> tuple[int, int]:
+        """Threads, and the millicores to request. Left out, at most half of a node."""
+        if stated := self.demand.sizing.cpu:
+            return stated, 1000 * stated
+        computed = self.usage.host.weights if self.spilled or not self.gpus else 0
+        if computed <= _WEIGHTS_PER_THREAD:
+            return 1, _WAITING_MILLI_CPU
+        cores = self.offer.cores or 2 * _MOST_THREADS
+        threads = max(min(math.ceil(computed / _WEIGHTS_PER_THREAD), _MOST_THREADS, cores // 2), 1)
+        return int(threads), int(1000 * min(threads, cores / 2))
+
+    def shortfalls(self, offer: Offer) -> Iterator[str]:
+        """What a node of that offer lacks for it, apart from cards."""
+        for what, needed, had in (
+            ("host memory", self.host_bytes, offer.host_bytes),
+            ("disk", self.disk_bytes, offer.disk_bytes),
+        ):
+            if had is not None and needed > had:
+                yield (
+                    f"{format_bytes(needed)} of {what} and can have {format_bytes(had)}: "
+                    f"{format_bytes(needed - had)} short"
+                )
+        if offer.cores is not None and self.cpu[1] > 1000 * offer.cores:
+            yield f"{self.cpu[1] / 1000:g} cores and can have {offer.cores:g}"
+
+    @property
+    def node_holds(self) -> bool:
+        return not any(self.shortfalls(self.offer))
+
+    def plan(self, offers: tuple[str, ...]) -> Plan:
+        budgets = self.demand.budgets(self.offer, self.gpus, self.units)
+        cards = zip(self.gpus, self.usage.gpus, self.usage.scratch, budgets, strict=True)
+        return Plan(
+            **dict(self.layout),
+            placement=self.demand.sizing.placement or "gpu",
+            layers=self.demand.traits.layers,
+            gpu_layers=sum(self.layout.layer_split),
+            flash_attention=self.usage.flash_attention,
+            cpu=self.cpu[0],
+            milli_cpu=self.cpu[1],
+            host_bytes=self.host_bytes,
+            disk_bytes=self.disk_bytes,
+            host=self.host,
+            gpus=tuple(
+                GpuMemory(
+                    product=gpu.product,
+                    total_bytes=gpu.total_bytes,
+                    usable_bytes=usable,
+                    **_parts(buffers, budget.gpu_reserve(gpu, scratch)),
+                )
+                for gpu, buffers, scratch, usable in cards
+            ),
+            units=self.units,
+            offers=offers,
+            files=self.demand.files,
+        )
+
+
+def _parts(buffers: Buffers, reserve: int) -> dict[str, int]:
+    parts = buffers._asdict() | {"reserve": reserve}
+    return {f"{part}_bytes": size for part, size in parts.items()}

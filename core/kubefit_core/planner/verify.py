@@ -1,0 +1,67 @@
+"""The plan against the devices that a pod really got. Loads llama.cpp, so it runs in the engine."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from kubefit_core.errors import KubefitError
+from kubefit_core.llama import discovery
+from kubefit_core.llama.library import Device
+from kubefit_core.llama.load import load
+from kubefit_core.offer import Gpu
+from kubefit_core.plan import Plan
+from kubefit_core.planner import budget
+from kubefit_core.units import format_bytes
+
+
+def check(path: Path, plan: Plan, headroom: int) -> list[Device]:
+    """The devices to load on, once a dry run on them has been seen to fit."""
+    return check_on(discovery.cards() if plan.gpus else {}, path, plan, headroom)
+
+
+def check_on(cards: Mapping[Device, Gpu], path: Path, plan: Plan, headroom: int) -> list[Device]:
+    if len(cards) < len(plan.gpus):
+        raise KubefitError(
+            f"the plan needs {len(plan.gpus)} GPU{'s' * (len(plan.gpus) > 1)} and the engine "
+            f"found {len(cards) or 'no GPU'}; check that this is the CUDA image, and the node's "
+            "NVIDIA driver, device plugin and RuntimeClass"
+        )
+    devices = _assign(cards, plan, headroom)
+    with load(path, plan, devices, dry=True) as loaded:
+        host, gpus = loaded.breakdown()
+
+    for index, (device, buffers) in enumerate(zip(devices, gpus, strict=True)):
+        needed, free = sum(buffers) + _beside(plan, index, headroom), cards[device].free_bytes or 0
+        if needed > free:
+            raise KubefitError(
+                f"GPU {index} ({cards[device].product}) has {format_bytes(free)} free and the plan "
+                f"needs {format_bytes(needed)}: {format_bytes(needed - free)} short; stop what "
+                "else is using the card, or plan again with gpu.headroom or a smaller cache"
+            )
+    allowed = plan.host.planned_bytes - plan.host.reserve_bytes
+    allowed += budget.host_slack(plan, plan.host.weights_bytes)
+    if sum(host) > allowed:
+        raise KubefitError(
+            f"on this machine the model's buffers take {format_bytes(sum(host))} of host memory, "
+            f"{format_bytes(sum(host) - allowed)} more than the plan allows; plan again with "
+            "this file and this version of kubefit"
+        )
+    return devices
+
+
+def _beside(plan: Plan, index: int, headroom: int) -> int:
+    """What must be free beyond the buffers. The context is already out of a card's free bytes."""
+    planned = plan.gpus[index]
+    return planned.reserve_bytes - budget.context(planned.total_bytes) + headroom
+
+
+def _assign(cards: Mapping[Device, Gpu], plan: Plan, headroom: int) -> list[Device]:
+    """The largest part chooses first: the fullest card that holds it, else the emptiest."""
+    left = sorted(cards, key=lambda device: cards[device].free_bytes or 0)
+    chosen = {}
+    for index, planned in sorted(enumerate(plan.gpus), key=lambda part: -part[1].planned_bytes):
+        needed = planned.planned_bytes - planned.reserve_bytes + _beside(plan, index, headroom)
+        enough = [device for device in left if (cards[device].free_bytes or 0) >= needed]
+        alike = [device for device in enough if cards[device].product == planned.product]
+        chosen[index] = (alike or enough or left[-1:])[0]
+        left.remove(chosen[index])
+    return [chosen[index] for index in sorted(chosen)]
