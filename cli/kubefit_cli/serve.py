@@ -1,0 +1,74 @@
+"""`kubefit serve`: on a laptop, where it plans first, and in a pod, which is given its plan."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kubefit_cli.options import SpecOptions, with_spec_options
+from kubefit_cli.plan import MODEL_HELP
+from kubefit_core import pod
+from kubefit_core.errors import KubefitError
+from kubefit_core.plan import Plan, Refusal
+from kubefit_core.spec import ModelSpec
+
+
+@with_spec_options
+def serve(
+    options: SpecOptions,
+    model: Annotated[str | None, typer.Argument(help=MODEL_HELP, metavar="MODEL")] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(envvar=pod.NAME_ENV, help="What clients call it; else the file's name."),
+    ] = None,
+    alias: Annotated[list[str] | None, typer.Option(help="Another name; repeat for more.")] = None,
+    chat_template: Annotated[
+        Path | None, typer.Option(help="A Jinja template's file.", exists=True, dir_okay=False)
+    ] = None,
+    overflow: Annotated[
+        str | None, typer.Option(help="For a chat that is too long: refuse or dropOldest.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port.")] = pod.PORT,
+) -> None:
+    """Plan a model for this machine, and serve it."""
+    if model:
+        spec = options.spec(
+            model,
+            aliases=alias or None,
+            chatTemplate=chat_template and chat_template.read_text("utf-8-sig", "replace"),
+            overflow=overflow and overflow.strip().lower().replace("dropoldest", "dropOldest"),
+        )
+        plan = _plan(spec)
+    elif pod.PLAN_ENV in os.environ:
+        spec = ModelSpec.model_validate_json(os.environ[pod.SPEC_ENV])
+        plan = Plan.model_validate_json(os.environ[pod.PLAN_ENV])
+    else:
+        raise typer.BadParameter("give a MODEL")
+
+    from kubefit_server.run import run
+
+    try:
+        run(name or _file_name(plan), spec, plan, host, port)
+    except KubefitError as error:
+        if path := os.environ.get(pod.TERMINATION_LOG_ENV):
+            Path(path).write_text(str(error))
+        raise
+
+
+def _plan(spec: ModelSpec) -> Plan:
+    from kubefit_cli import table
+    from kubefit_core.planner import plan_here
+
+    outcome = plan_here(spec)
+    table.show(outcome)
+    if isinstance(outcome, Refusal):
+        raise typer.Exit(1)
+    return outcome
+
+
+def _file_name(plan: Plan) -> str:
+    name = plan.files[0].url.partition("?")[0].rpartition("/")[2]
+    return re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", name, flags=re.IGNORECASE) or "model"

@@ -1,0 +1,24 @@
+"""The control groups that this process is in, in either version. Outside Linux there are none."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def folders(root: Path = Path("/")) -> Iterator[Path]:
+    """The process's own groups, each followed by those above it."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for each in (group, *group.parents):
+            yield root / "sys/fs/cgroup" / controllers / each
+
+
+def oom_kills() -> int:
+    """How many processes of this one's group the kernel has killed for memory."""
+    for folder in folders():
+        for path in (folder / "memory.events", folder / "memory.oom_control"):
+            if path.is_file() and (found := re.search(r"oom_kill (\d+)", path.read_text())):
+                return int(found[1])
+    return 0

@@ -1,0 +1,38 @@
+"""What one server accepts. The server enforces these and `reserve` counts them in the plan."""
+
+from kubefit_core.plan import Layout
+from kubefit_core.units import KIB, MIB
+
+MAX_WAITING = 1024
+MAX_CHOICES = 64  # prompts × n
+MAX_EMBEDDING_INPUTS = 2048
+MAX_TOP_LOGPROBS = 20
+MAX_STOPS = 32
+MAX_STOP_LENGTH = 256
+MAX_TOOLS = 256
+MAX_SCHEMA_BYTES = 256 * KIB
+MAX_JSON_DEPTH = 64
+MAX_JSON_CONTAINERS = 1 << 15
+
+GRAMMAR_BYTES = 32 * MIB
+"""For the lexer tables of all constrained answers together."""
+
+
+def max_body_bytes(context: int) -> int:
+    # A token of escaped non-Latin text takes up to about 12 bytes of JSON.
+    return max(8 * MIB, 12 * context)
+
+
+def max_json_values(context: int) -> int:
+    return max(400_000, 2 * context)
+
+
+def queue_bytes(layout: Layout, embedding_length: int) -> int:
+    """For the bodies, prompts and answers of all requests in hand."""
+    vectors = MAX_EMBEDDING_INPUTS * 4 * embedding_length if layout.task == "embed" else 0
+    return 32 * MIB + 128 * layout.context + vectors * 4 // 3
+
+
+def prompt_bytes(context: int) -> int:
+    """For rendering and tokenizing one request."""
+    return 48 * MIB + 384 * context

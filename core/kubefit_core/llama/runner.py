@@ -1,0 +1,105 @@
+"""Runs batches on a loaded model, and edits its cache."""
+
+import ctypes
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import llama_cpp
+import numpy as np
+from numpy.typing import NDArray
+
+from kubefit_core.errors import KubefitError
+from kubefit_core.llama import library
+from kubefit_core.llama.load import Loaded
+from kubefit_core.llama.vocabulary import Vocabulary
+
+_FAILURES = {1: "the cache is full", -1: "the batch is invalid", -2: "out of memory"}
+
+
+class Run(NamedTuple):
+    """Consecutive tokens of one sequence."""
+
+    sequence: int
+    position: int
+    tokens: Sequence[int]
+    outputs: int
+    """How many of the last tokens need an output."""
+
+
+def _floats(address: int, count: int) -> NDArray[np.float32]:
+    return np.frombuffer(memoryview((ctypes.c_float * count).from_address(address)), np.float32)
+
+
+class Runner:
+    def __init__(self, loaded: Loaded) -> None:
+        model, self._context = loaded.model, loaded.context
+        self.vocabulary = Vocabulary(model)
+        self.embedding_length: int = llama_cpp.llama_model_n_embd_out(model)
+        self._memory = llama_cpp.llama_get_memory(self._context)
+        self._window: int = llama_cpp.llama_model_n_swa(model)
+        self._recurrent = bool(
+            llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model)
+        )
+        # A shared cell that has left one sequence's window is never evicted, and jams the cache.
+        self.shares_prefixes = not self._window and not self._recurrent
+
+        batch = llama_cpp.llama_batch_ext_init(self._context)
+        assert batch is not None
+        self._batch = batch
+        self._position = (llama_cpp.llama_pos * 1)()
+        pointer = ctypes.c_void_p
+        self._logits = library.function("llama_get_logits_ith", pointer, pointer, ctypes.c_int32)
+        self._pooled = library.function(
+            "llama_get_embeddings_seq", pointer, pointer, ctypes.c_int32
+        )
+
+    def process(self, runs: Iterable[Run]) -> list[int]:
+        """Returns the batch index of each run's last token."""
+        batch, position = self._batch, self._position
+        add, place = llama_cpp.llama_batch_ext_add_token, llama_cpp.llama_batch_ext_set_pos
+        llama_cpp.llama_batch_ext_clear(batch)
+        ends = []
+        for sequence, start, tokens, outputs in runs:
+            for position[0], token in enumerate(tokens, start):
+                index = add(batch, sequence, token)
+                if index < 0:
+                    raise KubefitError(f"llama.cpp refused a token of the batch (code {index})")
+                place(batch, index, position)
+            for output in range(outputs):
+                llama_cpp.llama_batch_ext_set_output_logits(batch, index - output, True)
+            ends.append(index)
+        if code := llama_cpp.llama_process(
+            self._context, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, batch
+        ):
+            cause = "; ".join([_FAILURES.get(code, f"code {code}"), *library.errors[-3:]])
+            raise KubefitError(f"llama.cpp failed to run a batch: {cause}")
+        return ends
+
+    def logits(self, index: int) -> NDArray[np.float32]:
+        """A view that may be edited, and lasts until the next batch."""
+        return _floats(self._logits(self._context, index), self.vocabulary.size)
+
+    def embedding(self, sequence: int) -> NDArray[np.float32]:
+        """A view that lasts until the next batch."""
+        return _floats(self._pooled(self._context, sequence), self.embedding_length)
+
+    def can_rewind(self, sequence: int, length: int) -> bool:
+        """Whether the sequence, cut to `length`, would still hold all that the next token needs."""
+        if self._recurrent:
+            return False
+        if not self._window:
+            return True
+        # llama.cpp would cut behind a sliding window too, and decode on without it.
+        oldest: int = llama_cpp.llama_memory_seq_pos_min(self._memory, sequence)
+        return 0 <= oldest <= max(0, length - self._window)
+
+    def truncate(self, sequence: int, length: int) -> None:
+        if not llama_cpp.llama_memory_seq_rm(self._memory, sequence, length, -1):
+            raise KubefitError(f"llama.cpp could not cut a sequence to {length} tokens")
+
+    def share(self, source: int, target: int, length: int) -> None:
+        llama_cpp.llama_memory_seq_cp(self._memory, source, target, 0, length)
+
+    def clear(self) -> None:
+        if self._memory:
+            llama_cpp.llama_memory_clear(self._memory, False)

@@ -1,0 +1,145 @@
+"""The parts of a request that both protocols spell alike."""
+
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
+
+from pydantic import AliasChoices, BeforeValidator, Field, StrictInt
+
+from kubefit_core.limits import MAX_STOP_LENGTH, MAX_STOPS, MAX_TOOLS, MAX_TOP_LOGPROBS
+from kubefit_server.api.body import Body
+from kubefit_server.errors import invalid, unsupported
+from kubefit_server.prompt.messages import EarlierCall, Tool, Turn
+
+T = TypeVar("T")
+Items = Annotated[list[T], Field(fail_fast=True)]
+"""Stops at the first bad item: an error for each of many would take seconds."""
+
+TokenIds = Items[Annotated[StrictInt, Field(ge=-(1 << 31), lt=1 << 31)]]
+Texts = str | Items[str] | TokenIds | Items[TokenIds]
+TopLogprobs = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
+Stop = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
+Stops = Stop | Annotated[Items[Stop], Field(max_length=MAX_STOPS)]
+
+
+def as_list(texts: Any) -> list[Any]:
+    single = isinstance(texts, str) or (texts and isinstance(texts[0], int))
+    return [texts] if single else list(texts)
+
+
+class SamplingFields(Body):
+    temperature: float | None = Field(None, ge=0, le=5)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = Field(None, ge=-1, lt=1 << 31)
+    min_p: float | None = Field(None, ge=0, le=1)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    repeat_penalty: float | None = Field(
+        None, ge=0.01, le=10, validation_alias=AliasChoices("repeat_penalty", "repetition_penalty")
+    )
+    repeat_last_n: int | None = Field(None, ge=-1, lt=1 << 31)
+    seed: int | None = Field(None, ge=-(1 << 63), lt=1 << 64)
+    stop: Stops | None = None
+
+    refused: ClassVar = {
+        "mirostat": (0,),
+        "mirostat_mode": (0,),
+        "tfs_z": (1,),
+        "typical_p": (1,),
+        "top_a": (0,),
+        "top_n_sigma": (0, -1),
+        "dry_multiplier": (0,),
+        "xtc_probability": (0,),
+        "dynatemp_range": (0,),
+        "samplers": (),
+    }
+
+    def sampling(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in SamplingFields.model_fields}
+        del values["stop"]
+        if self.top_k == -1:
+            values["top_k"] = 0
+        if self.repeat_last_n == -1:
+            values["repeat_last_n"] = 1 << 31
+        return values
+
+    def stops(self) -> list[str] | None:
+        return None if self.stop is None else as_list(self.stop)
+
+
+class FunctionDefinition(Body):
+    name: str = Field(pattern=r'^[^\s"<>\\\[\]{}]{1,128}$')
+    description: str = ""
+    parameters: dict[str, Any] = Field({"type": "object", "properties": {}})
+    strict: bool = False
+
+
+class ToolDefinition(Body):
+    type: Literal["function"] = "function"
+    function: FunctionDefinition
+
+
+ToolDefinitions = Annotated[Items[ToolDefinition], Field(max_length=MAX_TOOLS)]
+
+
+def tools_of(definitions: list[ToolDefinition]) -> list[Tool]:
+    functions = (definition.function for definition in definitions)
+    return [Tool(f.name, f.description, f.parameters, f.strict) for f in functions]
+
+
+class FunctionCall(Body):
+    name: str
+    arguments: str | dict[str, Any] = ""
+
+
+class MessageToolCall(Body):
+    id: str | None = None
+    function: FunctionCall
+
+
+class ContentPart(Body):
+    type: str
+    text: str | None = Field(None, validation_alias=AliasChoices("text", "refusal"))
+
+
+class ChatMessage(Body):
+    role: Annotated[
+        Literal["system", "developer", "user", "assistant", "tool"],
+        BeforeValidator(lambda role: role.lower() if isinstance(role, str) else role),
+    ]
+    content: str | Items[ContentPart] = ""
+    name: str | None = Field(None, validation_alias=AliasChoices("name", "tool_name"))
+    reasoning_content: str = Field(
+        "", validation_alias=AliasChoices("reasoning_content", "reasoning", "thinking")
+    )
+    tool_calls: Items[MessageToolCall] = Field(default_factory=list)
+    tool_call_id: str | None = None
+
+    refused: ClassVar = {"images": (), "audio": (), "function_call": ()}
+
+    def turn(self) -> Turn:
+        if self.tool_calls and self.role != "assistant":
+            raise invalid("Only an assistant's message can hold `tool_calls`.", "messages")
+        return Turn(
+            "system" if self.role == "developer" else self.role,
+            self.content if isinstance(self.content, str) else "\n".join(map(_text, self.content)),
+            self.reasoning_content,
+            [EarlierCall(c.id, c.function.name, c.function.arguments) for c in self.tool_calls],
+            self.tool_call_id,
+            self.name,
+        )
+
+
+def _text(part: ContentPart) -> str:
+    if part.type not in ("text", "input_text", "output_text", "refusal"):
+        raise unsupported(part.type[:64], "Messages can hold only text.")
+    if part.text is None:
+        raise invalid("A content part of type `text` needs `text`.", "messages")
+    return part.text
+
+
+def thinking_variables(think: bool | str | None) -> dict[str, Any]:
+    """`think` is whether to, or with how much effort."""
+    if think is None:
+        return {}
+    if think in (False, "none"):
+        return {"enable_thinking": False, "reasoning_effort": "low"}
+    return {"enable_thinking": True} | ({} if think is True else {"reasoning_effort": think})

@@ -1,0 +1,126 @@
+"""What every request passes through: the key, the body's limit, errors, and its end being counted.
+
+The handler is cancelled when its client disconnects, and whatever it held is freed.
+"""
+
+import asyncio
+import logging
+import os
+from pathlib import Path
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from kubefit_core import pod
+from kubefit_core.limits import max_body_bytes
+from kubefit_core.units import KIB, format_bytes
+from kubefit_server.api.keys import Keys
+from kubefit_server.api.responses import error_response
+from kubefit_server.budget import Ticket
+from kubefit_server.errors import ApiError
+from kubefit_server.state import State
+
+log = logging.getLogger("kubefit")
+
+_OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/metrics"})
+# A waiting request's connection, tasks and frames: measured with 1,000 of them queued.
+_REQUEST_BYTES = 20 * KIB
+_BODY_SECONDS = 60
+
+
+class _Disconnected(Exception):
+    pass
+
+
+async def _never() -> Message:
+    return await asyncio.Future()
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, state: State) -> None:
+        self._app = app
+        self._state = state
+        self._max_body = max_body_bytes(state.plan.context)
+        folder = os.environ.get(pod.API_KEYS_DIR_ENV)
+        self._keys = Keys(Path(folder)) if folder else None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] in _OPEN_PATHS and scope["method"] in ("GET", "HEAD"):
+            try:
+                return await self._app(scope, receive, send)
+            except ApiError as error:
+                return await error_response(error, scope["path"])(scope, receive, send)
+        state = self._state
+        ticket = scope["ticket"] = Ticket(state.budget)
+        started = False
+
+        async def sending(message: Message) -> None:
+            nonlocal started
+            if not started and state.draining:
+                message["headers"] = [*message["headers"], (b"connection", b"close")]
+            started = True
+            if message["type"] == "http.response.body" and not message.get("more_body"):
+                ticket.answered = True
+            await send(message)
+
+        state.requests += 1
+        try:
+            await self._admit(scope, receive, ticket)
+            await self._answer(scope, receive, sending, ticket)
+        except _Disconnected:
+            ticket.outcome = "cancelled"
+        except Exception as error:
+            if not isinstance(error, ApiError):
+                log.exception("A request to %r failed", scope["path"])
+                error = ApiError(500, "internal_error", "The server failed; its log says how.")
+            ticket.outcome = error.outcome
+            if not started:
+                await error_response(error, scope["path"])(scope, _never, sending)
+        finally:
+            state.requests -= 1
+            ticket.close()
+            state.metrics.count_request(self._endpoint(scope), ticket.outcome)
+
+    def _endpoint(self, scope: Scope) -> str:
+        if route := scope.get("route"):
+            return str(route.path)
+        known = any(route.path == scope["path"] for route in scope["app"].routes)
+        return scope["path"] if known else "other"
+
+    async def _admit(self, scope: Scope, receive: Receive, ticket: Ticket) -> None:
+        headers = dict(scope["headers"])
+        if self._keys:
+            self._keys.check(headers.get(b"authorization", b""))
+        self._check_size(int(headers.get(b"content-length", 0)))
+        ticket.take(_REQUEST_BYTES)
+        try:
+            async with asyncio.timeout(_BODY_SECONDS):
+                while (message := await receive())["type"] == "http.request":
+                    self._check_size(len(ticket.body) + len(message["body"]))
+                    ticket.take(len(message["body"]))
+                    ticket.body += message["body"]
+                    if not message.get("more_body"):
+                        return
+        except TimeoutError:
+            raise ApiError(408, "timeout", f"The body took over {_BODY_SECONDS} s.") from None
+        raise _Disconnected
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_body:
+            message = f"The body is over the limit of {format_bytes(self._max_body)}. Send less."
+            raise ApiError(413, "request_too_large", message)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send, ticket: Ticket) -> None:
+        async def expire_on_disconnect() -> None:
+            await receive()
+            if not ticket.answered:
+                wanted.reschedule(0)
+
+        try:
+            async with asyncio.timeout(None) as wanted:
+                watching = asyncio.create_task(expire_on_disconnect())
+                try:
+                    await self._app(scope, _never, send)
+                finally:
+                    watching.cancel()
+        except TimeoutError:
+            raise _Disconnected from None

@@ -1,0 +1,90 @@
+"""An answer in Ollama's shapes."""
+
+import time
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Any
+
+from fastapi import Response
+from msgspec import Raw
+
+from kubefit_server.answer import Answer, Delta
+from kubefit_server.api.openai_answers import token_logprobs
+from kubefit_server.api.responses import Stream, encode, json_response, ollama_error
+
+
+def nanoseconds(seconds: float) -> int:
+    return int(seconds * 1e9)
+
+
+def _line(body: object) -> bytes:
+    return encode(body) + b"\n"
+
+
+class GenerateAnswer:
+    def __init__(self, answer: Answer | None, name: str, stream: bool) -> None:
+        """With no answer, the request was Ollama's way of loading a model."""
+        self._answer, self._name, self._stream = answer, name, stream
+
+    async def __call__(self) -> Response:
+        answer = self._answer
+        if not answer:
+            return json_response(self._chunk(Delta(0)) | {"done": True, "done_reason": "load"})
+        if self._stream:
+            lines = self._lines(answer)
+            return Stream(lines, "application/x-ndjson", lambda e: _line(ollama_error(e)))
+        (whole,) = await answer.whole()
+        return json_response(self._chunk(whole) | _ending(answer, whole))
+
+    async def _lines(self, answer: Answer) -> AsyncIterator[bytes]:
+        async for deltas in answer.stream():
+            # Clients take text only from lines that are not the last.
+            chunks = [self._chunk(d) for d in deltas if d != Delta(0, finish=d.finish)]
+            if deltas[-1].finish:
+                chunks.append(self._chunk(Delta(0)) | _ending(answer, deltas[-1]))
+            yield b"".join(map(_line, chunks))
+
+    def _chunk(self, delta: Delta) -> dict[str, Any]:
+        chunk = {"model": self._name, "created_at": datetime.now(UTC), "done": False}
+        chunk |= self._text(delta, {"thinking": delta.reasoning} if delta.reasoning else {})
+        if delta.logprobs:
+            chunk["logprobs"] = [token_logprobs(each) for each in delta.logprobs]
+        return chunk
+
+    def _text(self, delta: Delta, thinking: dict[str, Any]) -> dict[str, Any]:
+        return {"response": delta.content} | thinking
+
+
+class ChatAnswer(GenerateAnswer):
+    def _text(self, delta: Delta, thinking: dict[str, Any]) -> dict[str, Any]:
+        message = {"role": "assistant", "content": delta.content} | thinking
+        if delta.calls:
+            message["tool_calls"] = [
+                {
+                    "id": call.id,
+                    "function": {
+                        "index": call.index,
+                        "name": call.name,
+                        "arguments": Raw(call.arguments),
+                    },
+                }
+                for call in delta.calls
+            ]
+        return {"message": message}
+
+
+def _ending(answer: Answer, last: Delta) -> dict[str, Any]:
+    now = time.monotonic()
+    ending = {
+        "done": True,
+        "done_reason": "length" if last.finish == "length" else "stop",
+        "total_duration": nanoseconds(now - answer.arrived),
+        "load_duration": 0,
+        "prompt_eval_count": answer.prompt_tokens,
+        "prompt_eval_duration": nanoseconds(answer.first_token_at - answer.arrived),
+        "eval_count": answer.generated_tokens,
+        "eval_duration": nanoseconds(now - answer.first_token_at),
+    }
+    return ending | (
+        {"dropped_messages": answer.dropped_messages} if answer.dropped_messages else {}
+    )

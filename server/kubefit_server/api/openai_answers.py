@@ -1,0 +1,117 @@
+"""An answer in OpenAI's shapes."""
+
+import secrets
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from fastapi import Response
+
+from kubefit_server.answer import Answer, Delta, Logprobs
+from kubefit_server.api.responses import Stream, encode, json_response, openai_error
+
+_DONE = b"data: [DONE]\n\n"
+
+
+def _event(body: object) -> bytes:
+    return b"data: " + encode(body) + b"\n\n"
+
+
+def _logprob(piece: bytes, logprob: float) -> dict[str, Any]:
+    return {"token": piece.decode(errors="replace"), "logprob": logprob, "bytes": list(piece)}
+
+
+def token_logprobs(logprobs: Logprobs) -> dict[str, Any]:
+    chosen, *likeliest = logprobs
+    return _logprob(*chosen) | {"top_logprobs": [_logprob(*each) for each in likeliest]}
+
+
+class TextAnswer:
+    id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
+
+    def __init__(self, answer: Answer, name: str, *, stream: bool, include_usage: bool) -> None:
+        self._answer = answer
+        self._stream, self._include_usage = stream, include_usage
+        self._offsets: dict[int, int] = {}
+        self._head: dict[str, Any] = {
+            "id": f"{self.id_prefix}-{secrets.token_hex(12)}",
+            "object": self.chunk_object if stream else self.whole_object,
+            "created": int(time.time()),
+            "model": name,
+        }
+        if answer.dropped_messages:
+            self._head["dropped_messages"] = answer.dropped_messages
+
+    async def __call__(self) -> Response:
+        if self._stream:
+            return Stream(self._events(), "text/event-stream", lambda e: _event(openai_error(e)))
+        choices = [self._choice(whole) for whole in await self._answer.whole()]
+        return json_response(self._head | {"choices": choices, "usage": self._usage()})
+
+    async def _events(self) -> AsyncIterator[bytes]:
+        head = self._head | ({"usage": None} if self._include_usage else {})
+        async for deltas in self._answer.stream():
+            yield b"".join([_event(head | {"choices": [self._choice(d)]}) for d in deltas])
+        usage = {"choices": [], "usage": self._usage()}
+        yield (_event(head | usage) if self._include_usage else b"") + _DONE
+
+    def _choice(self, delta: Delta) -> dict[str, Any]:
+        choice = self._text(delta)
+        choice["index"], choice["finish_reason"] = delta.index, delta.finish
+        choice["logprobs"] = self._logprobs(delta) if delta.logprobs else None
+        return choice
+
+    def _text(self, delta: Delta) -> dict[str, Any]:
+        return {"text": delta.content}
+
+    def _logprobs(self, delta: Delta) -> dict[str, Any]:
+        tokens = [each[0][0].decode(errors="replace") for each in delta.logprobs]
+        offsets = []
+        for token in tokens:
+            offsets.append(self._offsets.get(delta.index, 0))
+            self._offsets[delta.index] = offsets[-1] + len(token)
+        return {
+            "tokens": tokens,
+            "token_logprobs": [each[0][1] for each in delta.logprobs],
+            "top_logprobs": [
+                {piece.decode(errors="replace"): logprob for piece, logprob in each[1:]}
+                for each in delta.logprobs
+            ],
+            "text_offset": offsets,
+        }
+
+    def _usage(self) -> dict[str, Any]:
+        answer = self._answer
+        return {
+            "prompt_tokens": answer.prompt_tokens,
+            "completion_tokens": answer.generated_tokens,
+            "total_tokens": answer.prompt_tokens + answer.generated_tokens,
+            "prompt_tokens_details": {"cached_tokens": answer.cached_tokens},
+        }
+
+
+class ChatAnswer(TextAnswer):
+    id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
+
+    _introduced: frozenset[int] = frozenset()
+
+    def _text(self, delta: Delta) -> dict[str, Any]:
+        message: dict[str, Any] = {}
+        if delta.index not in self._introduced:
+            self._introduced |= {delta.index}
+            message = {"role": "assistant", "content": None if delta.calls else ""}
+        if delta.content:
+            message["content"] = delta.content
+        if delta.reasoning:
+            message["reasoning_content"] = delta.reasoning
+        if delta.calls:
+            message["tool_calls"] = [
+                ({"index": call.index} if self._stream else {})
+                | {"id": call.id, "type": "function"}
+                | {"function": {"name": call.name, "arguments": call.arguments}}
+                for call in delta.calls
+            ]
+        return {"delta" if self._stream else "message": message}
+
+    def _logprobs(self, delta: Delta) -> dict[str, Any]:
+        return {"content": [token_logprobs(each) for each in delta.logprobs]}

@@ -1,0 +1,154 @@
+"""OpenAI's requests, and what each asks of the model."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from kubefit_core.limits import MAX_CHOICES
+from kubefit_server.answer import Completion
+from kubefit_server.api.body import Body
+from kubefit_server.api.fields import (
+    ChatMessage,
+    Items,
+    SamplingFields,
+    Texts,
+    ToolDefinitions,
+    TopLogprobs,
+    as_list,
+    thinking_variables,
+    tools_of,
+)
+from kubefit_server.errors import invalid, unsupported
+from kubefit_server.prompt.messages import Chat, Prompts
+
+_MAX_BIASES = 4096
+_TEMPLATE_OWNED = {"messages", "tools", "add_generation_prompt", "bos_token", "eos_token", "self"}
+
+# -1 is llama-server's word for no limit.
+MaxTokens = Annotated[int, Field(ge=1)] | Literal[-1]
+
+
+class StreamOptions(Body):
+    include_usage: bool = False
+
+
+class JsonSchema(Body):
+    schema_: dict[str, Any] = Field({}, alias="schema")
+
+
+class ResponseFormat(Body):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+    schema_: dict[str, Any] | None = Field(None, alias="schema")
+
+    def wanted(self) -> dict[str, Any] | None:
+        if self.type == "text":
+            return None
+        schema = self.json_schema.schema_ if self.json_schema else self.schema_
+        if schema is None and self.type == "json_schema":
+            raise invalid("`response_format` needs `json_schema.schema`.", "response_format")
+        return schema or {"type": "object"}
+
+
+class _Generation(SamplingFields):
+    model: str | None = None
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    n: int = Field(1, ge=1, le=MAX_CHOICES)
+    max_tokens: MaxTokens | None = None
+    max_completion_tokens: MaxTokens | None = None
+    logit_bias: dict[str, Any] | None = Field(None, max_length=_MAX_BIASES)
+    response_format: ResponseFormat = ResponseFormat(type="text")
+    ignore_eos: bool | None = None
+
+    refused: ClassVar = (
+        SamplingFields.refused
+        | dict.fromkeys(("audio", "functions", "web_search_options", "suffix", "lora"), ())
+        | dict.fromkeys(("grammar", "json_schema", "structured_outputs", "bad_words"), ())
+        | dict.fromkeys(("guided_json", "guided_regex", "guided_choice", "guided_grammar"), ())
+        | dict.fromkeys(("stop_token_ids", "truncate_prompt_tokens", "chat_template"), ())
+        | dict.fromkeys(("echo", "use_beam_search", "continue_final_message"), (False,))
+        | {"function_call": ("none",), "modalities": (["text"],), "verbosity": ("medium",)}
+        | {"best_of": (1,), "min_tokens": (0,), "n_predict": (-1,), "n_probs": (0,)}
+        | {"add_generation_prompt": (True,), "length_penalty": (1,)}
+    )
+
+    def _completion(self, prompt: Chat | Prompts, top_logprobs: int | None) -> Completion:
+        own = {"logit_bias": self._biases(), "ignore_eos": self.ignore_eos}
+        limit = self.max_completion_tokens or self.max_tokens
+        return Completion(
+            prompt=prompt,
+            sampling=self.sampling() | own | {"top_logprobs": top_logprobs},
+            n=self.n,
+            max_tokens=None if limit == -1 else limit,
+            stop=self.stops(),
+        )
+
+    def _biases(self) -> dict[int, float]:
+        try:
+            biases = {int(token): float(bias) for token, bias in (self.logit_bias or {}).items()}
+            if all(-100 <= bias <= 100 for bias in biases.values()):
+                return biases
+        except (TypeError, ValueError, OverflowError):
+            pass
+        raise invalid("`logit_bias` maps token ids to numbers from -100 to 100.", "logit_bias")
+
+
+class FunctionName(Body):
+    name: str
+
+
+class NamedToolChoice(Body):
+    type: Literal["function"] = "function"
+    function: FunctionName
+
+
+class ChatCompletionRequest(_Generation):
+    messages: Items[ChatMessage] = Field(min_length=1)
+    tools: ToolDefinitions = Field(default_factory=list)
+    tool_choice: Literal["auto", "none", "required"] | NamedToolChoice = "auto"
+    parallel_tool_calls: bool = True
+    logprobs: bool = False
+    top_logprobs: TopLogprobs = 0
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
+    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+
+    def completion(self) -> Completion:
+        if owned := sorted(_TEMPLATE_OWNED & self.chat_template_kwargs.keys()):
+            raise unsupported(f"chat_template_kwargs.{owned[0]}")
+        chat = Chat(
+            [message.turn() for message in self.messages],
+            tools_of(self.tools),
+            parallel_calls=self.parallel_tool_calls,
+            schema=self.response_format.wanted(),
+            variables=thinking_variables(self.reasoning_effort) | self.chat_template_kwargs,
+        )
+        if isinstance(self.tool_choice, str):
+            chat.tool_choice = self.tool_choice
+        else:
+            chat.tool_choice, chat.only_tool = "required", self.tool_choice.function.name
+        allowed = (chat.only_tool in (None, tool.name) for tool in chat.tools)
+        if chat.tool_choice == "required" and not any(allowed):
+            raise invalid("`tool_choice` asks for a tool that is not in `tools`.", "tool_choice")
+        wanted = self.logprobs or self.top_logprobs
+        return self._completion(chat, self.top_logprobs if wanted else None)
+
+
+class CompletionRequest(_Generation):
+    prompt: Texts
+    logprobs: TopLogprobs | None = None
+
+    def completion(self) -> Completion:
+        if not (prompts := as_list(self.prompt)):
+            raise invalid("`prompt` is empty.", "prompt")
+        return self._completion(Prompts(prompts, self.response_format.wanted()), self.logprobs)
+
+
+class EmbeddingRequest(Body):
+    model: str | None = None
+    input: Texts
+    encoding_format: Literal["float", "base64"] = "float"
+    dimensions: int | None = Field(None, ge=1)
+    truncate: bool = False
+
+    refused: ClassVar = {"truncate_prompt_tokens": (), "embd_normalize": (2,)}

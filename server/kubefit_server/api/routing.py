@@ -1,0 +1,67 @@
+"""Registers endpoints that read their own bodies."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from pydantic.json_schema import models_json_schema
+
+from kubefit_core.limits import max_json_values
+from kubefit_core.units import KIB
+from kubefit_server.api.body import B, Body, parse
+from kubefit_server.budget import Ticket
+from kubefit_server.model import Model
+from kubefit_server.state import State
+
+_SMALL_BODY = 2 * KIB
+_REFERENCE = "#/components/schemas/{model}"
+
+Respond = Callable[[], Awaitable[Response]]
+"""Waits for the answer. It must not refer to the body, so that the body is freed meanwhile."""
+
+
+class Routes:
+    def __init__(self, app: FastAPI, state: State) -> None:
+        self.app = app
+        self.state = state
+        self._shapes: set[type[Body]] = set()
+        # A parsed body is many times its size, and the plan has room for one.
+        self._large_body = asyncio.Lock()
+
+    def post(
+        self, path: str, shape: type[B], handle: Callable[[B, Model, Ticket], Awaitable[Respond]]
+    ) -> None:
+        max_values = max_json_values(self.state.plan.context)
+
+        async def endpoint(request: Request) -> Response:
+            ticket: Ticket = request.scope["ticket"]
+            model, size = self.state.model, len(ticket.body)
+            async with self._large_body if size > _SMALL_BODY else nullcontext():
+                body = parse(shape, ticket.body, max_values)
+                ticket.body.clear()
+                ticket.give_back(size)
+                respond = await handle(body, model, ticket)
+                del body
+            return await respond()
+
+        self._shapes.add(shape)
+        schema = {"$ref": _REFERENCE.format(model=shape.__name__)}
+        content = {"application/json": {"schema": schema}}
+        extra = {"requestBody": {"required": True, "content": content}}
+        self.app.post(path, name=handle.__name__, openapi_extra=extra)(endpoint)
+
+    def publish_schemas(self) -> None:
+        generate = self.app.openapi
+
+        def openapi() -> dict[str, Any]:
+            document = generate()
+            shapes = sorted(self._shapes, key=lambda shape: shape.__name__)
+            _, schemas = models_json_schema(
+                [(shape, "validation") for shape in shapes], ref_template=_REFERENCE
+            )
+            document.setdefault("components", {}).setdefault("schemas", {}).update(schemas["$defs"])
+            return document
+
+        self.app.openapi = openapi  # type: ignore[method-assign]

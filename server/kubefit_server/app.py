@@ -1,0 +1,54 @@
+"""The HTTP application."""
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+from kubefit_server.api import ollama, openai
+from kubefit_server.api.guard import Guard
+from kubefit_server.api.routing import Routes
+from kubefit_server.errors import ApiError
+from kubefit_server.gauges import Gauges
+from kubefit_server.nvml import GpuWatch
+from kubefit_server.state import State
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    message = f"{request.method} {request.url.path[:200]}: {error.detail}."
+    failure = ApiError(error.status_code, "no_such_endpoint", message)
+    failure.headers.update(error.headers or {})
+    raise failure
+
+
+def make_app(state: State) -> FastAPI:
+    # The interactive pages load their scripts from the internet, so only the document is served.
+    app = FastAPI(title="kubefit", version="1", docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, state=state)
+    app.add_exception_handler(HTTPException, _no_route)
+    routes = Routes(app, state)
+    openai.add_routes(routes)
+    ollama.add_routes(routes)
+    routes.publish_schemas()
+
+    gpus = GpuWatch()
+    if state.plan.gpus:
+        gpus.start()
+    state.metrics.registry.register(Gauges(state, gpus))
+
+    @app.head("/", include_in_schema=False)
+    @app.get("/")
+    @app.get("/healthz")
+    async def health() -> Response:
+        return Response("kubefit is running\n", media_type="text/plain")
+
+    @app.get("/readyz")
+    async def readiness() -> Response:
+        reason = state.unready
+        return Response(f"{reason or 'ready'}\n", 503 if reason else 200, media_type="text/plain")
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(state.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return app

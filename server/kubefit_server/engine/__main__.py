@@ -1,0 +1,76 @@
+"""Verify the plan, load, rehearse, then step for as long as there is work."""
+
+import gc
+import time
+from pathlib import Path
+from typing import Any, Protocol
+
+from kubefit_core.errors import KubefitError
+from kubefit_core.llama.load import load
+from kubefit_core.llama.runner import Runner
+from kubefit_core.plan import Plan
+from kubefit_core.planner import verify
+from kubefit_core.spec import ModelSpec
+from kubefit_core.units import parse_bytes
+from kubefit_server.engine.embedding import Embedding
+from kubefit_server.engine.generation import Generation
+from kubefit_server.engine.messages import Cancel, Event, Order, Ready, Report
+from kubefit_server.engine.rehearsal import rehearse
+from kubefit_server.wire import Channel, Fatal
+
+
+class Work(Protocol):
+    @property
+    def busy(self) -> bool: ...
+    def add(self, order: Any) -> None: ...
+    def remove(self, id: int) -> None: ...
+    def plan(self) -> list[Event]: ...
+    def run(self) -> list[Event]: ...
+    def report(self, events: list[Event]) -> Report: ...
+
+
+def prepare(channel: Channel[Order]) -> Work:
+    path = Path(channel.start.path)
+    plan = Plan.model_validate_json(channel.start.plan)
+    gpu = ModelSpec.model_validate_json(channel.start.spec).gpu
+    devices = verify.check(path, plan, parse_bytes(gpu.headroom) if gpu and gpu.headroom else 0)
+    loaded = load(path, plan, devices, threads=plan.cpu)
+    runner = Runner(loaded)
+    began = time.monotonic()
+    rehearse(runner, plan)
+    host, gpus = loaded.breakdown()
+    channel.send(Ready([host, *gpus], runner.embedding_length, time.monotonic() - began))
+    return Embedding(runner, plan) if plan.task == "embed" else Generation(runner, plan)
+
+
+def serve(channel: Channel[Order], work: Work) -> None:
+    while True:
+        while not work.busy or channel.waiting():
+            order = channel.receive()
+            if isinstance(order, Cancel):
+                work.remove(order.id)
+                if not work.busy:
+                    channel.send(work.report([]))
+            else:
+                work.add(order)
+        if started := work.plan():
+            channel.send(work.report(started))
+        channel.send(work.report(work.run()))
+
+
+def main() -> None:
+    channel: Channel[Order] = Channel(Order)
+    try:
+        work = prepare(channel)
+    except KubefitError as error:
+        channel.send(Fatal(str(error)))
+        return
+    gc.freeze()
+    try:
+        serve(channel, work)
+    except KubefitError as error:
+        raise SystemExit(str(error)) from None
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""The batching policy: which tokens of which requests go into the next step.
+
+Requests are served in order of arrival. Each step gives every decoding request its next token and
+fills the rest of the micro-batch with prompts. When the cache runs out, the newest request is
+paused and goes back to the head of the queue, so the oldest always finishes.
+"""
+
+from array import array
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kubefit_server.engine.cache import Cache, Slot
+
+# Waiting one step is worth it when this much more of a prompt will be cached by then.
+_WORTH_WAITING = 32
+# Cells left for each running answer to grow into, so that a request is not admitted only to be
+# paused a step later.
+_GROWTH = 32
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    id: int
+    tokens: "array[int]"
+    """The prompt and the answer so far."""
+
+
+class Chunk(NamedTuple):
+    request: Request
+    sequence: int
+    position: int
+    tokens: "array[int]"
+    samples: bool
+
+
+class Step(NamedTuple):
+    chunks: list[Chunk]
+    admitted: list[tuple[Request, int]]
+    """Each with the number of its tokens that were cached."""
+    paused: list[Request]
+
+
+class Batcher:
+    def __init__(self, cache: Cache, concurrency: int, micro_batch: int) -> None:
+        self.waiting: OrderedDict[Request, None] = OrderedDict()
+        self.running: dict[Request, Slot] = {}
+        self._cache = cache
+        self._concurrency = concurrency
+        self._micro_batch = micro_batch
+
+    def add(self, request: Request) -> None:
+        self.waiting[request] = None
+
+    def remove(self, request: Request) -> None:
+        if request in self.running:
+            self._cache.release(self.running.pop(request))
+        else:
+            del self.waiting[request]
+
+    def plan(self) -> Step:
+        """The step must be run before any other call."""
+        step = Step([], [], [])
+        # Only the newest request can be short of its prompt's end: others are admitted after it.
+        while not self._cache.make_room(self._demand()):
+            step.paused.append(self._pause_newest())
+        budget = self._micro_batch
+        for request in self.running:
+            budget -= self._schedule(request, budget, step)
+        while budget and not step.paused and (admitted := self._admit(budget, step)):
+            budget -= self._schedule(admitted, budget, step)
+        for slot in self.running.values():
+            slot.computed = len(slot.tokens)
+        return step
+
+    def _demand(self) -> int:
+        due = sum(len(request.tokens) - slot.computed for request, slot in self.running.items())
+        return min(due, self._micro_batch)
+
+    def _pause_newest(self) -> Request:
+        request, slot = self.running.popitem()
+        self._cache.release(slot)
+        self.waiting[request] = None
+        self.waiting.move_to_end(request, last=False)
+        return request
+
+    def _admit(self, budget: int, step: Step) -> Request | None:
+        if not self.waiting or len(self.running) == self._concurrency:
+            return None
+        request = next(iter(self.waiting))
+        match = self._cache.match(request.tokens)
+        if match.coming >= match.length + _WORTH_WAITING:
+            return None
+        if not self._cache.has_room(len(request.tokens) + _GROWTH * len(self.running), match):
+            return None
+        del self.waiting[request]
+        self.running[request] = self._cache.acquire(match)
+        self._cache.make_room(min(budget, len(request.tokens) - match.length))
+        step.admitted.append((request, match.length))
+        return request
+
+    def _schedule(self, request: Request, budget: int, step: Step) -> int:
+        slot = self.running[request]
+        start = slot.computed
+        tokens = request.tokens[start : start + budget]
+        self._cache.extend(slot, tokens)
+        samples = len(slot.tokens) == len(request.tokens)
+        step.chunks.append(Chunk(request, slot.sequence, start, tokens, samples))
+        return len(tokens)

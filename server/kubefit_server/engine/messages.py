@@ -1,0 +1,90 @@
+"""What the front and the engine say to each other. Tokens travel as int32, vectors as float32."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from kubefit_server.wire import Message
+
+
+class Sampling(Struct, frozen=True, kw_only=True):
+    """The defaults are llama.cpp's."""
+
+    seed: int = 0
+    temperature: float = 0.8
+    top_k: int = 40
+    top_p: float = 0.95
+    min_p: float = 0.05
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repeat_penalty: float = 1.0
+    repeat_last_n: int = 64
+    logit_bias: dict[int, float] = {}
+    top_logprobs: int | None = None
+    ignore_eos: bool = False
+
+
+class Generate(Message):
+    id: int
+    tokens: bytes
+    """The prompt, and after a restart the answer so far."""
+    prompt_tokens: int
+    max_tokens: int
+    sampling: Sampling
+    grammar: str | None = None
+
+
+class Embed(Message):
+    id: int
+    tokens: bytes
+
+
+class Cancel(Message):
+    id: int
+
+
+Order = Generate | Embed | Cancel
+
+
+class Started(Message):
+    """Sent before the step that first runs it, so that a crash can be traced to its requests."""
+
+    id: int
+    cached_tokens: int = 0
+
+
+class Token(Message):
+    id: int
+    token: int
+    piece: bytes
+    control: bool
+    logprobs: list[tuple[bytes, float]] | None = None
+    """This token's, then the likeliest ones'."""
+    finish: Literal["stop", "length"] | None = None
+
+
+class Vector(Message):
+    id: int
+    values: bytes
+
+
+class Failed(Message):
+    id: int
+    status: int
+    reason: str
+
+
+Event = Started | Token | Vector | Failed
+
+
+class Report(Message):
+    events: list[Event]
+    running: int = 0
+    cache_usage: float = 0.0
+
+
+class Ready(Message):
+    buffers: list[tuple[int, int, int]]
+    """Weights, cache and compute: the host's, then each GPU's."""
+    embedding_length: int
+    verify_seconds: float

@@ -1,0 +1,99 @@
+"""Picks the next token. Filters apply in llama.cpp's order: top-k, top-p, min-p, temperature."""
+
+import math
+import random
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kubefit_server.engine.messages import Sampling
+
+Logits = NDArray[np.float32]
+
+_COLUMNS = 1024
+_USUAL_NUCLEUS = 256
+
+
+def likeliest(logits: Logits, count: int) -> NDArray[np.intp]:
+    """The `count` likeliest tokens, in order, without sorting the vocabulary."""
+    rows = len(logits) // _COLUMNS
+    floor = -np.inf
+    if rows and count <= _COLUMNS:
+        # At least `count` tokens reach the count-th largest of the column maxima.
+        maxima = logits[: rows * _COLUMNS].reshape(rows, _COLUMNS).max(axis=0)
+        floor = np.partition(maxima, -count)[-count]
+    tokens = np.flatnonzero(logits >= floor if floor > -np.inf else logits > floor)
+    return tokens[np.argsort(-logits[tokens])[:count]]
+
+
+def log_total(logits: Logits) -> float:
+    """Subtracted from a logit, it gives the log probability."""
+    top = logits.max()
+    return float(top) + math.log(np.exp(logits - top).sum())
+
+
+class Sampler:
+    """One draw a token, so the same seed and answer so far give the same next token."""
+
+    def __init__(self, settings: Sampling, answer: Sequence[int]) -> None:
+        self._settings = settings
+        self._random = random.Random(settings.seed)
+        self._biased = np.array(list(settings.logit_bias), np.intp)
+        self._biases = np.array(list(settings.logit_bias.values()), np.float32)
+        # For each token of the answer, its presence and frequency penalties together.
+        self._penalties: dict[int, float] = {}
+        self._draw = self._random.random()
+        for token in answer:
+            self.accept(token)
+
+    def accept(self, token: int) -> None:
+        settings = self._settings
+        self._draw = self._random.random()
+        if settings.presence_penalty or settings.frequency_penalty:
+            before = self._penalties.get(token, settings.presence_penalty)
+            self._penalties[token] = before + settings.frequency_penalty
+
+    def adjust(self, logits: Logits, history: Sequence[int]) -> None:
+        settings = self._settings
+        if len(self._biased):
+            logits[self._biased] += self._biases
+        if settings.repeat_penalty != 1 and settings.repeat_last_n:
+            recent = np.asarray(history[-settings.repeat_last_n :])
+            values, penalty = logits[recent], settings.repeat_penalty
+            logits[recent] = np.where(values > 0, values / penalty, values * penalty)
+        if self._penalties:
+            logits[list(self._penalties)] -= np.fromiter(self._penalties.values(), np.float32)
+
+    def pick(self, logits: Logits) -> int:
+        """Raises ArithmeticError if no token has a finite logit, or any is not a number."""
+        best = int(logits.argmax())
+        top = float(logits[best])
+        if not math.isfinite(top):
+            raise ArithmeticError("the model's output is not a finite number")
+        settings = self._settings
+        if settings.temperature < 1e-4:
+            return best
+        tokens = self._candidates(logits)
+        scores = logits[tokens] - top
+        if settings.min_p:
+            keep = scores >= math.log(settings.min_p)
+            tokens, scores = tokens[keep], scores[keep]
+        weights = np.exp(scores / settings.temperature).cumsum(dtype=np.float64)
+        return int(tokens[weights.searchsorted(self._draw * weights[-1], side="right")])
+
+    def _candidates(self, logits: Logits) -> NDArray[np.intp]:
+        top_k, top_p = self._settings.top_k, self._settings.top_p
+        if top_k:
+            tokens = likeliest(logits, top_k)
+            total = log_total(logits[tokens])
+        elif top_p < 1:
+            total = log_total(logits)
+            tokens = likeliest(logits, _USUAL_NUCLEUS)
+            if np.exp(logits[tokens] - total).sum() < top_p:
+                tokens = likeliest(logits, len(logits))
+        else:
+            return np.arange(len(logits))
+        if top_p == 1:
+            return tokens
+        return tokens[: np.exp(logits[tokens] - total).cumsum().searchsorted(top_p) + 1]

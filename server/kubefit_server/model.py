@@ -1,0 +1,165 @@
+"""The served model: checks a request, has it tokenized, and hands it to the engine."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from kubefit_core.limits import MAX_CHOICES, MAX_EMBEDDING_INPUTS, MAX_WAITING
+from kubefit_core.plan import Plan
+from kubefit_core.spec import ModelSpec, SamplingDefaults, Task
+from kubefit_core.units import KIB
+from kubefit_server.answer import Answer, Completion, Inbox
+from kubefit_server.budget import Ticket
+from kubefit_server.engine.messages import Embed, Generate, Sampling, Vector
+from kubefit_server.errors import ApiError, invalid
+from kubefit_server.metrics import Metrics
+from kubefit_server.prompt.messages import Chat, Described, Inputs
+from kubefit_server.prompter import Prompter
+from kubefit_server.reply.choice import Choice
+from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS
+from kubefit_server.reply.reader import reader_for
+from kubefit_server.supervisor import Supervisor
+
+_CHOICE_BYTES = 2 * KIB
+# A large batch of inputs goes to the engine in parts, so that other requests get a turn between.
+_INPUTS_AT_ONCE = 64
+_HEADER_DEFAULTS = {
+    "temperature": "temp",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "repeat_penalty": "penalty_repeat",
+}
+
+
+def sampling_defaults(spec: ModelSpec, metadata: Mapping[str, Any]) -> Sampling:
+    """The spec's, else the model file's, else llama.cpp's."""
+    values: dict[str, Any] = {}
+    for name, key in _HEADER_DEFAULTS.items():
+        try:
+            own = SamplingDefaults(**{name: metadata.get(f"general.sampling.{key}")})
+        except ValueError:
+            continue
+        values |= own.model_dump(by_alias=False, exclude_none=True)
+    if spec.defaults:
+        others = {"max_tokens", "stop"}
+        values |= spec.defaults.model_dump(by_alias=False, exclude_none=True, exclude=others)
+    return Sampling(**values)
+
+
+def _plain(name: str) -> str:
+    return name.strip().lower().removesuffix(":latest")
+
+
+@dataclass(kw_only=True)
+class Model:
+    name: str
+    spec: ModelSpec
+    plan: Plan
+    metadata: Mapping[str, Any]
+    described: Described
+    prompter: Prompter
+    supervisor: Supervisor
+    metrics: Metrics
+    embedding_length: int
+    loaded_at: float
+    defaults: Sampling = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.defaults = sampling_defaults(self.spec, self.metadata)
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([self.name, *(self.spec.aliases or ())]))
+
+    def named(self, name: str | None) -> str:
+        """The name to answer under."""
+        if name and _plain(name) not in map(_plain, self.names):
+            message = f"The model {name[:256]!r} is not served here. Use {' or '.join(self.names)}."
+            raise ApiError(404, "model_not_found", message, "model")
+        return name or self.name
+
+    async def generate(self, completion: Completion, ticket: Ticket) -> Answer:
+        self._admit("generate")
+        prompt, stated = completion.prompt, self.spec.defaults or SamplingDefaults.model_construct()
+        sampling = self._sampling(completion.sampling)
+        max_tokens = completion.max_tokens or stated.max_tokens or self.plan.context
+        stops = [
+            s for s in (stated.stop if completion.stop is None else completion.stop) or () if s
+        ]
+        schemas, count = {}, completion.n
+        if isinstance(prompt, Chat):
+            prompt.max_tokens = max_tokens
+            schemas = {tool.name: tool.parameters for tool in prompt.tools}
+        else:
+            count *= len(prompt.prompts)
+        if count > MAX_CHOICES:
+            raise invalid(f"This asks for {count} answers, and the limit is {MAX_CHOICES}.", "n")
+
+        prepared = await self.prompter.prepare(prompt)
+        self._admit("generate")
+        # The engine holds a copy of each choice's prompt, grammar and biases.
+        each = _CHOICE_BYTES + len(prepared.grammar or "") + 128 * len(sampling.logit_bias)
+        tokens = sum(map(len, prepared.tokens))
+        ticket.take((count + 1) * each + (completion.n + 1) * tokens + 8 * len(str(schemas)))
+
+        reasoning = REASONING_FORMATS.get(prepared.reasoning_format or "")
+        calls = CALL_FORMATS.get(prepared.call_format or "")
+        answer = Answer(Inbox(self.supervisor, ticket), ticket, self.metrics)
+        answer.dropped_messages = prepared.dropped_messages
+        for packed in prepared.tokens:
+            length = len(packed) // 4
+            room = min(max_tokens, self.plan.context - length)
+            for number in range(completion.n):
+                seeded = replace(sampling, seed=(sampling.seed + number) % (1 << 64))
+                order = Generate(
+                    next(self.supervisor.ids), packed, length, room, seeded, prepared.grammar
+                )
+                reader = reader_for(reasoning, calls, schemas, prepared.thinking)
+                answer.add(order, Choice(reader, stops), new_prompt=not number)
+        return answer
+
+    async def prepare_inputs(self, inputs: Inputs, ticket: Ticket) -> list[bytes]:
+        self._admit("embed")
+        if (count := len(inputs.inputs)) > MAX_EMBEDDING_INPUTS:
+            raise invalid(
+                f"There are {count} inputs; the limit is {MAX_EMBEDDING_INPUTS}.", "input"
+            )
+        tokens = (await self.prompter.prepare(inputs)).tokens
+        ticket.take(sum(map(len, tokens)) + count * (4 * self.embedding_length + 128))
+        return tokens
+
+    async def embed(self, inputs: list[bytes], ticket: Ticket) -> list[bytes]:
+        """A float32 vector for each, not normalized."""
+        inbox, vectors = Inbox(self.supervisor, ticket), {}
+        for start in range(0, len(inputs), _INPUTS_AT_ONCE):
+            for tokens in inputs[start : start + _INPUTS_AT_ONCE]:
+                inbox.submit(Embed(next(self.supervisor.ids), tokens))
+            while inbox.open:
+                for event in await inbox.take():
+                    if isinstance(event, Vector):
+                        vectors[event.id] = event.values
+                        inbox.close(event.id)
+        self.metrics.prompt_tokens.inc(sum(map(len, inputs)) // 4)
+        return [vectors[id] for id in sorted(vectors)]
+
+    def _admit(self, task: Task) -> None:
+        if task != self.plan.task:
+            does = "embeds text" if self.plan.task == "embed" else "generates text"
+            raise invalid(f"{self.name} only {does}. Use a model with `task: {task}`.", "model")
+        if (waiting := self.supervisor.waiting) >= MAX_WAITING:
+            raise ApiError(429, "queue_full", f"{waiting} requests are waiting. Try again shortly.")
+
+    def _sampling(self, asked: dict[str, Any]) -> Sampling:
+        stated = {name: value for name, value in asked.items() if value is not None}
+        # Chosen here, so that an answer goes on the same way after a restart of the engine.
+        if stated.get("seed", -1) == -1:
+            stated["seed"] = secrets.randbits(63)
+        size = self.described.vocabulary
+        if bad := [token for token in stated.get("logit_bias", ()) if not 0 <= token < size]:
+            message = f"logit_bias holds the token id {bad[0]}; ids run to {size - 1}."
+            raise invalid(message, "logit_bias")
+        return replace(self.defaults, **stated)

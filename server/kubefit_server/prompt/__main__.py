@@ -1,0 +1,47 @@
+"""Load the vocabulary, take on a memory limit, then answer one question at a time."""
+
+import resource
+import sys
+from pathlib import Path
+
+import psutil
+
+from kubefit_core import header
+from kubefit_core.errors import KubefitError
+from kubefit_core.limits import prompt_bytes
+from kubefit_core.llama.vocabulary import Vocabulary
+from kubefit_core.plan import Plan
+from kubefit_core.spec import ModelSpec
+from kubefit_server.errors import ApiError
+from kubefit_server.prompt.messages import Described, Question, Refused
+from kubefit_server.prompt.preparing import Preparer
+from kubefit_server.wire import Channel, Fatal
+
+
+def main() -> None:
+    channel: Channel[Question] = Channel(Question)
+    path = Path(channel.start.path)
+    spec = ModelSpec.model_validate_json(channel.start.spec)
+    context = Plan.model_validate_json(channel.start.plan).context
+    try:
+        template = spec.chat_template or header.read(path).metadata.get("tokenizer.chat_template")
+        template = str(template) if template else None
+        vocabulary = Vocabulary.open(path)
+    except KubefitError as error:
+        channel.send(Fatal(str(error)))
+        return
+    preparer = Preparer(vocabulary, template, context, spec.overflow)
+    if sys.platform == "linux":
+        limit = psutil.Process().memory_info().data + prompt_bytes(context)
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    calls, reasoning = preparer.dialect.call_format, preparer.dialect.reasoning_format
+    channel.send(Described(vocabulary.size, template, bool(calls), bool(reasoning)))
+    while True:
+        try:
+            channel.send(preparer.prepare(channel.receive()))
+        except ApiError as error:
+            channel.send(Refused(error.code, error.message, error.param))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""Puts a chat into the shape that its template can express."""
+
+import hashlib
+import json
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from kubefit_server.prompt.dialect import Dialect
+from kubefit_server.prompt.messages import EarlierCall, Tool, Turn
+from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS
+
+
+def template_tools(tools: list[Tool]) -> list[dict[str, Any]]:
+    return [
+        {
+            "type": "function",
+            "function": {"name": t.name, "description": t.description, "parameters": t.parameters},
+        }
+        for t in tools
+    ]
+
+
+def describe_tools(call_format: str, tools: list[dict[str, Any]]) -> str:
+    """For a template that writes calls but never shows the tools."""
+    listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+    example = CALL_FORMATS[call_format].spell("NAME", '{"PARAMETER": "VALUE"}')
+    return f"You can call these tools:\n{listed}\n\nTo call one, write:\n{example}"
+
+
+def template_messages(turns: list[Turn], dialect: Dialect) -> list[dict[str, Any]]:
+    turns = _link_results(turns)
+    if not dialect.has_parallel_calls:
+        turns = _one_call_a_turn(turns)
+    if not dialect.has_system:
+        turns = _system_as_user(turns)
+    return [_message(turn, dialect) for turn in turns]
+
+
+def _link_results(turns: list[Turn]) -> list[Turn]:
+    """Gives each call an id, and each result its call's id and name: Ollama's API has no ids."""
+    linked: list[Turn] = []
+    unanswered: dict[str | None, EarlierCall] = {}
+    for number, turn in enumerate(turns):
+        if turn.calls:
+            calls = [replace(c, id=c.id or f"call_{number}_{n}") for n, c in enumerate(turn.calls)]
+            turn, unanswered = replace(turn, calls=calls), {call.id: call for call in calls}
+        elif turn.role == "tool" and unanswered:
+            named = (call for call in unanswered.values() if call.name == turn.name)
+            call = unanswered.get(turn.call_id) or next(named, next(iter(unanswered.values())))
+            del unanswered[call.id]
+            turn = replace(turn, call_id=call.id, name=call.name)
+        linked.append(turn)
+    return linked
+
+
+def _one_call_a_turn(turns: list[Turn]) -> list[Turn]:
+    groups: list[list[Turn]] = [[]]
+    by_call: dict[str | None, list[Turn]] = {}
+    for turn in turns:
+        if turn.calls:
+            first, *others = turn.calls
+            split = [replace(turn, calls=[first]), *(Turn("assistant", calls=[c]) for c in others)]
+            groups += [[each] for each in split]
+            by_call = {group[0].calls[0].id: group for group in groups[-len(split) :]}
+        elif turn.role == "tool" and turn.call_id in by_call:
+            by_call[turn.call_id].append(turn)
+        else:
+            groups.append([turn])
+    return [turn for group in groups for turn in group]
+
+
+def _system_as_user(turns: list[Turn]) -> list[Turn]:
+    merged: list[Turn] = []
+    for turn in turns:
+        if turn.role in ("system", "user"):
+            before = [merged.pop().content] if merged and merged[-1].role == "user" else []
+            turn = Turn("user", "\n\n".join([*before, turn.content]))
+        merged.append(turn)
+    return merged
+
+
+def _message(turn: Turn, dialect: Dialect) -> dict[str, Any]:
+    short = bool(dialect.call_format and CALL_FORMATS[dialect.call_format].short_ids)
+
+    def call_id(id: str | None) -> str:
+        id = id or ""
+        return hashlib.sha256(id.encode()).hexdigest()[:9] if short and len(id) != 9 else id
+
+    content, reasoning = turn.content, turn.reasoning
+    if turn.role == "assistant" and dialect.reasoning_format:
+        markers = REASONING_FORMATS[dialect.reasoning_format]
+        thought, closed, rest = content.partition(markers.closer)
+        if closed and thought.lstrip().startswith(markers.opener):
+            content, reasoning = rest.lstrip(), thought.partition(markers.opener)[2].strip()
+    message: dict[str, Any] = {"role": turn.role, "content": content}
+    if reasoning:
+        message["reasoning_content"] = reasoning
+        if not (content and turn.calls):  # gpt-oss's template refuses all three together
+            message["thinking"] = reasoning
+    if turn.name:
+        message["name"] = turn.name
+    if turn.role == "tool":
+        message["tool_call_id"] = call_id(turn.call_id)
+    if turn.calls:
+        message["tool_calls"] = [
+            {
+                "id": call_id(call.id),
+                "type": "function",
+                "function": {"name": call.name, "arguments": _arguments(call.arguments)},
+            }
+            for call in turn.calls
+        ]
+    return message
+
+
+def _arguments(arguments: str | dict[str, Any]) -> dict[str, Any]:
+    """Templates need an object. A model's own broken JSON must not end the conversation."""
+    if isinstance(arguments, dict):
+        return arguments
+    try:
+        return msgspec.json.decode(arguments.strip() or "{}", type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError):
+        return {"arguments": arguments}

@@ -1,0 +1,83 @@
+"""What the front and the prompt process say to each other."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from kubefit_server.wire import Message
+
+
+class Turn(Struct):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    reasoning: str = ""
+    calls: list["EarlierCall"] = field(default_factory=list)
+    call_id: str | None = None
+    name: str | None = None
+
+
+class EarlierCall(Struct):
+    id: str | None
+    name: str
+    arguments: str | dict[str, Any]
+
+
+class Tool(Struct):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    strict: bool = False
+
+
+class Chat(Message):
+    turns: list[Turn]
+    tools: list[Tool] = field(default_factory=list)
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    only_tool: str | None = None
+    parallel_calls: bool = True
+    schema: dict[str, Any] | None = None
+    variables: dict[str, Any] = field(default_factory=dict)
+    """For the template, such as `enable_thinking`."""
+    max_tokens: int | None = None
+
+
+class Prompts(Message):
+    """Used as they are, so control tokens in them count."""
+
+    prompts: list[str | list[int]]
+    schema: dict[str, Any] | None = None
+
+
+class Inputs(Message):
+    """To embed."""
+
+    inputs: list[str | list[int]]
+    truncate: bool
+
+
+Question = Chat | Prompts | Inputs
+
+
+class Described(Message):
+    """The first reply."""
+
+    vocabulary: int
+    template: str | None
+    calls_tools: bool
+    reasons: bool
+
+
+class Prepared(Message):
+    tokens: list[bytes]
+    grammar: str | None = None
+    reasoning_format: str | None = None
+    call_format: str | None = None
+    thinking: bool = False
+    """The prompt ends inside the model's reasoning."""
+    dropped_messages: int = 0
+
+
+class Refused(Message):
+    code: str
+    message: str
+    param: str | None

@@ -1,0 +1,106 @@
+"""Tokenizes within the context, and keeps control tokens that users type as text.
+
+Users' text is shielded before a template sees it, by a mark after the first character of each
+control token. The rendered prompt is tokenized in pieces, cut at the marks, so those never form.
+"""
+
+# ruff: noqa: RUF001 (DeepSeek's markers use full-width bars)
+
+import re
+from array import array
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from kubefit_core.llama.vocabulary import Vocabulary
+
+_MARK = "\udc00"  # a lone surrogate, which no request can hold
+_MARKUP = re.compile(r"<[|｜].*|.*[|｜]>", re.DOTALL)
+# Text up to this length is counted whole, so that a refusal can give its exact size.
+_ALWAYS_COUNTED = 1 << 17
+
+
+class Counted(NamedTuple):
+    tokens: "array[int]"
+    whole: bool = True
+    """False if counting stopped, the tokens being past the context already."""
+
+    def describe(self) -> str:
+        return f"{'' if self.whole else 'more than '}{len(self.tokens)} tokens"
+
+
+def _any_of(words: Iterable[str]) -> str:
+    """A pattern shaped as a tree, since a vocabulary may have thousands of control tokens."""
+    branches: dict[str, list[str]] = {}
+    for word in words:
+        if not word:
+            return ""
+        branches.setdefault(word[0], []).append(word[1:])
+    options = [re.escape(first) + _any_of(rest) for first, rest in branches.items()]
+    return options[0] if len(options) == 1 else f"(?:{'|'.join(options) or '(?!)'})"
+
+
+class Tokenizer:
+    def __init__(self, vocabulary: Vocabulary, context: int, template: str) -> None:
+        self._vocabulary = vocabulary
+        self._context = context
+        # Some user-defined tokens are ordinary text, such as Gemma's runs of spaces and `<td>`.
+        guarded = [
+            text
+            for text, token in vocabulary.specials.items()
+            if len(text.strip()) > 1
+            and (vocabulary.is_control(token) or _MARKUP.fullmatch(text) or text in template)
+        ]
+        longest = max(map(len, guarded), default=1)
+        # A token's start at the very end counts too: the next field might complete it.
+        cut_short = rf"[<\[][^<>\[\]\s]{{0,{longest}}}\s*\Z"
+        self._guarded = re.compile(f"(?={_any_of(guarded)}|{cut_short}).", re.DOTALL)
+        self._line_break = vocabulary.tokenize("\n")
+        framed, plain = vocabulary.tokenize("a", framed=True), vocabulary.tokenize("a")
+        at = framed.index(plain[0]) if plain else 0
+        self._opening, self._closing = framed[:at], framed[at + len(plain) :]
+
+    def shield(self, value: Any) -> Any:
+        """`value` with every string in it shielded."""
+        if isinstance(value, str):
+            return self._guarded.sub(rf"\g<0>{_MARK}", value)
+        if isinstance(value, list):
+            return [self.shield(item) for item in value]
+        if isinstance(value, dict):
+            return {self.shield(key): self.shield(item) for key, item in value.items()}
+        return value
+
+    def prompt(self, text: str) -> Counted:
+        tokens, whole = self._count(text, self._in_pieces)
+        bos = self._vocabulary.bos
+        if self._vocabulary.adds_bos and bos >= 0 and bos not in tokens[:1]:
+            tokens.insert(0, bos)
+        return Counted(tokens, whole)
+
+    def embedding_input(self, text: str, truncate: bool) -> Counted:
+        tokens, whole = self._count(text, self._vocabulary.tokenize)
+        if truncate:
+            del tokens[self._context - len(self._opening) - len(self._closing) :]
+        return Counted(self._opening + tokens + self._closing, whole)
+
+    def _count(self, text: str, tokenize: Callable[[str], "array[int]"]) -> Counted:
+        size = max(_ALWAYS_COUNTED, 4 * self._context)
+        while size < len(text):
+            # The last few may come out otherwise once the text goes on.
+            if len(tokens := tokenize(text[:size])[:-16]) > self._context:
+                return Counted(tokens, whole=False)
+            size *= 2
+        return Counted(tokenize(text))
+
+    def _in_pieces(self, text: str) -> "array[int]":
+        first, *others = text.split(_MARK)
+        tokens = self._vocabulary.tokenize(first, control=True)
+        for piece in others:
+            tokens += self._continue(piece)
+        return tokens
+
+    def _continue(self, text: str) -> "array[int]":
+        """Some tokenizers open a text with a space. Opening with a line break absorbs it."""
+        tokens = self._vocabulary.tokenize("\n" + text, control=True)
+        if tokens[: len(self._line_break)] == self._line_break:
+            return tokens[len(self._line_break) :]
+        return self._vocabulary.tokenize(text, control=True)

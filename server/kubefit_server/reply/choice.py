@@ -1,0 +1,54 @@
+"""One answer, from the engine's bytes to finished parts."""
+
+import codecs
+from collections.abc import Sequence
+from typing import Literal
+
+from kubefit_server.engine.messages import Token
+from kubefit_server.reply.reader import Part, Reader
+from kubefit_server.reply.scanning import scan
+
+Finish = Literal["stop", "length", "tool_calls"]
+
+
+class Choice:
+    """Stop strings apply to content: in reasoning or a call's arguments they are just text."""
+
+    def __init__(self, reader: Reader, stops: Sequence[str]) -> None:
+        self.finish: Finish | None = None
+        self._reader = reader
+        self._stops = stops
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._held = ""
+        self._called = False
+
+    def feed(self, token: Token) -> list[Part]:
+        parts = []
+        if token.finish != "stop":
+            parts = self._reader.feed(self._decode(token.piece), token.control)
+        if token.finish:
+            # Half a character at the end is left out, as there is nothing to show for it.
+            parts += self._reader.finish()
+        if self._stops:
+            parts = self._until_stop(parts)
+        self._called = self._called or any(part.kind == "call" for part in parts)
+        if token.finish and not self.finish:
+            parts += [Part("content", self._held)] if self._held else []
+            self.finish = token.finish
+        if self.finish == "stop" and self._called:
+            self.finish = "tool_calls"
+        return parts
+
+    def _until_stop(self, parts: list[Part]) -> list[Part]:
+        kept = []
+        for part in parts:
+            stop = None
+            if part.kind == "content":
+                text, stop, self._held = scan(self._held + part.text, self._stops)
+                part = Part("content", text)
+            if part.text:
+                kept.append(part)
+            if stop:
+                self.finish = "stop"
+                break
+        return kept

@@ -1,0 +1,109 @@
+"""Where the server stands: loading, serving or draining."""
+
+import asyncio
+import logging
+import os
+import time
+
+from kubefit_core import header, sources
+from kubefit_core.limits import queue_bytes
+from kubefit_core.plan import Plan
+from kubefit_core.spec import ModelSpec
+from kubefit_core.units import format_bytes
+from kubefit_server.budget import Budget
+from kubefit_server.errors import unavailable
+from kubefit_server.metrics import Metrics
+from kubefit_server.model import Model
+from kubefit_server.prompter import Prompter
+from kubefit_server.supervisor import Supervisor
+from kubefit_server.threads import in_background
+from kubefit_server.wire import Start
+
+log = logging.getLogger("kubefit")
+
+
+class State:
+    def __init__(self, name: str, spec: ModelSpec, plan: Plan) -> None:
+        self.name, self.spec, self.plan = name, spec, plan
+        self.metrics = Metrics(name)
+        self.budget = Budget(queue_bytes(plan, 0))
+        self.requests = 0
+        self.draining = False
+        self.closed: str | None = None
+        """Why new requests are refused."""
+        self.supervisor: Supervisor | None = None
+        self._prompter: Prompter | None = None
+        self._model: Model | None = None
+        self._activity = "starting"
+
+    @property
+    def up(self) -> bool:
+        return bool(self._model and self._model.supervisor.ready)
+
+    @property
+    def unready(self) -> str | None:
+        if self.draining:
+            return "shutting down"
+        if not self._model:
+            return self._activity
+        return None if self.up else "restarting the engine"
+
+    @property
+    def model(self) -> Model:
+        if self.closed:
+            raise unavailable(self.closed)
+        if not self._model:
+            raise unavailable(f"{self.name} is not ready yet: {self._activity}.")
+        return self._model
+
+    def pids(self) -> list[int]:
+        children = (
+            self.supervisor and self.supervisor.engine,
+            self._prompter and self._prompter.process,
+        )
+        return [os.getpid(), *(child.pid for child in children if child)]
+
+    async def run(self) -> None:
+        """Ends only by raising KubefitError."""
+        path = await in_background(lambda: sources.download(self.plan.files, self._on_progress))
+        self._announce("verifying the plan and loading the model")
+        start = Start(str(path), self.spec.to_json(), self.plan.to_json())
+        supervisor = self.supervisor = Supervisor(start, self.metrics.count_restart)
+        prompter = self._prompter = Prompter(start)
+
+        async def open_when_loaded() -> None:
+            metadata = (await in_background(lambda: header.read(path))).metadata
+            described = await prompter.start()
+            ready = await supervisor.first_ready
+            self.budget.size = queue_bytes(self.plan, ready.embedding_length)
+            self._model = Model(
+                name=self.name,
+                spec=self.spec,
+                plan=self.plan,
+                metadata=metadata,
+                described=described,
+                prompter=prompter,
+                supervisor=supervisor,
+                metrics=self.metrics,
+                embedding_length=ready.embedding_length,
+                loaded_at=time.time(),
+            )
+            log.info("%s is ready (verified in %.1f s)", self.name, ready.verify_seconds)
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(supervisor.run())
+                tasks.create_task(open_when_loaded())
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        finally:
+            prompter.stop()
+
+    def _on_progress(self, done: int, total: int) -> None:
+        share = 100 * done // max(total, 1) // 5 * 5
+        self._announce(f"downloading the model ({share}% of {format_bytes(total)})")
+
+    def _announce(self, activity: str) -> None:
+        if activity != self._activity:
+            self._activity = activity
+            log.info("%s: %s", self.name, activity)
