@@ -4,9 +4,10 @@ What the user states is a promise and what they leave out is chosen to fit, so `
 has a default: a stored default would read as a promise.
 """
 
-from typing import Annotated, Any, Literal
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from kubefit_core.record import Record
 
@@ -19,6 +20,12 @@ MAX_TOKENS = 1 << 24
 MAX_CONCURRENCY = 256  # llama.cpp's LLAMA_MAX_SEQ
 
 Quantity = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$")]
+
+# What the API server checks too, in the same words.
+SMALL_CACHE = "cacheTokens must be at least context, so that one request fits in the cache"
+GPU_ON_CPU = "gpu cannot be set when placement is cpu"
+RESERVED_ENV = "^(KUBEFIT_.*|NVIDIA_VISIBLE_DEVICES)$"
+RESERVED_ENV_SET = "KUBEFIT_* and NVIDIA_VISIBLE_DEVICES are set by kubefit and the kubelet"
 
 
 class _Stated(Record):
@@ -61,19 +68,26 @@ class SamplingDefaults(_Stated):
 
 class PodSpec(_Stated):
     labels: dict[str, str] | None = None
-    """Extra labels."""
+    """Extra labels. kubefit's own cannot be replaced."""
     annotations: dict[str, str] | None = None
     """Extra annotations."""
     node_selector: dict[str, str] | None = None
-    """Run only on nodes with these labels."""
+    """Plan for, and serve on, only the nodes with these labels."""
     tolerations: list[dict[str, Any]] | None = None
     """Tolerations beyond those for the usual GPU taints."""
     priority_class_name: str | None = None
     """The pods' PriorityClass."""
     service_account_name: str | None = None
-    """The pods' service account."""
+    """The pods' service account. Its API token is not mounted."""
     env: list[dict[str, Any]] | None = None
     """Environment variables, as in a container, for the server and the planning Job."""
+
+    @field_validator("env")
+    @classmethod
+    def _env_is_the_users(cls, env: list[dict[str, Any]] | None) -> list[dict[str, Any]] | None:
+        if any(re.match(RESERVED_ENV, str(variable.get("name"))) for variable in env or ()):
+            raise ValueError(RESERVED_ENV_SET)
+        return env
 
 
 class Sizing(_Stated):
@@ -99,12 +113,20 @@ class Sizing(_Stated):
     cpu: int | None = Field(None, ge=1, le=512)
     """Cores; the thread count follows it. Left out: chosen for the placement."""
 
+    @model_validator(mode="after")
+    def _promises_agree(self) -> Self:
+        if self.context and self.cache_tokens and self.cache_tokens < self.context:
+            raise ValueError(SMALL_CACHE)
+        if self.placement == "cpu" and self.gpu is not None:
+            raise ValueError(GPU_ON_CPU)
+        return self
+
 
 class ModelSpec(Sizing):
     model: str = Field(min_length=1, max_length=2048)
     """The GGUF file: `hf://org/repo:QUANT`, `hf://org/repo/path.gguf` or an `http(s)://` URL."""
     replicas: int = Field(1, ge=0, le=10_000)
-    """Server pods."""
+    """Server pods. Left out: 1."""
     aliases: list[Annotated[str, Field(min_length=1, max_length=253)]] | None = Field(
         None, max_length=32
     )

@@ -1,0 +1,64 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "kubefit.operator" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "kubefit.labels" . | nindent 4 }}
+spec:
+  # There is no leader election, so the old pod stops before the new one starts.
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels: {{- include "kubefit.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "kubefit.labels" . | nindent 8 }}
+      annotations:
+        kubefit.dev/settings: {{ include (print .Template.BasePath "/settings.yaml") . | sha256sum | quote }}
+    spec:
+      serviceAccountName: {{ include "kubefit.operator" . }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.operator.nodeSelector }}
+      nodeSelector: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.operator.tolerations }}
+      tolerations: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.operator.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: {{ include "kubefit.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [operator]
+          envFrom:
+            - configMapRef:
+                name: {{ include "kubefit.operator" . }}
+          ports:
+            - {name: health, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 1
+            failureThreshold: 180
+          readinessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{ toJson .Values.operator.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}

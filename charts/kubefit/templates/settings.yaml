@@ -1,0 +1,13 @@
+{{- /* Read as kubefit_operator.settings.Settings, by the operator and by `kubefit plan -f`. */}}
+{{- $settings := pick .Values "imagePullSecrets" "runtimeClassName" "gpuPools" "multipleSlices" "patience" }}
+{{- $_ := set $settings "image" (include "kubefit.image" .) }}
+{{- $_ := set $settings "cudaImage" (include "kubefit.cudaImage" .) }}
+{{- $_ := set $settings "imagePullPolicy" .Values.image.pullPolicy }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "kubefit.operator" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "kubefit.labels" . | nindent 4 }}
+data:
+  KUBEFIT_SETTINGS: {{ toJson $settings | quote }}

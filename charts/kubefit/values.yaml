@@ -1,0 +1,44 @@
+# The CPU image runs the operator, planning Jobs and models placed on the CPU.
+image:
+  repository: kubefit
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent  # for both images
+
+# The CUDA image runs models placed on GPUs.
+cudaImage:
+  repository: kubefit-cuda
+  tag: ""
+
+# Such as [{name: registry}]. Each Secret must also be in every namespace that has models.
+imagePullSecrets: []
+
+crd:
+  install: true
+
+# The RuntimeClass of GPU pods. `auto` is `nvidia` if that class exists; "" is none.
+runtimeClassName: auto
+
+# GPUs that the nodes do not describe, or pools now at zero nodes, in order of preference:
+# - {product: L4, count: 1, hostMemory: 28Gi, disk: 180Gi, nodeSelector: {pool: l4}, tolerations: []}
+gpuPools: []
+
+# Whether a pod may ask for several slices of a node's one time-sliced card. Set it to false if
+# the device plugin has failRequestsGreaterThanOne.
+multipleSlices: true
+
+# How long a pod may stay unschedulable before an old pod makes room or other cards are tried.
+patience:
+  unschedulableSeconds: 60
+  poolSeconds: 600  # for a pod that one of gpuPools could take
+
+operator:
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 512Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  # So that it also runs where every node is a GPU node.
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+    - {key: sku, operator: Equal, value: gpu, effect: NoSchedule}
+  priorityClassName: ""

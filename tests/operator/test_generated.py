@@ -1,0 +1,36 @@
+import pytest
+import yaml
+
+from dev import crd, generate
+from kubefit_core.spec import ModelSpec
+
+
+def test_generated_files_are_current():
+    for path, content in generate.files().items():
+        assert path.read_text() == content, "run `python -m dev.generate`"
+
+
+def test_only_replicas_has_a_default():
+    assert yaml.safe_dump(crd.schema()).count(" default: ") == 1
+    assert crd.schema()["properties"]["spec"]["properties"]["replicas"]["default"] == 1
+
+
+@pytest.mark.parametrize(
+    "path", sorted(generate.ROOT.glob("examples/*.yaml")), ids=lambda p: p.name
+)
+def test_examples_are_valid(path):
+    stated = yaml.safe_load(path.read_text())["spec"]
+    assert ModelSpec.model_validate(stated).to_dict() == {"replicas": 1} | stated
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"context": 4096, "cacheTokens": 2048}, "cacheTokens must be at least context"),
+        ({"placement": "cpu", "gpu": {"maxCount": 1}}, "gpu cannot be set"),
+        ({"pod": {"env": [{"name": "KUBEFIT_PLAN", "value": "{}"}]}}, "set by kubefit"),
+    ],
+)
+def test_contradictions_are_refused(fields, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        ModelSpec.model_validate({"model": "hf://org/repo", **fields})
