@@ -6,6 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 from kubefit_cli.plan import plan
+from kubefit_cli.serve import serve
 from kubefit_core.errors import KubefitError
 
 
@@ -35,6 +36,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(plan)
+app.command()(serve)
 
 
 @app.command()

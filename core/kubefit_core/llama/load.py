@@ -140,8 +140,8 @@ def model_params(
     )
     # llama.cpp keeps these addresses for as long as the model lives.
     _kept.append((pointers, overrides))
-    params.devices = ctypes.addressof(pointers)
-    params.tensor_buft_overrides = ctypes.addressof(overrides)
+    params.devices = ctypes.addressof(pointers)  # type: ignore[assignment]
+    params.tensor_buft_overrides = ctypes.addressof(overrides)  # type: ignore[assignment]
     params.n_gpu_layers = sum(layout.layer_split)
     params.tensor_split = (ctypes.c_float * llama_cpp.llama_max_devices())(*layout.layer_split)
     params.load_mode = _LOAD_WITHOUT_MMAP

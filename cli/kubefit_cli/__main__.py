@@ -1,0 +1,3 @@
+from kubefit_cli.main import app
+
+app(prog_name="kubefit")
