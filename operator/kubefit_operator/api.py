@@ -1,0 +1,114 @@
+"""The API server, in plain JSON. The client's typed models would refuse fields they do not know."""
+
+# mypy: allow-untyped-calls
+
+import json
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from kubernetes.aio import client, config
+
+from kubefit_operator.names import API_VERSION, Object
+
+_TIMEOUT_SECONDS = 30
+
+
+class Kind(NamedTuple):
+    api_version: str
+    plural: str
+
+    def path(self, namespace: str | None, *rest: str) -> str:
+        root = "/apis" if "/" in self.api_version else "/api"
+        scope = ["namespaces", namespace] if namespace else []
+        return "/".join([root, self.api_version, *scope, self.plural, *rest])
+
+
+MODELS = Kind(API_VERSION, "modeldeployments")
+DEPLOYMENTS = Kind("apps/v1", "deployments")
+JOBS = Kind("batch/v1", "jobs")
+SERVICES = Kind("v1", "services")
+PODS = Kind("v1", "pods")
+NODES = Kind("v1", "nodes")
+EVENTS = Kind("v1", "events")
+CONFIG_MAPS = Kind("v1", "configmaps")
+RUNTIME_CLASSES = Kind("node.k8s.io/v1", "runtimeclasses")
+RESOURCE_SLICES = Kind("resource.k8s.io/v1", "resourceslices")
+CLAIM_TEMPLATES = Kind("resource.k8s.io/v1", "resourceclaimtemplates")
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    def __init__(self, connection: client.ApiClient) -> None:
+        self._connection = connection
+
+    async def get(self, kind: Kind, namespace: str, name: str) -> Object | None:
+        return await self._unless_absent("GET", kind.path(namespace, name))
+
+    async def list(
+        self, kind: Kind, namespace: str | None = None, labels: str = ""
+    ) -> list[Object]:
+        """Nothing, too, where the cluster is too old to have that kind."""
+        found = await self._unless_absent("GET", kind.path(namespace), labelSelector=labels)
+        return list(found["items"]) if found else []
+
+    async def create(self, kind: Kind, body: Object) -> Object:
+        path = kind.path(body["metadata"]["namespace"])
+        return dict(json.loads(await self.request("POST", path, body, fieldManager="kubefit")))
+
+    async def apply(self, kind: Kind, body: Object, *subresource: str) -> None:
+        path = kind.path(body["metadata"]["namespace"], body["metadata"]["name"], *subresource)
+        await self.request("PATCH", path, body, fieldManager="kubefit", force="true")
+
+    async def delete(self, kind: Kind, body: Object) -> None:
+        path = kind.path(body["metadata"]["namespace"], body["metadata"]["name"])
+        await self._unless_absent("DELETE", path, propagationPolicy="Background")
+
+    async def log(self, pod: Object, container: str, lines: int) -> str:
+        path = PODS.path(pod["metadata"]["namespace"], pod["metadata"]["name"], "log")
+        return await self.request("GET", path, container=container, tailLines=str(lines))
+
+    async def _unless_absent(self, method: str, path: str, **query: str) -> Object | None:
+        try:
+            return dict(json.loads(await self.request(method, path, None, **query)))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    async def request(
+        self, method: str, path: str, body: Object | None = None, **query: str
+    ) -> str:
+        media = "application/apply-patch+yaml" if method == "PATCH" else "application/json"
+        request = await self._connection.param_serialize(
+            method,
+            path,
+            query_params=list(query.items()),
+            header_params={"Content-Type": media},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        response = await self._connection.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
+        text: str = (await response.read()).decode(errors="replace")
+        if response.status >= 400:
+            is_json = "json" in response.headers.get("Content-Type", "")
+            raise ApiError(response.status, json.loads(text).get("message") if is_json else text)
+        return text
+
+
+@asynccontextmanager
+async def connect() -> AsyncIterator[Api]:
+    """As the pod's service account inside a cluster, else as the kubeconfig's current user."""
+    configuration = client.Configuration()
+    if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
+        config.load_incluster_config(client_configuration=configuration)
+    else:
+        await config.load_kube_config(client_configuration=configuration)
+    async with client.ApiClient(configuration) as connection:
+        yield Api(connection)

@@ -1,0 +1,75 @@
+"""The planning Job. It runs with the user's identity, so the operator never touches a source."""
+
+from kubefit_core import pod
+from kubefit_core.offer import Offer
+from kubefit_core.plan import ModelFile, PlanRequest
+from kubefit_core.spec import ModelSpec
+from kubefit_operator.hardware import nodes
+from kubefit_operator.hardware.site import LINUX, pin
+from kubefit_operator.manifests.template import pod_template, unique, verbatim
+from kubefit_operator.names import Object, Owner, digest
+from kubefit_operator.settings import Settings
+
+PLANNER = "planner"
+
+DEADLINE_SECONDS = 600  # planning takes seconds; the rest is for a new node and an image pull
+_KEPT_SECONDS = 3600  # the operator deletes it sooner, if it is running
+
+_GPU_LABELS = (
+    "nvidia.com/gpu.present",
+    "nvidia.com/gpu.memory",
+    "cloud.google.com/gke-accelerator",
+)
+
+
+def planning_job(
+    owner: Owner,
+    spec: ModelSpec,
+    offers: tuple[Offer, ...],
+    files: tuple[ModelFile, ...] | None,
+    refresh: str,
+    settings: Settings,
+) -> Object:
+    """Named by its inputs, so that asking the same question twice finds the first Job."""
+    sizing = ModelSpec(model=spec.model, **dict(spec.sizing()))
+    request = PlanRequest(spec=sizing, offers=offers, files=files)
+    # Any node will do, so it wakes no GPU pool, yet it runs where all nodes are GPU nodes.
+    pool_tolerations = [t for pool in settings.gpu_pools for t in pool.tolerations]
+    no_gpu = {"matchExpressions": [absent.to_dict() for absent in pin({}, _GPU_LABELS)]}
+    preferred = [{"weight": 100, "preference": no_gpu}]
+    template = pod_template(
+        owner,
+        PLANNER,
+        spec,
+        settings,
+        env={pod.PLAN_REQUEST_ENV: verbatim(request.to_json())},
+        container={
+            "image": settings.image,
+            "args": ["plan"],
+            "resources": {
+                "requests": {"cpu": "100m", "memory": "512Mi"},
+                "limits": {"memory": "768Mi"},
+            },
+        },
+        pod_fields={
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 1,
+            "nodeSelector": LINUX,
+            "tolerations": unique(nodes.tolerations(spec, gpu_taints=True) + pool_tolerations),
+            "affinity": {
+                "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}
+            },
+        },
+    )
+    name = owner.name_with(f"plan-{digest(template, refresh, owner.uid)}")
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": owner.metadata(name, PLANNER),
+        "spec": {
+            "backoffLimit": 0,
+            "activeDeadlineSeconds": DEADLINE_SECONDS,
+            "ttlSecondsAfterFinished": _KEPT_SECONDS,
+            "template": template,
+        },
+    }

@@ -1,0 +1,90 @@
+"""The Deployment and the Service of a model."""
+
+from kubefit_core import pod
+from kubefit_operator.manifests import scheduling
+from kubefit_operator.manifests.scheduling import SERVER
+from kubefit_operator.manifests.template import CACHE_DIR, pod_template, verbatim
+from kubefit_operator.names import PLAN, REVISION, Object, Owner, digest
+from kubefit_operator.settings import Settings
+from kubefit_operator.stored import Stored
+
+_API_KEYS_DIR = "/etc/kubefit/api-keys"
+_TERMINATION_LOG = "/dev/termination-log"
+
+# How long kube-proxy gets to start sending requests to a new pod, or to stop for an old one.
+_ROUTING_SECONDS = 2
+_NO_DEADLINE = 2**31 - 1  # a download may take hours
+
+
+def _probe(path: str, period: int, failures: int) -> Object:
+    timing = {"periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
+    return {"httpGet": {"path": path, "port": "http"}} | timing
+
+
+def server_template(owner: Owner, stored: Stored, settings: Settings) -> Object:
+    # Without `replicas`, so that scaling restarts nothing.
+    spec = stored.spec.model_dump_json(exclude_none=True, exclude={"replicas", "pod"})
+    env = {
+        pod.NAME_ENV: owner.name,
+        pod.SPEC_ENV: verbatim(spec),
+        pod.PLAN_ENV: verbatim(stored.plan.to_json()),
+        pod.TERMINATION_LOG_ENV: _TERMINATION_LOG,
+    }
+    container: Object = {
+        "image": stored.image,
+        "args": ["serve", "--host", "0.0.0.0"],
+        "ports": [{"name": "http", "containerPort": pod.PORT}],
+        "resources": scheduling.resources(stored),
+        # /healthz answers during the download too, so startup covers only Python's imports.
+        "startupProbe": _probe("/healthz", period=1, failures=180),
+        "livenessProbe": _probe("/healthz", period=10, failures=6),
+        "readinessProbe": _probe("/readyz", period=2, failures=3),
+        "lifecycle": {"preStop": {"sleep": {"seconds": _ROUTING_SECONDS}}},
+        "terminationMessagePath": _TERMINATION_LOG,
+    }
+    fields = scheduling.pod_fields(owner, stored)
+    fields["terminationGracePeriodSeconds"] = pod.DRAIN_SECONDS + 30
+    if stored.plan.gpus:
+        env["CUDA_CACHE_PATH"] = f"{CACHE_DIR}/.cuda"  # compiled kernels would overflow /tmp
+    if secret := stored.spec.api_key_secret:
+        env[pod.API_KEYS_DIR_ENV] = _API_KEYS_DIR
+        fields["volumes"] = [{"name": "api-keys", "secret": {"secretName": secret}}]
+        mount = {"name": "api-keys", "mountPath": _API_KEYS_DIR, "readOnly": True}
+        container["volumeMounts"] = [mount]
+    template = pod_template(
+        owner, SERVER, stored.spec, settings, env=env, container=container, pod_fields=fields
+    )
+    template["metadata"]["annotations"][REVISION] = digest(template)
+    return template
+
+
+def deployment(
+    owner: Owner, stored: Stored, template: Object, replicas: int, max_unavailable: int | str
+) -> Object:
+    rolling = {"maxSurge": 1, "maxUnavailable": max_unavailable}
+    spec = {
+        "replicas": replicas,
+        "selector": {"matchLabels": owner.selector(SERVER)},
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": rolling},
+        "minReadySeconds": _ROUTING_SECONDS,
+        "progressDeadlineSeconds": _NO_DEADLINE,
+        "revisionHistoryLimit": 1,
+        "template": template,
+    }
+    metadata = owner.metadata(owner.child_name, SERVER)
+    metadata["annotations"] |= {PLAN: stored.annotation(), REVISION: digest(template)}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
+
+
+def service(owner: Owner) -> Object:
+    port = {"name": "http", "port": pod.PORT, "targetPort": "http", "appProtocol": "http"}
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": owner.metadata(owner.child_name, SERVER),
+        "spec": {"selector": owner.selector(SERVER), "ports": [port]},
+    }
+
+
+def url(owner: Owner) -> str:
+    return f"http://{owner.child_name}.{owner.namespace}.svc:{pod.PORT}"

@@ -1,0 +1,77 @@
+"""What planning pods and server pods have in common. Both pass the `restricted` level."""
+
+from kubefit_core import pod
+from kubefit_core.spec import ModelSpec, PodSpec
+from kubefit_operator.names import Object, Owner
+from kubefit_operator.settings import Settings
+
+CACHE_DIR = "/cache"
+
+
+def quantity(count: int) -> str:
+    """Bytes as the API server would write them back."""
+    for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")):
+        if count and count % (1 << power) == 0:
+            return f"{count >> power}{suffix}"
+    return str(count)
+
+
+def verbatim(json_text: str) -> str:
+    """The same JSON with no dollar sign, since the kubelet expands `$(NAME)` in variables."""
+    return json_text.replace("$", "\\u0024")
+
+
+def unique(items: list[Object]) -> list[Object]:
+    return [item for index, item in enumerate(items) if item not in items[:index]]
+
+
+def _present(fields: Object) -> Object:
+    return {key: value for key, value in fields.items() if value not in (None, [], {})}
+
+
+def pod_template(
+    owner: Owner,
+    component: str,
+    spec: ModelSpec,
+    settings: Settings,
+    *,
+    env: dict[str, str],
+    container: Object,
+    pod_fields: Object,
+) -> Object:
+    """A pod with one container, named after its component."""
+    stated, marks = spec.pod or PodSpec(), owner.marks(component)
+    env = {pod.CACHE_DIR_ENV: CACHE_DIR} | env
+    mounts = [{"name": "cache", "mountPath": CACHE_DIR}, {"name": "tmp", "mountPath": "/tmp"}]
+    volumes = [
+        {"name": "cache", "emptyDir": {}},
+        {"name": "tmp", "emptyDir": {"sizeLimit": "64Mi"}},
+    ]
+    ours = [{"name": name, "value": value} for name, value in env.items()]
+    container = container | {
+        "name": component,
+        "imagePullPolicy": settings.image_pull_policy,
+        "env": [variable for variable in stated.env or () if variable["name"] not in env] + ours,
+        "volumeMounts": mounts + container.get("volumeMounts", []),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    pod_fields = pod_fields | {
+        "containers": [_present(container)],
+        "volumes": volumes + pod_fields.get("volumes", []),
+        "serviceAccountName": stated.service_account_name,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "priorityClassName": stated.priority_class_name,
+        "imagePullSecrets": list(settings.image_pull_secrets),
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+    }
+    metadata = {
+        "labels": (stated.labels or {}) | marks["labels"],
+        "annotations": (stated.annotations or {}) | marks["annotations"],
+    }
+    return {"metadata": metadata, "spec": _present(pod_fields)}

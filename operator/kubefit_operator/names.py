@@ -1,0 +1,89 @@
+"""How the children of a ModelDeployment are named, labelled and recognised."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+Object = dict[str, Any]
+"""A Kubernetes object, or a part of one, as JSON."""
+
+API_VERSION = "kubefit.dev/v1alpha1"
+KIND = "ModelDeployment"
+
+MANAGED_BY = "app.kubernetes.io/managed-by"
+COMPONENT = "app.kubernetes.io/component"
+ID = "kubefit.dev/id"
+MODEL = "kubefit.dev/model"  # a label; as an annotation it holds the name uncut
+PLAN = "kubefit.dev/plan"
+REFRESH = "kubefit.dev/refresh"
+REVISION = "kubefit.dev/revision"
+
+_LONGEST = 63  # of a label value, a Service's name and a Job's
+
+
+def digest(*parts: object) -> str:
+    text = json.dumps(parts, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def selector(labels: dict[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())
+
+
+@dataclass(frozen=True)
+class Owner:
+    """A ModelDeployment, as its children know it."""
+
+    namespace: str
+    name: str
+    uid: str
+
+    @classmethod
+    def of(cls, model: Object) -> "Owner":
+        return cls(*(model["metadata"][key] for key in ("namespace", "name", "uid")))
+
+    @property
+    def id(self) -> str:
+        """From the name, because a restore from backup changes the uid."""
+        return digest(self.name)
+
+    @property
+    def child_name(self) -> str:
+        if len(self.name) <= _LONGEST and re.fullmatch("[a-z][-a-z0-9]*", self.name):
+            return self.name
+        return self.name_with(self.id)
+
+    def name_with(self, suffix: str) -> str:
+        """A name that is valid for any kind of child."""
+        stem = self.name.replace(".", "-")
+        stem = stem if stem[0].isalpha() else f"m-{stem}"
+        return f"{stem[: _LONGEST - len(suffix) - 1].rstrip('-')}-{suffix}"
+
+    def selector(self, component: str) -> dict[str, str]:
+        return {ID: self.id, COMPONENT: component}
+
+    def marks(self, component: str) -> Object:
+        """The labels and annotations of every child and pod."""
+        model = self.name if len(self.name) <= _LONGEST else self.child_name
+        labels = self.selector(component) | {MANAGED_BY: "kubefit", MODEL: model}
+        return {"labels": labels, "annotations": {MODEL: self.name}}
+
+    def reference(self) -> Object:
+        return {"apiVersion": API_VERSION, "kind": KIND, "name": self.name, "uid": self.uid}
+
+    def metadata(self, name: str, component: str) -> Object:
+        owners = [self.reference() | {"controller": True}]
+        return {"name": name, "namespace": self.namespace, "ownerReferences": owners} | self.marks(
+            component
+        )
+
+    def owns(self, child: Object) -> bool:
+        """Whether it was made for this model. A restore drops owner references but not labels."""
+        metadata = child["metadata"]
+        for reference in metadata.get("ownerReferences", ()):
+            if reference.get("controller"):
+                ours = (API_VERSION, KIND, self.name)
+                return (reference["apiVersion"], reference["kind"], reference["name"]) == ours
+        return bool(metadata.get("labels", {}).get(ID) == self.id)

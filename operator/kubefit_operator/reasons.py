@@ -1,0 +1,51 @@
+"""The fixed reasons of conditions and Events. docs/operator.md says what to do about each."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Reason(StrEnum):
+    # Planned
+    FITS = "Fits"
+    PLANNING = "Planning"
+    DOES_NOT_FIT = "DoesNotFit"
+    SOURCE_ERROR = "SourceError"
+    PLANNING_FAILED = "PlanningFailed"
+    INVALID_SPEC = "InvalidSpec"
+    NAME_TAKEN = "NameTaken"
+    REJECTED = "Rejected"
+    # Ready
+    SERVING = "Serving"
+    STARTING = "Starting"
+    SCALED_TO_ZERO = "ScaledToZero"
+    UNSCHEDULABLE = "Unschedulable"
+    CANNOT_START = "CannotStart"
+    CRASHING = "Crashing"
+    OUT_OF_MEMORY = "OutOfMemory"
+    # Degraded
+    AS_SPECIFIED = "AsSpecified"
+    NOT_SERVING = "NotServing"
+    EDIT_NOT_APPLIED = "EditNotApplied"
+    ROLLOUT_STUCK = "RolloutStuck"
+    REPLICAS_MISSING = "ReplicasMissing"
+    FALLBACK_SHAPE = "FallbackShape"
+    # Events only
+    MAKING_ROOM = "MakingRoom"
+    TRYING_NEXT_SHAPE = "TryingNextShape"
+
+
+_NORMAL = {Reason.FITS, Reason.PLANNING, Reason.SERVING, Reason.STARTING, Reason.SCALED_TO_ZERO}
+
+
+class Finding(NamedTuple):
+    reason: Reason
+    message: str
+
+    @property
+    def is_warning(self) -> bool:
+        return self.reason not in _NORMAL
+
+
+def sentence(text: str) -> str:
+    """Another program's words, on one line and with a full stop."""
+    return " ".join(text.split()).rstrip(".") + "."

@@ -1,0 +1,71 @@
+"""What to do about a pod that no node has room for.
+
+A rollout starts its new pod beside the old ones. If that pod stays unschedulable while an old one
+holds hardware that it could use, old pods go first, one at a time. If no pod of the plan has a
+node at all, the model moves to other cards. A replica too many is left waiting.
+"""
+
+from enum import Enum
+
+from kubefit_operator.hardware.market import Inventory
+from kubefit_operator.names import Object, digest
+from kubefit_operator.pods import Pods, is_unschedulable, node_of, refused_its_slices
+from kubefit_operator.settings import Patience
+from kubefit_operator.stored import Stored
+from kubefit_operator.workqueue import Key
+
+
+class Remedy(Enum):
+    MAKE_ROOM = "an old pod goes first"
+    MOVE = "other cards are tried"
+
+
+def is_making_room(deployment: Object) -> bool:
+    return bool(deployment["spec"]["strategy"].get("rollingUpdate", {}).get("maxUnavailable") == 1)
+
+
+def remedy(pods: Pods, stored: Stored, inventory: Inventory, *, making_room: bool) -> Remedy | None:
+    """What would help, if nothing changes for a while."""
+    if pods.draining or not any(map(is_unschedulable, pods.current)):
+        return None
+    held = [inventory.labels(node_of(pod)) for pod in pods.outdated if node_of(pod)]
+    if not making_room and any(site.includes(node) for site in stored.plan_sites for node in held):
+        return Remedy.MAKE_ROOM
+    return None if any(map(node_of, pods.current)) else Remedy.MOVE
+
+
+def patience_seconds(stored: Stored, patience: Patience) -> int:
+    """Doubled each time that every shape has been tried, since a full cluster may stay full."""
+    pooled = any(site.pool is not None for site in stored.plan_sites)
+    laps = min(stored.moves // len(stored.plans), 4)
+    return (patience.pool_seconds if pooled else patience.unschedulable_seconds) << laps
+
+
+def max_unavailable(pods: Pods, *, making_room: bool) -> int | str:
+    if not pods.outdated:
+        return 0
+    if not pods.ready:
+        return "100%"  # there is nothing to lose, and a broken pod may hold the only card
+    return 1 if making_room else 0
+
+
+def replicas(wanted: int, pods: Pods) -> int:
+    """A ReplicaSet replaces a pod that the kubelet refuses at once, and for ever."""
+    return 0 if not pods.ready and any(map(refused_its_slices, pods.failed)) else wanted
+
+
+class Stopwatches:
+    """How long each model's pods have been stuck just as they are. A restart only delays them."""
+
+    def __init__(self) -> None:
+        self._since: dict[Key, tuple[str, float]] = {}
+
+    def seconds(self, key: Key, pods: Pods, deployment: Object, now: float) -> float:
+        places = sorted((pod["metadata"]["uid"], node_of(pod)) for pod in pods.alive)
+        state = digest(places, deployment["metadata"]["generation"])
+        if self._since.get(key, ("", 0))[0] != state:
+            self._since[key] = state, now
+        return now - self._since[key][1]
+
+    def reset(self, key: Key) -> None:
+        self._since.pop(key, None)

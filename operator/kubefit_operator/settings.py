@@ -1,0 +1,39 @@
+"""The Helm values that the operator acts on. The chart's values.yaml describes each."""
+
+from typing import Any
+
+from kubefit_core.offer import Sharing
+from kubefit_core.record import Record
+
+SETTINGS_ENV = "KUBEFIT_SETTINGS"  # also its key in the chart's ConfigMap
+
+
+class GpuPool(Record):
+    product: str
+    node_selector: dict[str, str]
+    memory: str | None = None
+    compute_capability: str | None = None
+    count: int = 1
+    resource: str = "nvidia.com/gpu"
+    sharing: Sharing = "whole"
+    slices: int = 1
+    host_memory: str | None = None
+    disk: str | None = None
+    cpu: float | None = None
+    tolerations: tuple[dict[str, Any], ...] = ()
+
+
+class Patience(Record):
+    unschedulable_seconds: int = 60
+    pool_seconds: int = 600
+
+
+class Settings(Record):
+    image: str = "kubefit"
+    cuda_image: str = "kubefit-cuda"
+    image_pull_policy: str = "IfNotPresent"
+    image_pull_secrets: tuple[dict[str, str], ...] = ()
+    runtime_class_name: str = "auto"
+    gpu_pools: tuple[GpuPool, ...] = ()
+    multiple_slices: bool = True
+    patience: Patience = Patience()
