@@ -1,0 +1,1 @@
+"""Measures kubefit against other GGUF servers. See docs/performance.md."""
