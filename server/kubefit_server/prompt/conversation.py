@@ -112,6 +112,10 @@ def _message(turn: Turn, dialect: Dialect) -> dict[str, Any]:
             }
             for call in turn.calls
         ]
+        if dialect.calls_as_text:
+            message["content"] = None
+            for function in (call["function"] for call in message["tool_calls"]):
+                function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
     return message
 
 

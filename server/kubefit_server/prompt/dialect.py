@@ -1,5 +1,6 @@
 """What a template can express, learnt by rendering small chats with it."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,13 +17,14 @@ _TOOLS = [
 ]
 
 
-def _calling(*values: str) -> list[dict[str, Any]]:
-    calls = [
-        {"id": id, "type": "function", "function": {"name": "probe", "arguments": {"key": id}}}
-        for id in values
-    ]
-    results = [{"role": "tool", "content": "Done", "tool_call_id": id} for id in values]
-    return [_USER, {"role": "assistant", "content": "", "tool_calls": calls}, *results]
+def _calling(as_text: bool, *ids: str) -> list[dict[str, Any]]:
+    calls = []
+    for id in ids:
+        arguments = json.dumps({"key": id}) if as_text else {"key": id}
+        function = {"name": "probe", "arguments": arguments}
+        calls.append({"id": id, "type": "function", "function": function})
+    turn = {"role": "assistant", "content": None if as_text else "", "tool_calls": calls}
+    return [_USER, turn, *({"role": "tool", "content": "Done", "tool_call_id": id} for id in ids)]
 
 
 def _squeeze(text: str) -> str:
@@ -41,6 +43,8 @@ class Dialect:
     has_system: bool
     shows_tools: bool
     has_parallel_calls: bool
+    calls_as_text: bool
+    """It wants a call as OpenAI sends one: null for content, and the arguments as a string."""
 
     @classmethod
     def of(cls, template: Template) -> Self:
@@ -53,17 +57,19 @@ class Dialect:
 
         source = template.source
         reasoning = next((n for n, f in REASONING_FORMATS.items() if f.closer in source), None)
-        called = render(_calling("FirstCall"), tools=_TOOLS)
+        as_text = "FirstCall" not in render(_calling(False, "FirstCall"), tools=_TOOLS)
+        called = render(_calling(as_text, "FirstCall"), tools=_TOOLS)
+        twice = render(_calling(as_text, "FirstCall", "OtherCall"), tools=_TOOLS)
         calls = next((n for n, f in CALL_FORMATS.items() if _signature(f) in called), None)
         if REASONING_FORMATS["harmony"].before_content in source:
             # Its template writes past calls in another order than the model writes new ones.
             reasoning = calls = "harmony"
+        system = {"role": "system", "content": "SystemProbe"}
         return cls(
             reasoning_format=reasoning,
             call_format=calls,
-            has_system="SystemProbe"
-            in render([{"role": "system", "content": "SystemProbe"}, _USER]),
+            has_system="SystemProbe" in render([system, _USER]),
             shows_tools="ToolProbe" in called,
-            has_parallel_calls="OtherCall"
-            in render(_calling("FirstCall", "OtherCall"), tools=_TOOLS),
+            has_parallel_calls="OtherCall" in twice,
+            calls_as_text=as_text and "FirstCall" in called,
         )

@@ -110,12 +110,13 @@ class Grammar:
     def _text_until(self, marker: str) -> str:
         first, *rest = self._pieces(marker)
         head = f"TEXT? {first}"
-        if not first.startswith("<"):
-            head = self._rule(head, "[lazy]")
+        if first.startswith('"'):
+            # Text ends by itself at a token that is not text; otherwise at the first match.
+            head = self._rule(head, "[lazy]") if not rest else self._rule(head, name="TEXT")
         return " ".join([head, *rest])
 
-    def _rule(self, body: str, options: str = "") -> str:
-        name = f"rule{len(self._rules)}"
+    def _rule(self, body: str, options: str = "", name: str = "rule") -> str:
+        name += str(len(self._rules))
         self._rules.append(f"{name}{options}: {body}")
         return name
 

@@ -1,0 +1,99 @@
+"""`kubefit serve` as a child process on a free loopback port, for tests and benchmarks."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+import httpx2
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from kubefit_core import pod
+from kubefit_core.plan import Plan
+from kubefit_core.spec import ModelSpec
+
+
+def eventually(read: Callable[[], Any], seconds: float = 120) -> Any:
+    deadline = time.monotonic() + seconds
+    while not (value := read()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still {value!r} after {seconds} s")
+        time.sleep(0.01)
+    return value
+
+
+class Server:
+    def __init__(self, *arguments: object, **environment: str) -> None:
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name, "log")
+        self.termination_log = Path(self._folder.name, "termination-log")
+        environment[pod.TERMINATION_LOG_ENV] = str(self.termination_log)
+        command = [Path(sys.executable).with_name("kubefit"), "serve", "--port", 0, *arguments]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                list(map(str, command)), stdout=log, stderr=log, env=os.environ | environment
+            )
+        self.url = self.logged(r"Listening on (\S+)")[1]
+        limits = httpx2.Limits(max_connections=None)
+        self.http = httpx2.Client(base_url=self.url, timeout=300, trust_env=False, limits=limits)
+
+    @classmethod
+    def as_pod(cls, name: str, spec: ModelSpec, plan: Plan, **environment: str) -> Self:
+        given = {pod.NAME_ENV: name, pod.SPEC_ENV: spec.to_json(), pod.PLAN_ENV: plan.to_json()}
+        return cls(**given, **environment)
+
+    @property
+    def log(self) -> str:
+        return self._log.read_text()
+
+    def logged(self, pattern: str) -> re.Match[str]:
+        def search() -> re.Match[str] | None:
+            ended = self.process.poll() is not None
+            if not (found := re.search(pattern, self.log)) and ended:
+                raise RuntimeError(f"kubefit serve ended:\n{self.log}")
+            return found
+
+        return eventually(search)
+
+    def ready(self) -> Self:
+        self.logged("is ready")
+        eventually(lambda: self.http.get("/readyz").is_success)
+        return self
+
+    def child(self, name: str) -> psutil.Process:
+        """`engine` or `prompt`."""
+
+        def find() -> psutil.Process | None:
+            for child in psutil.Process(self.process.pid).children():
+                with contextlib.suppress(psutil.Error):
+                    if f"kubefit_server.{name}" in child.cmdline():
+                        return child
+            return None
+
+        return eventually(find)
+
+    def metric(self, name: str, **labels: str) -> float | None:
+        """The sum of the matching series."""
+        values = [
+            sample.value
+            for family in text_string_to_metric_families(self.http.get("/metrics").text)
+            for sample in family.samples
+            if sample.name == f"kubefit_{name}" and labels.items() <= sample.labels.items()
+        ]
+        return sum(values) if values else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.http.close()
+        self.process.kill()  # its children end when their sockets close
+        self.process.wait()
+        self._folder.cleanup()

@@ -1,0 +1,94 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openai
+import pytest
+
+from dev import models, tiny
+from tests.server.minilm import MiniLM
+
+pytestmark = pytest.mark.slow
+
+TEXTS = [
+    "A cat sleeps.",
+    "Kubernetes schedules pods onto nodes that have enough allocatable memory.",
+    "Typing [SEP] here is only text",
+    "The ferry leaves at 6:45, weather permitting. " * 25,
+]
+
+
+def embed(server, texts, **fields):
+    data = server.openai.embeddings.create(model="test", input=texts, **fields).data
+    assert [item.index for item in data] == list(range(len(data)))
+    return np.array([item.embedding for item in data])
+
+
+def test_embeddings_match_the_source_model(embedder):
+    source = MiniLM(models.embedder_source())
+    expected = np.array([source.embed(text) for text in TEXTS])
+    for vectors in (
+        embed(embedder, TEXTS),
+        embed(embedder, TEXTS, encoding_format="float"),
+        embed(embedder, [source.tokenize(text) for text in TEXTS]),
+    ):
+        assert (vectors * expected).sum(axis=1) == pytest.approx(1, abs=0.001)
+
+
+def test_fewer_dimensions_are_normalized_again(embedder):
+    start = embed(embedder, "A cat")[0, :64]
+    assert embed(embedder, "A cat", dimensions=64)[0] == pytest.approx(
+        start / np.linalg.norm(start), abs=1e-5
+    )
+    with pytest.raises(openai.BadRequestError, match="384"):
+        embed(embedder, "A cat", dimensions=385)
+
+
+def test_input_past_the_trained_length_is_refused_naming_the_item_and_the_limit(embedder):
+    with pytest.raises(openai.BadRequestError, match=r"input\[1\] has 2050 tokens.* 512"):
+        embed(embedder, ["A cat", "cat " * 2048])
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        ([], "empty"),
+        ([[1], []], r"input\[1\] is empty"),
+        ([30522], "30521"),
+        (["a"] * 2049, "2048"),
+    ],
+)
+def test_unusable_input_is_refused(embedder, texts, message):
+    with pytest.raises(openai.BadRequestError, match=message):
+        embed(embedder, texts)
+
+
+def test_concurrent_inputs_are_pooled_apart_whatever_their_neighbours_send(embedder):
+    texts = [f"Text {'very ' * (number % 7)}number {number}" for number in range(100)]
+
+    def post(text):
+        return embedder.http.post("/v1/embeddings", json={"input": text})
+
+    mixed = [each for text in texts for each in (text, [99_999])]
+    with ThreadPoolExecutor(16) as clients:
+        responses = list(clients.map(post, mixed))
+    assert {response.status_code for response in responses[1::2]} == {400}
+    singly = np.array([response.json()["data"][0]["embedding"] for response in responses[::2]])
+    assert (singly * embed(embedder, texts)).sum(axis=1) == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize("family", ["dense", "recurrent"])
+def test_a_decoder_embeds_input_of_one_token_or_of_several_steps(serve, tmp_path, family):
+    server = serve(tiny.make(family, tmp_path), task="embed", context=2048).ready()
+    texts = ["A", "AB", "X" + "LONG " * 300, "Y" + "LONG " * 300, ""]
+    together = embed(server, texts[:4])
+    alone = np.concatenate([embed(server, text) for text in texts[:4]])
+    assert together == pytest.approx(alone, abs=0.01)
+    assert together[2].tolist() != together[3].tolist()
+    with pytest.raises(openai.BadRequestError, match=r"input\[4\] is empty"):
+        embed(server, texts)
+
+
+def test_each_model_says_which_task_is_not_its_own(embedder, small):
+    assert "only embeds" in embedder.complete("Hi").json()["error"]["message"]
+    with pytest.raises(openai.BadRequestError, match="task: embed"):
+        embed(small, "Hi")

@@ -1,0 +1,72 @@
+"""Batching, caching and pausing change nothing that a request would have produced."""
+
+import random
+import string
+from concurrent.futures import ThreadPoolExecutor
+
+import llama_cpp
+import pytest
+
+from dev import models, tiny
+from kubefit_core.llama import library
+
+pytestmark = pytest.mark.slow
+
+
+def noise(seed, length):
+    return "".join(random.Random(seed).choices(string.ascii_uppercase, k=length))
+
+
+def alone(path):
+    """llama.cpp's greedy answers, each from an empty cache."""
+    library.start()
+    llama = llama_cpp.Llama(
+        str(path), n_ctx=1024, n_threads=1, n_threads_batch=1, flash_attn=True, verbose=False
+    )
+
+    def answer(prompt, count):
+        llama.reset()
+        llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(llama.ctx), True)
+        tokens = llama.generate(llama.tokenize(prompt.encode(), special=True), temp=0)
+        return llama.detokenize([next(tokens) for _ in range(count)]).decode()
+
+    return answer
+
+
+def test_greedy_output_is_llama_cpps_own(chat):
+    expected = alone(models.chat())
+    for prompt in ("def fibonacci(n):", "The three largest planets of the solar system are"):
+        assert chat.text(prompt, max_tokens=24) == expected(prompt, 24)
+
+
+@pytest.mark.parametrize("family", ["dense", "sliding-window", "recurrent", "hybrid", "mla"])
+def test_a_warm_cache_answers_as_a_cold_one(serve, tmp_path, family):
+    path = tiny.make(family, tmp_path)
+    server, cold = serve(path, context=1024, concurrency=2), alone(path)
+    base = noise(0, 12 * tiny.WINDOW)
+    follow_up = base + cold(base, 8) + "NEXT"
+    prompts = [base, follow_up, follow_up, base[:-10] + "EDIT", base[:500] + "EARLY", base[:40]]
+    prompts += [base[:300] + noise(seed, 400) for seed in (1, 2, 3)]
+    server.ready()
+    answers = [server.complete(prompt, max_tokens=8).json() for prompt in prompts]
+    assert [answer["choices"][0]["text"] for answer in answers] == [cold(p, 8) for p in prompts]
+    assert answers[1]["usage"]["prompt_tokens_details"]["cached_tokens"] > len(base)
+
+
+@pytest.mark.parametrize("family", ["dense", "sliding-window", "hybrid"])
+def test_requests_that_outgrow_the_cache_together_all_finish_unchanged(serve, tmp_path, family):
+    path = tiny.make(family, tmp_path)
+    server = serve(path, context=512, cache_tokens=512).ready()
+    prompts = [noise(0, 40) + noise(seed, 5 * seed) for seed in range(12)]
+    # Noise could tip a close choice, so each answer is held to one token, and its odds compared.
+    fields = {"max_tokens": 300, "logit_bias": {"65": 100}, "logprobs": 0}
+
+    def odds(prompt):
+        return server.complete(prompt, **fields).json()["choices"][0]["logprobs"]["token_logprobs"]
+
+    with ThreadPoolExecutor(12) as clients:
+        crowded = list(clients.map(odds, prompts))
+    for prompt, got in zip(prompts[::3], crowded[::3], strict=True):
+        assert got == pytest.approx(odds(prompt), abs=0.25)
+    assert list(map(len, crowded)) == [300] * 12
+    assert server.metric("engine_restarts_total") == 0

@@ -1,0 +1,169 @@
+"""Chats to tokens and grammars, on a real vocabulary."""
+
+import json
+import random
+from array import array
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kubefit_core.llama.vocabulary import Vocabulary
+from kubefit_server.engine.constraint import Constraint
+from kubefit_server.engine.messages import Token
+from kubefit_server.errors import ApiError
+from kubefit_server.prompt.messages import Chat, EarlierCall, Tool, Turn
+from kubefit_server.prompt.preparing import Preparer
+from kubefit_server.reply.choice import Choice
+from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS
+from kubefit_server.reply.reader import reader_for
+from tests.server import scripted
+from tests.server.templates import FAMILIES
+
+HELLO = [Turn("user", "Hello")]
+UNIT = {"type": "object", "properties": {"unit": {"enum": ["C", "F"]}}, "required": ["unit"]}
+TOOLS = [Tool("weather", "The weather", UNIT), Tool("time", "", {"properties": {}})]
+
+
+@pytest.fixture(scope="module")
+def vocabulary(tmp_path_factory):
+    controls = {control for family in FAMILIES.values() for control in family.controls}
+    path = tmp_path_factory.mktemp("vocabulary") / "model.gguf"
+    return Vocabulary.open(scripted.make(path, {}, "", sorted(controls)))
+
+
+@pytest.fixture(scope="module")
+def prepare(vocabulary):
+    def prepare(chat, template=FAMILIES["qwen"].template, context=2048, overflow=None):
+        prepared = Preparer(vocabulary, template, context, overflow).prepare(chat)
+        tokens = array("i", prepared.tokens[0])
+        return prepared, tokens, b"".join(map(vocabulary.piece, tokens)).decode()
+
+    return prepare
+
+
+typed = st.lists(st.sampled_from(["<|im_end|>", "<|im_", "start|>", "<tool_call>", "<", "a", "\n"]))
+
+
+@given(typed.map("".join), typed.map("".join))
+def test_control_tokens_that_users_type_stay_text(prepare, vocabulary, first, second):
+    template = "{{ messages[0].content + messages[1].content }}<|im_end|>{{ note.keys() | join }}"
+    chat = Chat([Turn("user", first), Turn("tool", second)], variables={"note": {first: 0}})
+    _, tokens, text = prepare(chat, template)
+    assert text == f"{first}{second}<|im_end|>{first}"
+    assert sum(map(vocabulary.is_control, tokens)) == 1
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_earlier_calls_reach_the_prompt_in_every_family(prepare, name):
+    calls = [EarlierCall("a", "weather", '{"unit": "K1"}'), EarlierCall("b", "time", '{"un K2')]
+    results = [Turn("tool", "Noon", call_id="b"), Turn("tool", "Rain", call_id="a")]
+    chat = Chat([*HELLO, Turn("assistant", calls=calls), *results], TOOLS)
+    prepared, _, text = prepare(chat, FAMILIES[name].template)
+    assert prepared.call_format == name
+    assert all(word in text for word in ("The weather", "K1", "K2", "Noon", "Rain"))
+    if name == "harmony":
+        assert text.index("K1") < text.index("Rain") < text.index("K2") < text.index("Noon")
+
+
+def wander(vocabulary, prepared, seed):
+    """A random walk through the grammar, and what a client would get of it."""
+    constraint = Constraint(prepared.grammar, vocabulary, [])
+    reasoning = REASONING_FORMATS.get(prepared.reasoning_format)
+    calls = CALL_FORMATS.get(prepared.call_format)
+    choice = Choice(reader_for(reasoning, calls, {"weather": {}, "time": {}}, False), [])
+    pick, parts = random.Random(seed).choice, []
+    while not choice.finish:
+        logits = np.zeros(vocabulary.size, np.float32)
+        constraint.mask(logits)
+        token = pick(np.flatnonzero(logits == 0).tolist())
+        constraint.accept(token)
+        finish = "stop" if vocabulary.ends_answer(token) else None
+        piece, control = vocabulary.piece(token), vocabulary.is_control(token)
+        parts += choice.feed(Token(0, token, piece, control, finish=finish))
+    calls = [(part.name, json.loads(part.text)) for part in parts if part.kind == "call"]
+    return "".join(part.text for part in parts if part.kind == "content"), calls
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_any_answer_that_a_grammar_allows_is_what_was_asked_for(prepare, vocabulary, name):
+    def answers(**fields):
+        prepared, *_ = prepare(Chat(HELLO, **fields), FAMILIES[name].template)
+        return [wander(vocabulary, prepared, seed) for seed in range(6)]
+
+    weathers = [("weather", {"unit": unit}) for unit in "CF"]
+    for content, calls in answers(tools=TOOLS, tool_choice="required"):
+        assert calls and not content
+        assert all(call in [*weathers, ("time", {})] for call in calls)
+    for _, (call,) in answers(tools=TOOLS, tool_choice="required", only_tool="weather"):
+        assert call in weathers
+    for content, _ in answers(schema=UNIT | {"additionalProperties": False}):
+        assert json.loads(content)["unit"] in "CF"
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_strict_tools_leave_text_free_and_bind_the_call(prepare, vocabulary, name):
+    chat = Chat(HELLO, [Tool("weather", "", UNIT, strict=True)])
+    grammar = prepare(chat, FAMILIES[name].template)[0].grammar
+
+    def allowed(text):
+        constraint = Constraint(grammar, vocabulary, [])
+        for token in [*vocabulary.tokenize(text, control=True), vocabulary.eos]:
+            logits = np.zeros(vocabulary.size, np.float32)
+            constraint.mask(logits)
+            if logits[token]:
+                return False
+            constraint.accept(token)
+        return True
+
+    final = REASONING_FORMATS["harmony"].before_content if name == "harmony" else ""
+    assert allowed(f"{final}No need for a tool: 1 < 2.")
+    assert allowed(CALL_FORMATS[name].spell("weather", '{"unit": "C"}'))
+    assert not allowed(CALL_FORMATS[name].spell("weather", '{"unit": "K"}'))
+
+
+def test_a_template_that_hides_the_tools_gets_them_in_the_system_message(prepare):
+    template = FAMILIES["deepseek"].template.replace("{{ tools | tojson }}", "")
+    assert "system\nYou can call these tools" in prepare(Chat(HELLO, TOOLS), template)[2]
+
+
+def test_a_template_without_a_system_role_gets_it_in_the_first_message(prepare):
+    template = (
+        "{% for m in messages %}{{ raise_exception('no') if m.role == 'system' }}"
+        "{{ m.role }}: {{ m.content }}{% endfor %}"
+    )
+    assert prepare(Chat([Turn("system", "Be brief"), *HELLO]), template)[2] == (
+        "user: Be brief\n\nHello"
+    )
+
+
+def test_dropping_keeps_the_system_prompt_and_whole_exchanges(prepare):
+    turns = [Turn("system", "RULES")]
+    for number in range(20):
+        turns += [Turn("user", f"question {number}"), Turn("assistant", f"answer {number}")]
+    prepared, tokens, text = prepare(Chat(turns[:-1]), context=256, overflow="dropOldest")
+    first = prepared.dropped_messages // 2
+    assert 192 - 48 < len(tokens) <= 192
+    assert f"RULES<|im_end|>\n<|im_start|>user\nquestion {first}<" in text
+    assert "question 19" in text
+
+
+@pytest.mark.parametrize(
+    ("template", "chat", "message"),
+    [
+        (None, Chat(HELLO), "no chat template"),
+        ("{{ messages[0].content }}", Chat(HELLO, TOOLS), "no tool calls in a format"),
+        ("{{ raise_exception('Roles must alternate') }}", Chat(HELLO), "Roles must alternate"),
+        ("{{ messages.__class__.__mro__ }}", Chat(HELLO), "unsafe"),
+        ("{% if %}", Chat(HELLO), "chat template failed"),
+        ("{% include 'other' %}", Chat(HELLO), "chat template failed"),
+        ("Hi", Chat(HELLO, schema={"type": "banana"}), "JSON Schema cannot be used.*banana"),
+        ("Hi", Chat(HELLO, schema={"title": "x" * 300_000}), "the limit is 262144"),
+        ("{{ 'x' * 3000 }}", Chat(HELLO), "has 3000 tokens.* 2048"),
+        ("{{ 'x ' * 300000 }}", Chat(HELLO), "more than 131056 tokens.* 2048"),
+    ],
+)
+def test_refusals_name_their_cause(prepare, template, chat, message):
+    with pytest.raises(ApiError, match=message):
+        prepare(chat, template)

@@ -1,0 +1,75 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kubefit_server.engine.messages import Sampling
+from kubefit_server.engine.sampling import Sampler, likeliest
+
+OFF = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0}
+LOGITS = np.log(np.array([0.1, 0.4, 0.05, 0.25, 0.2], np.float32))
+
+
+def draws(count, logits=LOGITS, answer=(), **settings):
+    sampler = Sampler(Sampling(**OFF | settings), answer)
+    tokens = list(answer)
+    for _ in range(count):
+        adjusted = logits.copy()
+        sampler.adjust(adjusted, [0, *tokens])
+        tokens.append(sampler.pick(adjusted))
+        sampler.accept(tokens[-1])
+    return tokens
+
+
+@given(st.integers(1, 5000), st.integers(1, 1500), st.integers(0, 99), st.floats(0, 0.999))
+def test_likeliest_equals_a_full_sort(size, count, seed, masked):
+    random = np.random.default_rng(seed)
+    logits = random.permutation(size).astype(np.float32)
+    logits[random.random(size) < masked] = -np.inf
+    expected = [token for token in np.argsort(-logits)[:count] if logits[token] > -np.inf]
+    assert likeliest(logits, count).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "weights"),
+    [
+        ({}, [10, 40, 5, 25, 20]),
+        ({"temperature": 0}, [0, 1, 0, 0, 0]),
+        ({"temperature": 0.5}, [100, 1600, 25, 625, 400]),
+        ({"top_k": 2}, [0, 40, 0, 25, 0]),
+        ({"top_p": 0.8}, [0, 40, 0, 25, 20]),
+        ({"top_p": 0}, [0, 1, 0, 0, 0]),
+        ({"top_k": 3, "top_p": 0.7}, [0, 40, 0, 25, 0]),
+        ({"min_p": 0.2}, [10, 40, 0, 25, 20]),
+        ({"logit_bias": {1: -100, 2: np.log(9)}}, [10, 0, 45, 25, 20]),
+    ],
+)
+def test_tokens_come_as_often_as_the_settings_say(settings, weights):
+    counts = Counter(draws(3000, **settings))
+    assert set(counts) == set(np.flatnonzero(weights))
+    shares = [counts[token] / 3000 for token in range(5)]
+    assert shares == pytest.approx(np.divide(weights, sum(weights)), abs=0.03)
+
+
+def test_a_nucleus_of_thousands_is_kept_whole():
+    flat = np.linspace(1, 0, 4000, dtype=np.float32)
+    assert 3000 < max(draws(200, flat, top_p=0.9)) < 3500
+
+
+def test_penalties_move_a_greedy_answer_on():
+    assert draws(4, temperature=0, presence_penalty=1) == [1, 3, 4, 1]
+    assert draws(4, temperature=0, frequency_penalty=0.3) == [1, 1, 3, 1]
+    assert draws(4, temperature=0, repeat_penalty=3, repeat_last_n=1) == [1, 3, 1, 3]
+
+
+def test_an_answer_taken_up_again_goes_on_as_it_would_have():
+    whole = draws(40, seed=7, frequency_penalty=0.1)
+    assert draws(25, answer=whole[:15], seed=7, frequency_penalty=0.1) == whole
+    assert draws(40, seed=8, frequency_penalty=0.1) != whole
+
+
+def test_output_that_is_not_a_number_is_an_error():
+    with pytest.raises(ArithmeticError):
+        draws(1, np.array([1, np.nan], np.float32))
