@@ -4,6 +4,8 @@ Its layer does nothing and its embeddings are one-hot, so each token decides the
 that ends with a script's cue is answered with that script.
 """
 
+import itertools
+
 import gguf
 import numpy as np
 
@@ -33,7 +35,7 @@ def make(path, scripts, template, controls=()):
     for cue, pieces in scripts.items():
         chain = [token(piece) for piece in (cue, *pieces)]
         assert not following.keys() & chain, "a piece is used twice"
-        following |= zip(chain, chain[1:], strict=False)
+        following |= itertools.pairwise(chain)
     for control in controls:
         token(control)
     kinds += [_UNUSED] * (_WIDTH - len(tokens))

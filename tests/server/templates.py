@@ -44,7 +44,8 @@ FAMILIES = {
         DEEPSEEK,
     ),
     "deepseek-fenced": Family(
-        "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>{{ f.name + f.arguments }}",
+        "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>"
+        "{{ f.name + f.arguments }}",
         DEEPSEEK,
     ),
     "deepseek-functions": Family(

@@ -37,7 +37,8 @@ OUTPUTS = [
     (
         "think",
         "qwen",
-        '<think>\nHm.\n</think>\n\nSure.\n<tool_call>\n{"name": "f", "arguments": {"city": "Paris"}}'
+        "<think>\nHm.\n</think>\n\nSure.\n<tool_call>\n"
+        '{"name": "f", "arguments": {"city": "Paris"}}'
         '\n</tool_call>\n<tool_call>\n{"arguments": {"days": [1, 2]}, "name": "g"}\n</tool_call>\n',
         ("Hm.", "Sure.", [PARIS, DAYS]),
     ),
@@ -75,7 +76,8 @@ OUTPUTS = [
     (
         "think",
         "deepseek-functions",
-        'Sure.\n\n<｜DSML｜function_calls>\n<｜DSML｜invoke name="f">\n<｜DSML｜parameter name="city" '
+        'Sure.\n\n<｜DSML｜function_calls>\n<｜DSML｜invoke name="f">\n'
+        '<｜DSML｜parameter name="city" '
         'string="true">Paris</｜DSML｜parameter>\n</｜DSML｜invoke>\n<｜DSML｜invoke name="g">\n'
         '<｜DSML｜parameter name="days" string="false">[1, 2]</｜DSML｜parameter>\n'
         "</｜DSML｜invoke>\n</｜DSML｜function_calls>",

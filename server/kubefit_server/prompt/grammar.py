@@ -14,7 +14,7 @@ from kubefit_server.errors import invalid
 from kubefit_server.prompt.messages import Chat, Tool
 from kubefit_server.reply.formats import CallFormat, ReasoningFormat
 
-_MARKER = re.compile(r"(<[^<>]+>|\[/?[A-Z_]+\]|｜DSML｜)")
+_MARKER = re.compile(r"(<(?!/?｜DSML)[^<>]+>|\[/?[A-Z_]+\]|｜DSML｜)")
 # Bounded, since a model that has nothing to say would write white space until the context ends.
 _SPACE = r"[ \t\n]{1,32}"
 
