@@ -5,6 +5,7 @@ from typing import Literal
 
 from kubefit_core.plan import Layout
 from kubefit_core.spec import MAX_CONCURRENCY, Sizing
+from kubefit_core.units import round_up
 from kubefit_core.usage import Traits, UnsupportedError
 
 DEFAULT_CONTEXT = 8192
@@ -38,13 +39,17 @@ class Layouts:
             sequences = max(EMBEDDING_SEQUENCES, concurrency)
             if not (traits.causal and pooling == "last"):
                 micro_batch = max(MICRO_BATCH, context)
+        if traits.stateful:
+            sequences = concurrency
+        if task == "embed":  # llama.cpp aborts in pooling unless its trial batch divides evenly
+            micro_batch = round_up(micro_batch, sequences)
         return Layout(
             task=task,
             context=context,
             concurrency=concurrency,
             cache_tokens=sizing.cache_tokens or context,
             cache_type=sizing.cache_type or "f16",
-            sequences=concurrency if traits.stateful else sequences,
+            sequences=sequences,
             micro_batch=micro_batch,
             pooling=pooling,
         )
