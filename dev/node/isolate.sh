@@ -24,7 +24,7 @@ private_files() {
   done
   echo "$NODE_NAME" >/proc/sys/kernel/hostname
   replace /etc/hosts "127.0.0.1 localhost\n$NODE_ADDRESS $NODE_NAME"
-  replace /etc/resolv.conf "nameserver $NODE_ADDRESS\nsearch svc.cluster.local"
+  replace /etc/resolv.conf "nameserver $NODE_ADDRESS\nsearch cluster.local"
 }
 
 # There is no default route, so nothing in the cluster can reach beyond it.
