@@ -57,7 +57,7 @@ def replayed(case: dict[str, Any], folder: Path) -> list[Mebibytes]:
     settings.n_outputs_max = case["outputs"]
     settings.flash_attn_type = int(case["flash"])
     settings.kv_unified = case["unified"]
-    with load.open_model([path], params, settings, devices) as loaded:
+    with load.with_context(load.read_model([path], params), settings, devices) as loaded:
         sizes = loaded.breakdown().gpus[: len(gpus)]
     return [Mebibytes(*(size / MIB for size in card)) for card in sizes]
 

@@ -38,16 +38,16 @@ class DryRuns:
     def __init__(self) -> None:
         self._paths: list[Path] = []
         self._layers = 0
-        self._never_flash = False
+        self._architecture = ""
 
     def inspect(self, headers: Sequence[Header]) -> Traits:
         """Loads the real vocabulary this once, so that one the engine lacks is refused here."""
         first = headers[0]
+        self._architecture = first.architecture
         self._paths = [skeleton.whole(header) for header in headers]
         card = StandIn(Kernels(AMPERE))
         with self._open(_SMALLEST, [card]) as loaded:
             model = loaded.model
-            _refuse_other_kinds(model, first.architecture)
             cached = bool(llama_cpp.llama_get_memory(loaded.context))
             stateful = (
                 llama_cpp.llama_model_n_swa(model) > 0
@@ -68,7 +68,6 @@ class DryRuns:
             )
         self._paths[0] = skeleton.without_vocabulary(first, traits.vocabulary)
         self._layers = traits.layers
-        self._never_flash = first.architecture == "grok"  # llama.cpp turns it off by name
         return traits
 
     def measure(self, layout: Layout, kernels: Sequence[Kernels]) -> Usage:
@@ -84,7 +83,8 @@ class DryRuns:
             layer = min(int(match[1] or match[2]), self._layers - 1) if match else -1
             layers[layer] += size
             experts[layer] += size if _EXPERTS.search(name) else 0
-        flash = not self._never_flash and not any(card.refused_attention for card in cards)
+        # llama.cpp turns flash attention off for Grok by name.
+        flash = self._architecture != "grok" and not any(card.refused_attention for card in cards)
         scratch = tuple(card.scratch for card in cards)
         return Usage(host, tuple(gpus), scratch, tuple(layers), tuple(experts), flash)
 
@@ -96,7 +96,9 @@ class DryRuns:
     def _open(self, layout: Layout, cards: Sequence[StandIn]) -> Loaded:
         devices = [card.device for card in cards]
         params = load.model_params(layout, devices, dry=True)
-        return load.open_model(self._paths, params, load.context_params(layout), devices)
+        model = load.read_model(self._paths, params)
+        _refuse_other_kinds(model, self._architecture)  # some would crash in making a context
+        return load.with_context(model, load.context_params(layout), devices)
 
 
 def _refuse_other_kinds(model: llama_cpp.llama_model_p, architecture: str) -> None:
@@ -106,6 +108,7 @@ def _refuse_other_kinds(model: llama_cpp.llama_model_p, architecture: str) -> No
         kind = "an encoder-decoder model"
     else:
         return
+    llama_cpp.llama_model_free(model)
     raise UnsupportedError(
         f"{architecture} is {kind}, which kubefit does not serve; choose a chat or embedding model"
     )

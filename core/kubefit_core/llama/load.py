@@ -93,23 +93,21 @@ def load(
     """
     params = model_params(layout, devices, dry=True)
     if isinstance(layout, Plan) and not devices:
-        with open_model([path], params, context_params(layout)) as trial:
+        with with_context(read_model([path], params), context_params(layout)) as trial:
             excess = trial.breakdown().host.weights - layout.host.weights_bytes
         params.use_extra_bufts = excess <= host_slack(layout, layout.host.weights_bytes)
         if not params.use_extra_bufts and not dry:
             print("Not repacking the weights: here they would outgrow the plan.", file=sys.stderr)
     params.no_alloc = dry
-    return open_model([path], params, context_params(layout, threads), devices)
+    return with_context(read_model([path], params), context_params(layout, threads), devices)
 
 
-def open_model(
-    paths: Sequence[Path],
-    params: llama_cpp.llama_model_params,
-    settings: llama_cpp.llama_context_params,
-    devices: Sequence[Device] = (),
-) -> Loaded:
+def read_model(
+    paths: Sequence[Path], params: llama_cpp.llama_model_params
+) -> llama_cpp.llama_model_p:
     """One path stands for all the shards that are named like it."""
     library.errors.clear()
+    model: llama_cpp.llama_model_p | None
     if len(paths) == 1:
         model = llama_cpp.llama_model_load_from_file(bytes(paths[0]), params)
     else:
@@ -117,6 +115,15 @@ def open_model(
         model = llama_cpp.llama_model_load_from_splits(names, len(paths), params)
     if not model:
         raise LoadError.from_log()
+    return model
+
+
+def with_context(
+    model: llama_cpp.llama_model_p,
+    settings: llama_cpp.llama_context_params,
+    devices: Sequence[Device] = (),
+) -> Loaded:
+    """Takes the model over, and frees it on failure too."""
     context = llama_cpp.llama_init_from_model(model, settings)
     if not context:
         llama_cpp.llama_model_free(model)

@@ -13,6 +13,7 @@ from kubefit_core.planner.search import Search, needs, runs_well
 from kubefit_core.usage import Measure, Usage
 
 MAX_CARDS = 16  # llama.cpp's limit
+_LARGEST_HOST = 2 << 40  # assumed of a node whose memory is unknown
 _GROWTH_SHARE = 0.99  # so that a card with a little less free than forecast still starts
 _FORECAST_SPAN = 16  # growth is forecast from the least cache and one this many times larger
 
@@ -44,7 +45,8 @@ class Placer:
         """Each fits the offer's cards, though perhaps not its node."""
         if self.demand.sizing.placement == "cpu":
             for layout in self.layouts.modest() if not offer.gpus else ():
-                yield Fit(self.demand, offer, (), 0, layout, self.search.survey(layout, None))
+                fit = Fit(self.demand, offer, (), 0, layout, self.search.survey(layout, None))
+                yield replace(fit, usage=self.search.usage(layout, ())) if fit.node_holds else fit
             return
         allowed, most = self.cards(offer), self.most_cards(offer)
         for count in range(1, most + 1):
@@ -60,14 +62,19 @@ class Placer:
         if not _exclusive(fit.offer, fit.gpus) or fit.spilled:
             return fit
         least, caches = fit.layout.cache_tokens, self.layouts.grown_caches()
-        if caches[0] == least:  # a longer context within the same cache costs nothing
+        if caches[0] == least:  # a longer context within the same cache costs only host memory
             context = self.layouts.grown(least).context
-            return replace(fit, layout=fit.layout.model_copy(update={"context": context}))
+            longer = replace(fit, layout=fit.layout.model_copy(update={"context": context}))
+            return longer if longer.node_holds else fit
         budgets = self.demand.budgets(fit.offer, fit.gpus, fit.units)
         budgets = [int(each * _GROWTH_SHARE) for each in budgets]
         between = least, min(caches[0], _FORECAST_SPAN * least)
         while found := self.search.first(
-            caches, lambda _: self._whole(self.layouts.grown(_)), fit.gpus, budgets, between
+            caches,
+            lambda tokens: self._whole(self.layouts.grown(tokens)),
+            fit.gpus,
+            budgets,
+            between,
         ):
             grown = replace(fit, layout=found[0], usage=found[1])
             if grown.node_holds:
@@ -105,15 +112,18 @@ class Placer:
 
     def _spilled_from(self, offer: Offer, gpus: tuple[Gpu, ...]) -> Iterator[Fit]:
         least, layers = self.layouts.smallest(), self.search.layers
-        experts = self.search.survey(least, gpus[0]).experts
-        moved = [layer + 1 for layer, size in enumerate(experts) if size]
+        survey, budgets = self.search.survey(least, gpus[0]), self.most_of(offer, gpus)
+        if sum(survey.layers) > sum(budgets) + (offer.host_bytes or _LARGEST_HOST):
+            return
+        moved = [layer + 1 for layer, size in enumerate(survey.experts) if size]
         steps = [(count, layers) for count in moved]
         steps += [(max(moved, default=0), count) for count in range(layers - 1, 0, -1)]
 
         def layout_at(step: tuple[int, int]) -> Layout:
             return least.model_copy(update={"cpu_expert_layers": step[0], "layer_split": step[1:]})
 
-        if found := self.search.first(steps, layout_at, gpus, self.most_of(offer, gpus)):
+        found = self.search.first(steps, layout_at, gpus, budgets)
+        if found and all(found[0].layer_split):  # else fewer cards will do
             yield self._fit(offer, gpus, *found)
 
     def most_of(self, offer: Offer, gpus: tuple[Gpu, ...]) -> list[int]:

@@ -61,6 +61,8 @@ def shortfall(placer: Placer, offers: Sequence[Offer]) -> str:
     needed, had = weights + cache + working, sum(placer.most_of(offer, gpus))
     share = "" if offer.sharing == "whole" else "a pod's share of "
     short = f"{format_bytes(needed - had)} short" if needed > had else "whole layers do not pack"
+    if sizing.placement == "hybrid":
+        short += ", and no division with the CPU fits both the cards and the host"
     return (
         f"{at}, the model needs {format_bytes(needed)} of GPU memory (weights "
         f"{format_bytes(weights)}, cache {format_bytes(cache)}, compute and reserve "
@@ -110,7 +112,7 @@ class _Trials:
         others = [kind for kind in ("f16", "q8_0", "q4_0") if kind != (sizing.cache_type or "f16")]
         if kind := next((kind for kind in others if self.fit(cache_type=kind)), None):
             yield f"cacheType: {kind}"
-        fewer = _halvings(sizing.concurrency or DEFAULT_CONCURRENCY, 1) if traits.stateful else []
+        fewer = _halvings(sizing.concurrency or DEFAULT_CONCURRENCY, 1)
         if found := self.largest("concurrency", fewer):
             yield f"concurrency: {found}"
         if sizing.cpu and (fit := self.fit(cpu=None)):
