@@ -1,0 +1,114 @@
+"""The time, memory and bytes that `kubefit plan` takes: `python -m bench.planning`.
+
+Models are weightless, with vocabularies of the real size, and are read over HTTP on loopback.
+"""
+
+import os
+import statistics
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from dev import hub, weightless
+from kubefit_core import cards, sources
+from kubefit_core.offer import Offer
+from kubefit_core.plan import PlanRequest
+from kubefit_core.pod import PLAN_REQUEST_ENV
+from kubefit_core.spec import ModelSpec
+from kubefit_core.units import KIB, MIB, format_bytes
+
+_ROUNDS = 5
+_TYPES = ("T4", "V100-32GB", "L4", "A10G", "L40S", "A100", "A100-80GB", "H100", "H200", "B200")
+FLEET = tuple(Offer(id=name, gpus=(gpu,) * 8) for name in _TYPES if (gpu := cards.find(name)))
+
+# The command itself, which then tells its own peak and its child's, in KiB.
+_COMMAND = """
+import atexit, pathlib, resource, sys
+def report():
+    own = pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
+    print(int(own) + resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+atexit.register(report)
+from kubefit_cli.main import app
+app()
+"""
+
+
+class Case(NamedTuple):
+    title: str
+    model: Path
+    header_bytes: int
+    offers: tuple[Offer, ...] = ()
+    """Planned as a Job if given, else for one L4."""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    """The sum of both processes' peaks."""
+    fetched_bytes: int
+    lines: list[str]
+
+
+def cases(folder: Path) -> Iterator[Case]:
+    def case(title: str, model: Path, offers: tuple[Offer, ...] = ()) -> Case:
+        headers = sources.read_headers(sources.resolve(str(model)))
+        return Case(title, model, sum(len(header.raw) for header in headers), offers)
+
+    small = case("8B, one type", weightless.make("llama-8b", folder, vocabulary=True))
+    yield small
+    large = weightless.make("deepseek-671b", folder, vocabulary=True, shards=9)
+    yield case("671B in 9 files, ten types", large, FLEET)
+    yield case("671B, refused on five types", large, FLEET[:5])
+
+    raw = sources.read_headers(sources.resolve(str(small.model)))[0].raw
+    size = small.model.stat().st_size
+    for title, start, length in (
+        ("Truncated", raw, size // 2),
+        ("Not GGUF", b"<!doctype html>", size),
+        ("Absurdly sized", raw[:8] + struct.pack("<Q", 1 << 60), size),
+        ("Unsupported", raw.replace(b"llama", b"llamb"), size),
+    ):
+        path = folder / f"{title.split()[0]}.gguf"
+        path.write_bytes(start)
+        os.truncate(path, length)
+        yield Case(title, path, len(raw))
+
+
+def cost(case: Case) -> Cost:
+    with hub.serving(case.model.parent) as server:
+        url = f"{server.url}/{case.model.name}"
+        request = PlanRequest(spec=ModelSpec(model=url), offers=case.offers).to_json()
+        start = time.perf_counter()
+        result = subprocess.run(
+            [sys.executable, "-c", _COMMAND, "plan", url, "--gpu", "L4"],
+            env=os.environ | ({PLAN_REQUEST_ENV: request} if case.offers else {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        *lines, peak = result.stdout.splitlines()
+        return Cost(time.perf_counter() - start, int(peak) * KIB, server.sent, lines)
+
+
+def main() -> None:
+    print("| Model | Seconds | Peak memory | Fetched | Header |\n|---|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        for case in cases(Path(folder)):
+            costs = [cost(case) for _ in range(_ROUNDS)]
+            seconds = [each.seconds for each in costs]
+            print(
+                f"| {case.title} | {statistics.median(seconds):.2f} ({min(seconds):.2f} to "
+                f"{max(seconds):.2f}) | {max(each.peak_bytes for each in costs) // MIB} MiB | "
+                f"{format_bytes(costs[0].fetched_bytes)} | {format_bytes(case.header_bytes)} |",
+                flush=True,
+            )
+    print(f"\nMedian (lowest to highest) of {_ROUNDS} rounds on {os.cpu_count()} cores.")
+
+
+if __name__ == "__main__":
+    main()

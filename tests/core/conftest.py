@@ -1,0 +1,46 @@
+import pytest
+
+from dev import weightless
+from kubefit_core import sources
+from kubefit_core.llama.dry import DryRuns
+from kubefit_core.planner.choice import choose
+from kubefit_core.planner.fit import Demand
+from kubefit_core.spec import Sizing
+
+
+class Planning:
+    """One model's real dry runs, made in this process and remembered."""
+
+    def __init__(self, path):
+        self.path, self.files = path, sources.resolve(str(path))
+        self._runs, self.measured = DryRuns(), {}
+        self.traits = self._runs.inspect(sources.read_headers(self.files))
+
+    def measure(self, layout, kernels):
+        if (layout, kernels) not in self.measured:
+            self.measured[layout, kernels] = self._runs.measure(layout, kernels)
+        return self.measured[layout, kernels]
+
+    def __call__(self, *offers, **fields):
+        """The best plan, or the refusal."""
+        outcome = choose(Demand(self.traits, self.files, Sizing(**fields)), offers, self.measure, 1)
+        return outcome[0] if isinstance(outcome, list) else outcome
+
+
+@pytest.fixture(scope="session")
+def planning():
+    return Planning
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """Planning for a weightless model, by name."""
+    made = {}
+
+    def get(name, **changes):
+        key = name, repr(changes)
+        if key not in made:
+            made[key] = Planning(weightless.make(name, tmp_path_factory.mktemp(name), **changes))
+        return made[key]
+
+    return get
