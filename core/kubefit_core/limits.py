@@ -29,10 +29,16 @@ def max_json_values(context: int) -> int:
 
 def queue_bytes(layout: Layout, embedding_length: int) -> int:
     """For the bodies, prompts and answers of all requests in hand."""
-    vectors = MAX_EMBEDDING_INPUTS * 4 * embedding_length if layout.task == "embed" else 0
-    return 32 * MIB + 128 * layout.context + vectors * 4 // 3
+    if layout.task == "embed":
+        return 32 * MIB + MAX_EMBEDDING_INPUTS * 6 * embedding_length
+    return 32 * MIB + max(8, layout.concurrency) * 16 * layout.context
+
+
+def parsing_bytes(context: int) -> int:
+    """For the one large body parsed at a time. Text with an emoji takes 4 bytes a letter."""
+    return 8 * max_body_bytes(context)
 
 
 def prompt_bytes(context: int) -> int:
     """For rendering and tokenizing one request."""
-    return 48 * MIB + 384 * context
+    return 28 * MIB + 5 * max_body_bytes(context) + 384 * context

@@ -1,12 +1,38 @@
-"""Host memory that llama.cpp's breakdown leaves out."""
+"""Host memory that llama.cpp's breakdown leaves out. docs/server.md says how it was measured."""
 
+from kubefit_core import limits
 from kubefit_core.plan import Layout
 from kubefit_core.units import MIB
+
+# Idle, the front holds 46 MiB, its two children 37 each, and their libraries 40.
+_PROCESSES = 160 * MIB
+# The kernel's share, the graph's own structures, and what a download has not yet written out.
+_SUNDRY = 24 * MIB
+# Seven real vocabularies took 6 to 9 times their header, in each child. The front reads it once.
+_PER_HEADER_BYTE = 2 * 7.5 + 1
+# For each token of the vocabulary: llguidance's tables (335 to 385 bytes), and sampling's arrays.
+_PER_TOKEN = 380 + 40
+# llama.cpp's books for each cell of the cache, and for each sequence that a cell is part of.
+_PER_CELL = 112
+_PER_SEQUENCE_CELL = 56
+# Not measured: an allowance for the driver, cuBLAS and the kernels that they load.
+_CUDA = 768 * MIB
+_PER_GPU = 256 * MIB
 
 
 def host_reserve(
     layout: Layout, *, vocabulary: int, header_bytes: int, embedding_length: int, gpus: int
 ) -> int:
-    rows = layout.micro_batch * embedding_length if layout.task == "embed" else 0
-    output = 4 * max(rows, layout.sequences * vocabulary)
-    return 256 * MIB + 12 * header_bytes + output + gpus * 512 * MIB
+    requests = (
+        limits.queue_bytes(layout, embedding_length)
+        + limits.parsing_bytes(layout.context)
+        + limits.prompt_bytes(layout.context)
+    )
+    engine = _PER_CELL * layout.cache_tokens
+    if layout.task == "embed":
+        engine += 4 * layout.micro_batch * embedding_length
+    else:
+        engine += _PER_SEQUENCE_CELL * layout.sequences * layout.context
+        engine += (4 * layout.sequences + _PER_TOKEN) * vocabulary + limits.GRAMMAR_BYTES
+    cuda = _CUDA + _PER_GPU * gpus if gpus else 0
+    return _PROCESSES + _SUNDRY + int(_PER_HEADER_BYTE * header_bytes) + requests + engine + cuda

@@ -1,0 +1,108 @@
+"""The load that takes the most host memory that a server's limits allow, all at once."""
+
+import json
+import random
+import socket
+import string
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import httpx2
+import psutil
+
+from kubefit_core import limits
+from kubefit_core.plan import Plan
+from kubefit_core.units import KIB, MIB
+
+
+def resident(processes: Sequence[psutil.Process]) -> int:
+    """Their private memory, and the libraries that they share counted once."""
+    memories = []
+    for process in processes:
+        with suppress(psutil.Error):
+            memories.append(process.memory_info())
+    return sum(m.rss - m.shared for m in memories) + max((m.shared for m in memories), default=0)
+
+
+@contextmanager
+def peak_of(front: psutil.Process) -> Iterator[list[int]]:
+    """Samples the server's resident memory. The list's one item is the highest so far."""
+    peak, done = [0], threading.Event()
+
+    def watch() -> None:
+        while not done.is_set():
+            processes = [front, *front.children()]
+            for _ in range(100):
+                peak[0] = max(peak[0], resident(processes))
+                done.wait(0.002)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peak
+    finally:
+        done.set()
+        watcher.join()
+
+
+def apply(url: str, plan: Plan) -> Counter[int]:
+    """Counts the responses by status."""
+    path, field = (
+        ("/v1/embeddings", "input") if plan.task == "embed" else ("/v1/completions", "prompt")
+    )
+    with httpx2.Client(base_url=url, timeout=600, trust_env=False) as http, ExitStack() as held:
+
+        def post(body: dict[str, Any]) -> int:
+            return http.post(path, content=json.dumps(body, ensure_ascii=False)).status_code
+
+        size = limits.max_body_bytes(plan.context) - KIB
+        values = limits.max_json_values(plan.context) - 100
+        heavy = [
+            {field: "😀" + "a." * (size // 2 - 4)},  # four bytes a character once parsed
+            {field: "a.b " * (size // 4), "max_tokens": 1},
+            {field: [f"{n:x}" * 3 for n in range(values)]},
+            {field: [1000 + n % 200 for n in range(values)]},
+        ]
+        statuses = Counter(map(post, _work(plan)[:1]))
+        # Uploads that never end fill the queue's memory, but for the room that one body needs.
+        for _ in range((limits.queue_bytes(plan, 0) * 3 // 4 - size) // MIB - 4):
+            upload = held.enter_context(
+                socket.create_connection((http.base_url.host, http.base_url.port))
+            )
+            upload.sendall(
+                f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {size}\r\n\r\n".encode()
+            )
+            upload.sendall(b" " * MIB)
+        with ThreadPoolExecutor(2 * plan.concurrency + 2) as clients:
+            work = [clients.submit(post, body) for body in _work(plan)]
+            statuses.update(map(post, heavy))
+            statuses.update(each.result() for each in work)
+        statuses.update(map(post, heavy))
+    return statuses
+
+
+def _work(plan: Plan) -> list[dict[str, Any]]:
+    """Fills the context, the cache and every sequence, with the costliest options."""
+    pick = random.Random(0).choices
+
+    def tokens(count: int) -> list[int]:
+        return pick(range(32, 127), k=count)
+
+    if plan.task == "embed":
+        many = [tokens(2) for _ in range(limits.MAX_EMBEDDING_INPUTS)]
+        return [{"input": [tokens(plan.context)] * 4}, {"input": many}]
+    # Each of these properties takes lexer tables of its own.
+    names = ["".join(pick(string.ascii_letters, k=200)) for _ in range(400)]
+    schema = {"type": "object", "properties": {name: {"type": "boolean"} for name in names}}
+    costly = {"max_tokens": 8, "top_k": 0, "min_p": 0, "logprobs": limits.MAX_TOP_LOGPROBS}
+    constrained = costly | {"response_format": {"type": "json_object", "schema": schema}}
+    full = max(1, (plan.cache_tokens - 1) // plan.context)
+    return [
+        *({"prompt": tokens(plan.context - 8)} | costly for _ in range(full)),
+        {"prompt": tokens(plan.context - 8), "n": min(plan.sequences, limits.MAX_CHOICES)} | costly,
+        *({"prompt": tokens(8)} | constrained for _ in range(plan.concurrency)),
+    ]

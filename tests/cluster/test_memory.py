@@ -1,0 +1,80 @@
+"""A pod's memory limit holds under the worst load, and wastes little."""
+
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+
+from dev import models, weightless, worst_load
+from kubefit_core.plan import Plan
+from kubefit_core.units import MIB
+
+SIZES = {
+    "small": lambda _: models.embedder(),
+    "medium": lambda _: models.chat(),
+    # Over 1 GB of weights, mostly experts, so that a step is still quick.
+    "large": lambda folder: weightless.make("qwen-30b-moe", folder, vocabulary=True, layers=2),
+}
+
+
+def deploy(kubectl, name, url, **fields):
+    spec = {"model": url, "placement": "cpu", "cpu": 1, "context": 512} | fields
+    resource = {"apiVersion": "kubefit.dev/v1alpha1", "kind": "ModelDeployment"}
+    kubectl.apply(resource | {"metadata": {"name": name}, "spec": spec})
+    kubectl("wait", f"modeldeployment/{name}", "--for=condition=Ready", "--timeout=240s")
+    return kubectl.get("modeldeployment", name)["status"]["plan"]
+
+
+def server_pod(kubectl, name):
+    selector = kubectl.get("service", name)["spec"]["selector"]
+    [pod] = kubectl.get("pods", "-l", ",".join(f"{k}={v}" for k, v in selector.items()))
+    return pod
+
+
+def front_of(pod):
+    """The tests share the node's process namespace."""
+    container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+    return next(
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if "serve" in (process.info["cmdline"] or ())
+        and container in Path(f"/proc/{process.pid}/cgroup").read_text()
+    )
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_the_limit_is_just_above_the_worst_load(kubectl, files, tmp_path, size):
+    plan = Plan(**deploy(kubectl, size, files.add(SIZES[size](tmp_path))))
+    pod = server_pod(kubectl, size)
+    front = front_of(pod)
+    children = front.children()
+
+    with worst_load.peak_of(front) as peak:
+        statuses = worst_load.apply(f"http://{pod['status']['podIP']}:8000", plan)
+
+    print(f"{size}: limit {plan.host_bytes // MIB} MiB, peak {peak[0] // MIB} MiB, {statuses}")
+    assert set(statuses) == {200, 400}
+    assert front.is_running() and front.children() == children
+    assert peak[0] < plan.host_bytes <= 1.1 * peak[0] + 64 * MIB
+
+
+def test_an_oom_kill_of_the_engine_ends_the_pod_as_that(kubectl, eventually):
+    deploy(
+        kubectl, "sized", f"{os.environ['KUBEFIT_FILES_URL']}/{models.chat().name}", context=8192
+    )
+    pod = server_pod(kubectl, "sized")
+    [container] = pod["spec"]["containers"]
+    container["resources"] = {"limits": {"memory": "400Mi"}}
+    metadata = {"name": "squeezed", "annotations": pod["metadata"].get("annotations")}
+    squeezed = pod["spec"] | {"restartPolicy": "Never"}
+    kubectl.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": squeezed})
+
+    def ended():
+        statuses = kubectl.get("pod", "squeezed")["status"].get("containerStatuses", [])
+        return statuses and statuses[0]["state"].get("terminated")
+
+    ending = eventually(ended)
+    assert ending["reason"] == "OOMKilled"
+    # Under cgroup v2 the kernel ends the front too, before it can say so.
+    assert ending["exitCode"] == 137 or "OOM-killed" in ending["message"]
