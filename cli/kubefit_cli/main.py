@@ -1,5 +1,7 @@
 """The `kubefit` command. Each subcommand imports what it needs only when it runs."""
 
+import io
+import sys
 from typing import Any, NoReturn
 
 import typer
@@ -14,6 +16,8 @@ class _Commands(TyperGroup):
     """Shows whatever a user can put right as one line, with no traceback."""
 
     def invoke(self, ctx: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal has no "×"
+            sys.stdout.reconfigure(errors="replace")
         try:
             return super().invoke(ctx)
         except KubefitError as error:

@@ -14,17 +14,24 @@ MAX_BYTES = MIB
 
 def specs(path: Path) -> list[tuple[str, dict[str, Any]]]:
     """The name and spec of each one. `-` is standard input."""
-    found = []
+    objects: list[dict[str, Any]] = []
     for document in _documents(path):
         items = document.get("items") if isinstance(document, dict) else None
-        for each in items if isinstance(items, list) else [document]:
-            if isinstance(each, dict) and each.get("kind") == "ModelDeployment":
-                metadata, spec = each.get("metadata"), each.get("spec")
-                name = str(metadata.get("name", "")) if isinstance(metadata, dict) else ""
-                found.append((name, spec if isinstance(spec, dict) else {}))
+        objects += map(_mapping, items if isinstance(items, list) else [document])
+    found = [
+        (str(_mapping(each.get("metadata")).get("name", "")), _mapping(each.get("spec")))
+        for each in objects
+        if each.get("kind") == "ModelDeployment"
+    ]
     if not found:
-        raise KubefitError(f"{path} holds no ModelDeployment; check its `kind`")
+        kinds = sorted({repr(each["kind"]) for each in objects if "kind" in each})
+        only = f", only {', '.join(kinds[:5])}" if kinds else ""
+        raise KubefitError(f"{path} holds no ModelDeployment{only}; write `kind: ModelDeployment`")
     return found
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def _documents(path: Path) -> list[Any]:
@@ -38,4 +45,5 @@ def _documents(path: Path) -> list[Any]:
     try:
         return list(yaml.load_all(text, yaml.CSafeLoader))
     except (yaml.YAMLError, ValueError) as error:
-        raise KubefitError(f"{path} is not valid YAML: {error}") from error
+        reason = str(error).replace('in "<byte string>",', "at")
+        raise KubefitError(f"{path} is not valid YAML: {reason}") from error

@@ -41,6 +41,13 @@ def test_the_table_names_the_cards_and_each_part(llama):
     assert result.exit_code == 0
 
 
+def test_the_table_prints_on_an_ascii_terminal(llama):
+    result = CliRunner(charset="ascii").invoke(
+        app, ["plan", llama, "--placement", "gpu", "--gpu", "T4"]
+    )
+    assert result.stdout.startswith("Fits on 1 ? T4")
+
+
 def test_json_has_the_fixed_keys_and_options_take_any_letter_case(llama):
     result = plan(llama, "--gpu", "2X4gi", "--gpu", "8 GiB", "--cache-type", "Q8_0", "-o", "JSON")
     answer = json.loads(result.stdout)
@@ -83,7 +90,7 @@ def test_a_manifest_is_planned_and_options_override_it(llama, tmp_path):
         ("m.gguf -o yaml", None, "neither table nor json"),
         ("/no/such.gguf", None, "No such file"),
         ("-f /no/such.yaml", None, "No such file"),
-        ("-f -", "kind: Pod", "holds no ModelDeployment"),
+        ("-f -", "kind: Pod", "holds no ModelDeployment, only 'Pod'"),
         ("-f -", "a: [", "not valid YAML"),
         pytest.param("-f -", "#" * (2 << 20), "over 1 MiB", id="huge"),
         (

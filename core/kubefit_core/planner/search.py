@@ -41,6 +41,8 @@ class Search:
     layers: int
 
     def usage(self, layout: Layout, gpus: Sequence[Gpu]) -> Usage:
+        # Only the server knows of `context`, so layouts that differ in it share a dry run.
+        layout = layout.model_copy(update={"context": layout.cache_tokens})
         return self.measure(layout, tuple(map(Kernels.of, gpus)))
 
     def survey(
