@@ -142,6 +142,10 @@ def test_cores_left_out_follow_the_weights_and_take_at_most_half_a_node(gib, cor
     assert (plan.cpu, plan.milli_cpu) == expected
 
 
+def test_a_gpu_pod_requests_a_core_where_the_node_can_spare_it():
+    assert [Toy(5)(node(24, cores=n)).milli_cpu for n in (1, 4, 96)] == [250, 500, 1000]
+
+
 @pytest.mark.parametrize(
     ("model", "fields", "expected"),
     [

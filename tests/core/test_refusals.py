@@ -5,15 +5,15 @@ from tests.core.builders import Toy, following, node
 
 # Model, offers, fields; then part of the reason, and a suggestion.
 CASES = [
-    (Toy(20), [node(24)], {"context": 32768}, "GiB short", "context: 16384"),
+    (Toy(20), [node(24)], {"context": 32768}, "GiB short", "context: 20480"),
     (Toy(20), [node(24)], {"context": 32768}, "cache 4.0 GiB", "cacheType: q8_0"),
-    (Toy(20), [node(24)], {"cache_tokens": 99999}, "99,999 tokens", "cacheTokens: 16384"),
+    (Toy(20), [node(24)], {"cache_tokens": 99999}, "99,999 tokens", "cacheTokens: 20480"),
     (Toy(30), [node("L4")], {}, "1 × L4 gives 22.0 GiB", "a node with 2 × L4"),
     (Toy(30), [node(24)], {}, "weights 30.0 GiB", "placement: hybrid"),
     (Toy(30), [node(24, 4)], {"gpu": {"max_count": 1}}, "short", "gpu.maxCount: 2"),
     (Toy(5), [node("L4")], {"gpu": {"products": ["L40S"]}}, "are: L4", "gpu.products: [L4]"),
     (Toy(20), [node(24)], {"gpu": {"headroom": "8Gi"}}, "short", 'gpu.headroom: "0"'),
-    (Toy(5, state_bytes=100 * MIB), [node(24)], {}, "short", "concurrency: 4"),
+    (Toy(5, state_bytes=100 * MIB), [node(24)], {}, "short", "concurrency: 5"),
     (Toy(5), [node(24)], {"context": 40000}, "the 32,768 tokens", "context: 32768"),
     (Toy(5), [node(24, cores=3.5)], {"cpu": 8}, "8 cores and can have 3.5", "cpu: 3"),
     (Toy(5), [node()], {}, "no GPU", "placement: cpu"),

@@ -17,7 +17,7 @@ from kubefit_core.usage import Buffers, Traits, Usage
 
 _WEIGHTS_PER_THREAD = 512 * MIB
 _MOST_THREADS = 8  # decoding is bound by memory bandwidth, which about this many cores saturate
-_WAITING_MILLI_CPU = 250
+_LEAST_MILLI_CPU = 250  # so that several small models share a small node
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,11 @@ class Fit:
         """Threads, and the millicores to request. Left out, at most half of a node."""
         if stated := self.demand.sizing.cpu:
             return stated, 1000 * stated
-        computed = self.usage.host.weights if self.spilled or not self.gpus else 0
+        cores, computed = self.offer.cores or 2 * _MOST_THREADS, self.usage.host.weights
+        if self.gpus and not self.spilled:  # one thread feeds the cards
+            return 1, min(max(int(1000 * cores / 8), _LEAST_MILLI_CPU), 1000)
         if computed <= _WEIGHTS_PER_THREAD:
-            return 1, _WAITING_MILLI_CPU
-        cores = self.offer.cores or 2 * _MOST_THREADS
+            return 1, _LEAST_MILLI_CPU
         threads = max(min(math.ceil(computed / _WEIGHTS_PER_THREAD), _MOST_THREADS, cores // 2), 1)
         return int(threads), int(1000 * min(threads, cores / 2))
 

@@ -100,19 +100,19 @@ class _Trials:
         sizing, traits = self.sizing, self.demand.traits
         context, trained = sizing.context or DEFAULT_CONTEXT, traits.trained_context
         shorter = [trained] if 0 < trained < context else []
-        shorter += _halvings(min(context, trained or context), _SHORTEST_CONTEXT)
+        shorter += _round_below(min(context, trained or context), _SHORTEST_CONTEXT)
         if found := self.largest("context", shorter):
             yield f"context: {found}"
         if sizing.cache_tokens:
             least = sizing.context or _SHORTEST_CONTEXT
             if found := self.largest(
-                "cache_tokens", [*_halvings(sizing.cache_tokens, least + 1), least]
+                "cache_tokens", [*_round_below(sizing.cache_tokens, least + 1), least]
             ):
                 yield f"cacheTokens: {found}"
         others = [kind for kind in ("f16", "q8_0", "q4_0") if kind != (sizing.cache_type or "f16")]
         if kind := next((kind for kind in others if self.fit(cache_type=kind)), None):
             yield f"cacheType: {kind}"
-        fewer = _halvings(sizing.concurrency or DEFAULT_CONCURRENCY, 1)
+        fewer = _round_below(sizing.concurrency or DEFAULT_CONCURRENCY, 1)
         if found := self.largest("concurrency", fewer):
             yield f"concurrency: {found}"
         if sizing.cpu and (fit := self.fit(cpu=None)):
@@ -155,6 +155,9 @@ class _Trials:
                 yield "placement: cpu" + (", with gpu left out" if self.sizing.gpu else "")
 
 
-def _halvings(start: int, least: int) -> list[int]:
-    """The powers of two below `start`, falling, down to `least`."""
-    return [1 << bit for bit in reversed(range((start - 1).bit_length())) if 1 << bit >= least]
+def _round_below(start: int, least: int) -> list[int]:
+    """Round numbers below `start`, four to each doubling, falling as far as `least`."""
+    numbers = {
+        (quarters << bit) // 4 for bit in range(start.bit_length()) for quarters in range(4, 8)
+    }
+    return sorted((number for number in numbers if least <= number < start), reverse=True)
