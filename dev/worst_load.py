@@ -6,9 +6,9 @@ import socket
 import string
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import httpx2
@@ -17,15 +17,7 @@ import psutil
 from kubefit_core import limits
 from kubefit_core.plan import Plan
 from kubefit_core.units import KIB, MIB
-
-
-def resident(processes: Sequence[psutil.Process]) -> int:
-    """Their private memory, and the libraries that they share counted once."""
-    memories = []
-    for process in processes:
-        with suppress(psutil.Error):
-            memories.append(process.memory_info())
-    return sum(m.rss - m.shared for m in memories) + max((m.shared for m in memories), default=0)
+from kubefit_server.resident import resident
 
 
 @contextmanager
@@ -35,9 +27,9 @@ def peak_of(front: psutil.Process) -> Iterator[list[int]]:
 
     def watch() -> None:
         while not done.is_set():
-            processes = [front, *front.children()]
+            pids = [process.pid for process in (front, *front.children())]
             for _ in range(100):
-                peak[0] = max(peak[0], resident(processes))
+                peak[0] = max(peak[0], resident(pids))
                 done.wait(0.002)
 
     watcher = threading.Thread(target=watch)

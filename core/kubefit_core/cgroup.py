@@ -15,6 +15,18 @@ def folders(root: Path = Path("/")) -> Iterator[Path]:
             yield root / "sys/fs/cgroup" / controllers / each
 
 
+def numbers(folder: Path, *names: str) -> list[int]:
+    """Those in the files that exist. No limit is written as `max` or -1, and is left out."""
+    paths = [folder / name for name in names if (folder / name).is_file()]
+    return [int(word) for path in paths for word in path.read_text().split() if word.isdecimal()]
+
+
+def memory_limit(root: Path = Path("/")) -> int | None:
+    names = "memory.max", "memory.limit_in_bytes"
+    limits = [limit for folder in folders(root) for limit in numbers(folder, *names)]
+    return min((limit for limit in limits if limit < 1 << 62), default=None)  # v1's "no limit"
+
+
 def oom_kills() -> int:
     """How many processes of this one's group the kernel has killed for memory."""
     for folder in folders():

@@ -89,6 +89,7 @@ class Inbox:
 
     def _deliver(self, event: Event) -> None:
         cost = _EVENT_BYTES
+        self._ticket.started_at = self._ticket.started_at or time.monotonic()
         if isinstance(event, Token) and event.logprobs:
             cost += _LOGPROB_BYTES * len(event.logprobs)
         try:
@@ -119,41 +120,36 @@ class _Running:
 
 class Answer:
     def __init__(self, inbox: Inbox, ticket: Ticket, metrics: Metrics) -> None:
-        self.prompt_tokens = self.cached_tokens = self.generated_tokens = 0
         self.dropped_messages = 0
-        self.arrived = self.first_token_at = ticket.arrived
-        self._inbox, self._ticket, self._metrics = inbox, ticket, metrics
+        self._inbox, self.ticket, self._metrics = inbox, ticket, metrics
         self._running: dict[int, _Running] = {}
-
-    @property
-    def choices(self) -> int:
-        return len(self._running)
 
     def add(self, order: Generate, choice: Choice, new_prompt: bool) -> None:
         if new_prompt:
-            self.prompt_tokens += order.prompt_tokens
+            self.ticket.prompt_tokens += order.prompt_tokens
             self._metrics.prompt_tokens.inc(order.prompt_tokens)
-        self._running[order.id] = _Running(len(self._running), choice, new_prompt)
+        self._running[order.id] = _Running(self.ticket.choices, choice, new_prompt)
+        self.ticket.choices += 1
         self._inbox.submit(order)
 
     async def stream(self) -> AsyncIterator[list[Delta]]:
         while self._inbox.open:
-            before = self.generated_tokens
+            before = self.ticket.generated_tokens
             deltas = [delta for event in await self._inbox.take() if (delta := self._read(event))]
-            if count := self.generated_tokens - before:
-                self._ticket.take(_TOKEN_BYTES * count, under_way=True)
+            if count := self.ticket.generated_tokens - before:
+                self.ticket.take(_TOKEN_BYTES * count, under_way=True)
                 self._metrics.generated_tokens.inc(count)
                 if not before:
-                    self.first_token_at = time.monotonic()
-                    self._metrics.first_token.observe(self.first_token_at - self.arrived)
+                    self.ticket.first_token_at = time.monotonic()
+                    self._metrics.first_token.observe(
+                        self.ticket.first_token_at - self.ticket.arrived
+                    )
             if deltas:
                 yield deltas
-        if (later := self.generated_tokens / self.choices - 1) > 0:
-            self._metrics.per_token.observe((time.monotonic() - self.first_token_at) / later)
 
     async def whole(self) -> list[Delta]:
         """The stream, joined."""
-        wholes = [Delta(index) for index in range(self.choices)]
+        wholes = [Delta(index) for index in range(self.ticket.choices)]
         texts = [(bytearray(), bytearray()) for _ in wholes]
         async for deltas in self.stream():
             for delta in deltas:
@@ -163,7 +159,7 @@ class Answer:
                 whole.calls += delta.calls
                 whole.finish = delta.finish
                 for logprobs in delta.logprobs:
-                    self._ticket.take(_LOGPROB_BYTES * len(logprobs), under_way=True)
+                    self.ticket.take(_LOGPROB_BYTES * len(logprobs), under_way=True)
                     whole.logprobs.append(logprobs)
         for whole, (content, reasoning) in zip(wholes, texts, strict=True):
             whole.content, whole.reasoning = content.decode(), reasoning.decode()
@@ -173,11 +169,11 @@ class Answer:
         running = self._running[event.id]
         if isinstance(event, Started) and running.counts_cache:
             running.counts_cache = False
-            self.cached_tokens += event.cached_tokens
+            self.ticket.cached_tokens += event.cached_tokens
             self._metrics.cached_tokens.inc(event.cached_tokens)
         if not isinstance(event, Token) or running.choice.finish:
             return None
-        self.generated_tokens += 1
+        self.ticket.generated_tokens += 1
         parts = running.choice.feed(event)
         delta = Delta(running.index, finish=running.choice.finish)
         for kind, text, name in parts:

@@ -9,7 +9,6 @@ from kubefit_server.api.guard import Guard
 from kubefit_server.api.routing import Routes
 from kubefit_server.errors import ApiError
 from kubefit_server.gauges import Gauges
-from kubefit_server.nvml import GpuWatch
 from kubefit_server.state import State
 
 
@@ -31,15 +30,14 @@ def make_app(state: State) -> FastAPI:
     ollama.add_routes(routes)
     routes.publish_schemas()
 
-    gpus = GpuWatch()
-    if state.plan.gpus:
-        gpus.start()
-    state.metrics.registry.register(Gauges(state, gpus))
+    state.metrics.registry.register(Gauges(state))
 
     @app.head("/", include_in_schema=False)
     @app.get("/")
     @app.get("/healthz")
     async def health() -> Response:
+        if state.gpus.lost:
+            return Response(f"{state.unready}\n", 503, media_type="text/plain")
         return Response("kubefit is running\n", media_type="text/plain")
 
     @app.get("/readyz")

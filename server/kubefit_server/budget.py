@@ -1,5 +1,6 @@
 """The front's planned memory, lent to requests for their bodies, prompts and answers."""
 
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,15 +20,28 @@ class Budget:
 
 @dataclass(slots=True)
 class Ticket:
-    """All that one request holds. It is closed however the request ends."""
+    """All that one request holds, and how it went. It is closed however the request ends."""
 
     budget: Budget
-    arrived: float = field(default_factory=time.monotonic)
     held: int = 0
-    outcome: str = "ok"
-    answered: bool = False
     body: bytearray = field(default_factory=bytearray)
     on_close: list[Callable[[], None]] = field(default_factory=list)
+
+    id: str = field(default_factory=lambda: secrets.token_hex(12))
+    arrived: float = field(default_factory=time.monotonic)
+    started_at: float | None = None
+    first_token_at: float | None = None
+    choices: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    generated_tokens: int = 0
+    status: int | None = None
+    answered: bool = False
+    outcome: str = "ok"
+    error: str | None = None
+
+    def fail(self, error: ApiError) -> None:
+        self.outcome, self.error = error.outcome, error.code
 
     def take(self, count: int, *, under_way: bool = False) -> None:
         limit = self.budget.size * (1 if under_way else _SHARE_FOR_NEW)

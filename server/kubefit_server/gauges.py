@@ -1,63 +1,97 @@
 """The metrics read at each scrape. One that cannot be read is left out, never reported as zero."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 
-import psutil
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from kubefit_core import cgroup
+from kubefit_core.offer import Gpu
 from kubefit_core.plan import Memory
-from kubefit_server.nvml import GpuWatch
+from kubefit_core.planner import budget
+from kubefit_server.resident import resident
 from kubefit_server.state import State
 
 _PARTS = ("weights", "cache", "compute", "reserve")
+_CARDS = {
+    "used": ("gpu_memory_used_bytes", "GPU memory in use, by every process on the card."),
+    "total": ("gpu_memory_total_bytes", "The memory of the card or MIG slice."),
+    "utilization": ("gpu_utilization_ratio", "The share of time that the card was computing."),
+    "temperature": ("gpu_temperature_celsius", "The card's temperature."),
+    "power": ("gpu_power_watts", "The power that the card draws."),
+}
 
-Values = Mapping[tuple[str, ...], float]
+Values = Mapping[tuple[str, ...], float | None]
 
 
 class Gauges(Collector):
-    def __init__(self, state: State, gpus: GpuWatch) -> None:
+    def __init__(self, state: State) -> None:
         self._state = state
-        self._gpus = gpus
+        self._memory_limit = cgroup.memory_limit()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        state, supervisor = self._state, self._state.supervisor
-        yield self._gauge("up", "1 when the engine can answer.", {(): state.up})
-        if supervisor:
-            report = supervisor.report
-            yield self._gauge("requests_running", "Requests in the batch.", {(): report.running})
-            yield self._gauge("requests_waiting", "Queued or paused.", {(): supervisor.waiting})
-            yield self._gauge(
-                "cache_usage_ratio", "Cache held by running requests.", {(): report.cache_usage}
-            )
-        cards = self._gpus.latest()
-        used: Values = {(card.number,): card.used for card in cards}
-        total: Values = {(card.number,): card.total for card in cards}
-        yield self._gauge("gpu_memory_used_bytes", "By all processes, from NVML.", used, "gpu")
-        yield self._gauge("gpu_memory_total_bytes", "From NVML.", total, "gpu")
-        planned = [_sizes(memory) for memory in (state.plan.host, *state.plan.gpus)]
-        labels = ("device", "part")
-        yield self._gauge("memory_planned_bytes", "In the plan.", _by_part(planned), *labels)
-        yield self._gauge("memory_used_bytes", "In use.", _by_part(self._used()), *labels)
+        yield from self._health()
+        yield from self._queue()
+        yield from self._memory()
+        cards = self._state.gpus.latest()
+        for field, (name, help) in _CARDS.items():
+            yield self._by(name, help, {(c.name,): getattr(c, field) for c in cards}, "gpu")
 
-    def _used(self) -> list[tuple[int, ...]]:
+    def _health(self) -> Iterator[GaugeMetricFamily]:
+        state, plan = self._state, self._state.plan
+        yield self._one("up", "1 when the engine can answer.", state.up)
+        lost = state.gpus.lost if plan.gpus else None
+        yield self._one("gpu_lost", "1 when a card has fallen off the bus.", lost)
+        phases: Values = {(phase,): seconds for phase, seconds in state.load_seconds().items()}
+        yield self._by("load_duration_seconds", "How long the last start took.", phases, "phase")
+        layers: Values = {("gpu",): plan.gpu_layers, ("cpu",): plan.layers - plan.gpu_layers}
+        yield self._by("layers", "The model's layers, by where they run.", layers, "placement")
+
+    def _queue(self) -> Iterator[GaugeMetricFamily]:
         supervisor = self._state.supervisor
-        if not supervisor or not supervisor.ready:
-            return []
-        host, *gpus = supervisor.ready.buffers
-        with suppress(psutil.Error):
-            # Libraries are shared among the processes, so they count once.
-            memories = [psutil.Process(pid).memory_info() for pid in self._state.pids()]
-            shared = [getattr(memory, "shared", 0) for memory in memories]
-            resident = sum(memory.rss for memory in memories) - sum(shared) + max(shared)
-            return [(*host, max(0, resident - sum(host))), *gpus]
-        return [host, *gpus]
+        running = supervisor.report.running if supervisor else 0
+        waiting = supervisor.waiting if supervisor else 0
+        usage = supervisor.report.cache_usage if supervisor and supervisor.ready else None
+        for name, alias, help, value in (
+            ("requests_running", "num_requests_running", "Requests in the batch.", running),
+            ("requests_waiting", "num_requests_waiting", "Requests queued or paused.", waiting),
+            ("cache_usage_ratio", "kv_cache_usage_perc", "Cache held by running requests.", usage),
+        ):
+            yield self._one(name, help, value)
+            # Inference Extension routers read these three under vLLM's names.
+            yield self._one(alias, help, value, prefix="vllm:")
 
-    def _gauge(self, name: str, help: str, values: Values, *labels: str) -> GaugeMetricFamily:
-        family = GaugeMetricFamily(f"kubefit_{name}", help, labels=["model", *labels])
+    def _memory(self) -> Iterator[GaugeMetricFamily]:
+        state, plan = self._state, self._state.plan
+        planned = [_sizes(memory) for memory in (plan.host, *plan.gpus)]
+        in_use, used = resident(state.pids()), []
+        if state.supervisor and state.supervisor.ready:
+            host, *gpus = state.supervisor.ready.buffers
+            used = [(*host, max(0, in_use - sum(host))), *gpus]
+        labels = ("device", "part")
+        yield self._by("memory_planned_bytes", "Memory in the plan.", _by_part(planned), *labels)
+        yield self._by("memory_used_bytes", "Memory in use.", _by_part(used), *labels)
+        yield self._one("host_memory_used_bytes", "Resident in the server's processes.", in_use)
+        yield self._one("host_memory_limit_bytes", "The container's limit.", self._memory_limit)
+        shared = [
+            gpu.usable_bytes < budget.usable(Gpu(product=gpu.product, total_bytes=gpu.total_bytes))
+            for gpu in plan.gpus
+        ]
+        help = "1 when the plan leaves part of its cards to others."
+        yield self._one("gpu_shared", help, any(shared) if shared else None)
+
+    def _one(
+        self, name: str, help: str, value: float | None, prefix: str = "kubefit_"
+    ) -> GaugeMetricFamily:
+        return self._by(name, help, {(): value}, prefix=prefix)
+
+    def _by(
+        self, name: str, help: str, values: Values, *labels: str, prefix: str = "kubefit_"
+    ) -> GaugeMetricFamily:
+        family = GaugeMetricFamily(prefix + name, help, labels=["model", *labels])
         for key, value in values.items():
-            family.add_metric([self._state.name, *key], value)
+            if value is not None:
+                family.add_metric([self._state.name, *key], value)
         return family
 
 

@@ -143,7 +143,8 @@ class Model:
                     if isinstance(event, Vector):
                         vectors[event.id] = event.values
                         inbox.close(event.id)
-        self.metrics.prompt_tokens.inc(sum(map(len, inputs)) // 4)
+        ticket.prompt_tokens = sum(map(len, inputs)) // 4
+        self.metrics.prompt_tokens.inc(ticket.prompt_tokens)
         return [vectors[id] for id in sorted(vectors)]
 
     def _admit(self, task: Task) -> None:

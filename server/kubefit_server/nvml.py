@@ -1,9 +1,10 @@
-"""GPU memory from NVML, read on a thread of its own because its calls can hang."""
+"""The GPUs as NVML sees them, read on a thread of its own because its calls can hang."""
 
 import threading
 import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pynvml
 
@@ -12,13 +13,21 @@ _STALE_SECONDS = 10
 
 
 class Card(NamedTuple):
-    number: str
-    used: int
-    total: int
+    """What the card would not tell is None: unified memory has no size, and MIG no utilization."""
+
+    name: str
+    """NVML's index; for a MIG slice, its card's and its own, as in `0.1`."""
+    used: float | None
+    total: float | None
+    utilization: float | None
+    temperature: float | None
+    power: float | None
 
 
 class GpuWatch:
     def __init__(self) -> None:
+        self.lost = False
+        """A card has fallen off the bus, which only a reset of the node mends."""
         self._reading: tuple[float, list[Card]] = (0, [])
 
     def start(self) -> None:
@@ -32,17 +41,41 @@ class GpuWatch:
         while True:
             with suppress(pynvml.NVMLError):
                 pynvml.nvmlInit()
-                while True:
-                    self._reading = (time.monotonic(), _read())
-                    time.sleep(_EVERY_SECONDS)
+                break
             time.sleep(_STALE_SECONDS)
+        while True:
+            cards = list(self._cards())
+            self._reading = (time.monotonic(), cards)
+            time.sleep(_EVERY_SECONDS)
 
+    def _cards(self) -> Iterator[Card]:
+        for number in range(self._ask(pynvml.nvmlDeviceGetCount) or 0):
+            if not (card := self._ask(pynvml.nvmlDeviceGetHandleByIndex, number)):
+                continue
+            rates = self._ask(pynvml.nvmlDeviceGetUtilizationRates, card)
+            degrees = self._ask(pynvml.nvmlDeviceGetTemperature, card, pynvml.NVML_TEMPERATURE_GPU)
+            milliwatts = self._ask(pynvml.nvmlDeviceGetPowerUsage, card)
+            # Under MIG the card hides its memory, and shows only this container's slices.
+            slices = {
+                f"{number}.{index}": part
+                for index in range(self._ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0)
+                if (part := self._ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, index))
+            }
+            for name, device in (slices or {str(number): card}).items():
+                # The second version leaves the driver's own part out of what is used, as plans do.
+                memory = self._ask(pynvml.nvmlDeviceGetMemoryInfo, device, pynvml.nvmlMemory_v2)
+                yield Card(
+                    name,
+                    memory.used if memory else None,
+                    memory.total if memory else None,
+                    rates.gpu / 100 if rates else None,
+                    degrees,
+                    milliwatts and milliwatts / 1000,
+                )
 
-def _read() -> list[Card]:
-    cards = []
-    for number in range(pynvml.nvmlDeviceGetCount()):
-        # A MIG parent gives NoPermission, and a card with unified memory NotSupported.
-        with suppress(pynvml.NVMLError):
-            memory = pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(number))
-            cards.append(Card(str(number), memory.used, memory.total))
-    return cards
+    def _ask(self, call: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return call(*arguments)
+        except pynvml.NVMLError as error:
+            self.lost = self.lost or error.value == pynvml.NVML_ERROR_GPU_IS_LOST
+            return None

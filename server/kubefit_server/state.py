@@ -14,6 +14,7 @@ from kubefit_server.budget import Budget
 from kubefit_server.errors import unavailable
 from kubefit_server.metrics import Metrics
 from kubefit_server.model import Model
+from kubefit_server.nvml import GpuWatch
 from kubefit_server.prompter import Prompter
 from kubefit_server.supervisor import Supervisor
 from kubefit_server.threads import in_background
@@ -26,6 +27,7 @@ class State:
     def __init__(self, name: str, spec: ModelSpec, plan: Plan) -> None:
         self.name, self.spec, self.plan = name, spec, plan
         self.metrics = Metrics(name)
+        self.gpus = GpuWatch()
         self.budget = Budget(queue_bytes(plan, 0))
         self.requests = 0
         self.draining = False
@@ -35,15 +37,18 @@ class State:
         self._prompter: Prompter | None = None
         self._model: Model | None = None
         self._activity = "starting"
+        self._download_seconds: float | None = None
 
     @property
     def up(self) -> bool:
-        return bool(self._model and self._model.supervisor.ready)
+        return bool(self._model and self._model.supervisor.ready) and not self.gpus.lost
 
     @property
     def unready(self) -> str | None:
         if self.draining:
             return "shutting down"
+        if self.gpus.lost:
+            return "a GPU has fallen off the bus"
         if not self._model:
             return self._activity
         return None if self.up else "restarting the engine"
@@ -56,6 +61,11 @@ class State:
             raise unavailable(f"{self.name} is not ready yet: {self._activity}.")
         return self._model
 
+    def load_seconds(self) -> dict[str, float | None]:
+        ready = self.supervisor.ready if self.supervisor else None
+        engine = {"load": ready.load_seconds, "verify": ready.verify_seconds} if ready else {}
+        return {"download": self._download_seconds, **engine}
+
     def pids(self) -> list[int]:
         children = (
             self.supervisor and self.supervisor.engine,
@@ -65,10 +75,14 @@ class State:
 
     async def run(self) -> None:
         """Ends only by raising KubefitError."""
+        if self.plan.gpus:
+            self.gpus.start()
+        began = time.monotonic()
         path = await in_background(lambda: sources.download(self.plan.files, self._on_progress))
+        self._download_seconds = time.monotonic() - began
         self._announce("verifying the plan and loading the model")
         start = Start(str(path), self.spec.to_json(), self.plan.to_json())
-        supervisor = self.supervisor = Supervisor(start, self.metrics.count_restart)
+        supervisor = self.supervisor = Supervisor(start, self.metrics)
         prompter = self._prompter = Prompter(start)
 
         async def open_when_loaded() -> None:

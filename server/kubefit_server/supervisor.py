@@ -28,6 +28,7 @@ from kubefit_server.engine.messages import (
     Started,
     Token,
 )
+from kubefit_server.metrics import Metrics
 from kubefit_server.wire import Fatal, Start
 
 log = logging.getLogger("kubefit")
@@ -49,7 +50,7 @@ class _Job:
 
 
 class Supervisor:
-    def __init__(self, start: Start, on_restart: Callable[[str], None]) -> None:
+    def __init__(self, start: Start, metrics: Metrics) -> None:
         self.ready: Ready | None = None
         """Set while the engine can answer."""
         self.first_ready: asyncio.Future[Ready] = asyncio.Future()
@@ -57,7 +58,7 @@ class Supervisor:
         self.engine: Child[Ready | Report | Fatal] | None = None
         self.ids = itertools.count()
         self._start = start
-        self._on_restart = on_restart
+        self._metrics = metrics
         self._jobs: dict[int, _Job] = {}
         self._suspect: _Job | None = None
         self._closed: str | None = None
@@ -97,7 +98,7 @@ class Supervisor:
             death = await self._run_engine()
             self._deaths.record(death)
             log.error("The engine died and is being restarted: %s", death.cause)
-            self._on_restart(death.reason)
+            self._metrics.count_restart(death.reason)
             self._blame(death)
 
     async def _run_engine(self) -> Death:
@@ -137,6 +138,8 @@ class Supervisor:
         now = self._clock()
         self._slowest_step = max(self._slowest_step, now - (self._busy_since or now))
         self.report = report
+        if report.pauses:
+            self._metrics.pauses.inc(report.pauses)
         for event in report.events:
             if job := self._jobs.get(event.id):
                 self._on_event(job, event)

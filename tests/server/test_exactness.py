@@ -70,3 +70,4 @@ def test_requests_that_outgrow_the_cache_together_all_finish_unchanged(serve, tm
         assert got == pytest.approx(odds(prompt), abs=0.25)
     assert list(map(len, crowded)) == [300] * 12
     assert server.metric("engine_restarts_total") == 0
+    assert server.metric("request_pauses_total") > 0

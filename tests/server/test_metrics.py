@@ -1,5 +1,8 @@
+import json
+import signal
 import socket
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -37,24 +40,73 @@ def test_counters_equal_what_clients_saw_and_use_is_within_the_plan(serve, dense
     assert server.metric("gpu_memory_used_bytes") is None
 
 
-def test_while_downloading_health_and_gpu_memory_answer_and_requests_are_told(dense, tmp_path):
-    source = Path(__file__).with_name("nvml.c")
-    subprocess.run(["cc", "-shared", "-o", tmp_path / "libnvidia-ml.so.1", source], check=True)
+def test_a_request_leaves_one_line_with_its_id_timings_and_counts(serve, dense):
+    server = serve(dense).ready()
+    response = server.complete("SECRET", max_tokens=3)
+    id = response.headers["X-Request-Id"]
+    line = json.loads(server.logged(f"{{.*{id}.*")[0])
+    assert response.json()["id"] == f"cmpl-{id}"
+    assert (line["status"], line["prompt_tokens"], line["generated_tokens"]) == (200, 6, 3)
+    assert 0 < line["queue_seconds"] <= line["first_token_seconds"] <= line["seconds"]
+    server.complete("SECRET", model="SECRET")
+    server.logged("model_not_found")
+    assert "SECRET" not in server.log
+
+    server.child("engine").send_signal(signal.SIGSTOP)
+    assert server.metric("load_duration_seconds", phase="load") > 0
+    server.child("engine").kill()
+    assert server.metric("layers", placement="cpu") == 3
+
+
+@pytest.fixture
+def on_cards(dense, tmp_path):
+    """Starts a server planned for a GPU, which stays in its download: no CUDA is needed yet."""
+    source = Path(__file__).parents[2] / "dev/nvml.c"
+    library = tmp_path / "libnvidia-ml.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
     spec = ModelSpec(model=str(dense))
-    plan = plan_on(spec, [Offer(id="l4", gpus=(find("L4"),))])
     environment = {"LD_LIBRARY_PATH": str(tmp_path), pod.CACHE_DIR_ENV: str(tmp_path)}
-    with socket.create_server(("127.0.0.1", 0)) as silent:
+    with socket.create_server(("127.0.0.1", 0)) as silent, ExitStack() as servers:
         file = ModelFile(url=f"http://127.0.0.1:{silent.getsockname()[1]}/model.gguf", size=1000)
-        plan = plan.model_copy(update={"files": (file,)})
-        with Served.as_pod("test", spec, plan, **environment) as server:
-            assert eventually(lambda: server.metric("gpu_memory_used_bytes", gpu="0")) == 5 << 30
-            assert server.metric("gpu_memory_total_bytes") == 24 << 30
-            assert (
-                server.metric("memory_planned_bytes", device="gpu0") == plan.gpus[0].planned_bytes
-            )
-            assert (server.metric("up"), server.metric("memory_used_bytes")) == (0, None)
-            assert server.http.get("/healthz").status_code == 200
-            assert server.http.get("/readyz").status_code == 503
-            assert "not ready yet" in server.complete("A").json()["error"]["message"]
-            server.process.terminate()
-            assert server.process.wait(60) == 0
+
+        def start(cards, **offer):
+            plan = plan_on(spec, [Offer(id="l4", gpus=(find("L4"),), **offer)])
+            plan = plan.model_copy(update={"files": (file,)})
+            server = Served.as_pod("test", spec, plan, NVML_CARDS=cards, **environment)
+            return servers.enter_context(server)
+
+        yield start
+
+
+def test_each_kind_of_card_gives_what_can_be_known(on_cards):
+    server = on_cards("wmu")
+    eventually(lambda: server.metric("gpu_power_watts"))
+    names = "memory_used_bytes", "memory_total_bytes", "utilization_ratio", "temperature_celsius"
+
+    def readings(gpu):
+        return [server.metric(f"gpu_{name}", gpu=gpu) for name in (*names, "power_watts")]
+
+    assert readings("0") == [5 << 30, 24 << 30, 0.75, 61, 70.5]
+    assert readings("1.2") == [5 << 30, 10 << 30, None, 61, 70.5]
+    assert readings("2") == [None, None, 0.75, 61, 70.5]
+    assert (server.metric("gpu_shared"), server.metric("gpu_lost")) == (0, 0)
+    assert server.metric("memory_planned_bytes", device="gpu0") > 0
+
+
+def test_while_downloading_with_nvml_hung_everything_still_answers(on_cards):
+    server = on_cards("h", sharing="mps", slices=4)
+    assert (server.metric("up"), server.metric("gpu_shared")) == (0, 1)
+    assert server.metric("memory_used_bytes") is server.metric("gpu_memory_used_bytes") is None
+    assert 'vllm:num_requests_waiting{model="test"} 0' in server.http.get("/metrics").text
+    assert server.http.get("/healthz").status_code == 200
+    assert server.http.get("/readyz").status_code == 503
+    assert "not ready yet" in server.complete("A").json()["error"]["message"]
+    server.process.terminate()
+    assert server.process.wait(60) == 0
+
+
+def test_a_lost_card_fails_health(on_cards):
+    server = on_cards("wl")
+    eventually(lambda: server.metric("gpu_lost"))
+    health = server.http.get("/healthz")
+    assert (health.status_code, health.text) == (503, "a GPU has fallen off the bus\n")

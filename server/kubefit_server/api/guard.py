@@ -51,14 +51,14 @@ class Guard:
                 return await error_response(error, scope["path"])(scope, receive, send)
         state = self._state
         ticket = scope["ticket"] = Ticket(state.budget)
-        started = False
 
         async def sending(message: Message) -> None:
-            nonlocal started
-            if not started and state.draining:
-                message["headers"] = [*message["headers"], (b"connection", b"close")]
-            started = True
-            if message["type"] == "http.response.body" and not message.get("more_body"):
+            if not ticket.status:
+                ticket.status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", ticket.id.encode())]
+                if state.draining:
+                    message["headers"].append((b"connection", b"close"))
+            elif not message.get("more_body"):
                 ticket.answered = True
             await send(message)
 
@@ -72,13 +72,13 @@ class Guard:
             if not isinstance(error, ApiError):
                 log.exception("A request to %r failed", scope["path"])
                 error = ApiError(500, "internal_error", "The server failed; its log says how.")
-            ticket.outcome = error.outcome
-            if not started:
+            ticket.fail(error)
+            if not ticket.status:
                 await error_response(error, scope["path"])(scope, _never, sending)
         finally:
             state.requests -= 1
             ticket.close()
-            state.metrics.count_request(self._endpoint(scope), ticket.outcome)
+            state.metrics.end_request(self._endpoint(scope), ticket)
 
     def _endpoint(self, scope: Scope) -> str:
         if route := scope.get("route"):

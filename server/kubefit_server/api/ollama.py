@@ -52,7 +52,7 @@ async def embed(body: OllamaEmbedRequest, model: Model, ticket: Ticket) -> Respo
             "embeddings": embeddings,
             "total_duration": nanoseconds(time.monotonic() - ticket.arrived),
             "load_duration": 0,
-            "prompt_eval_count": sum(map(len, inputs)) // 4,
+            "prompt_eval_count": ticket.prompt_tokens,
         }
 
     async def respond() -> Response:

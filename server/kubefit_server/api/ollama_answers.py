@@ -74,16 +74,17 @@ class ChatAnswer(GenerateAnswer):
 
 
 def _ending(answer: Answer, last: Delta) -> dict[str, Any]:
-    now = time.monotonic()
+    now, ticket = time.monotonic(), answer.ticket
+    first_token_at = ticket.first_token_at or now
     ending = {
         "done": True,
         "done_reason": "length" if last.finish == "length" else "stop",
-        "total_duration": nanoseconds(now - answer.arrived),
+        "total_duration": nanoseconds(now - ticket.arrived),
         "load_duration": 0,
-        "prompt_eval_count": answer.prompt_tokens,
-        "prompt_eval_duration": nanoseconds(answer.first_token_at - answer.arrived),
-        "eval_count": answer.generated_tokens,
-        "eval_duration": nanoseconds(now - answer.first_token_at),
+        "prompt_eval_count": ticket.prompt_tokens,
+        "prompt_eval_duration": nanoseconds(first_token_at - ticket.arrived),
+        "eval_count": ticket.generated_tokens,
+        "eval_duration": nanoseconds(now - first_token_at),
     }
     return ending | (
         {"dropped_messages": answer.dropped_messages} if answer.dropped_messages else {}

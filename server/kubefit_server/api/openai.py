@@ -36,8 +36,6 @@ async def embed(body: EmbeddingRequest, model: Model, ticket: Ticket) -> Respond
         raise invalid("`input` is empty.", "input")
     check_dimensions(dimensions, model)
     inputs = await model.prepare_inputs(Inputs(texts, body.truncate), ticket)
-    tokens = sum(map(len, inputs)) // 4
-    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
 
     def item(index: int, vector: bytes) -> object:
         values = unit(vector, dimensions)
@@ -45,8 +43,10 @@ async def embed(body: EmbeddingRequest, model: Model, ticket: Ticket) -> Respond
         return {"object": "embedding", "index": index, "embedding": embedding}
 
     async def respond() -> Response:
+        vectors = await model.embed(inputs, ticket)
+        usage = dict.fromkeys(("prompt_tokens", "total_tokens"), ticket.prompt_tokens)
         return vectors_response(
-            await model.embed(inputs, ticket),
+            vectors,
             item,
             lambda data: {"object": "list", "data": data, "model": name, "usage": usage},
         )

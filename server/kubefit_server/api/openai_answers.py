@@ -1,6 +1,5 @@
 """An answer in OpenAI's shapes."""
 
-import secrets
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -34,7 +33,7 @@ class TextAnswer:
         self._stream, self._include_usage = stream, include_usage
         self._offsets: dict[int, int] = {}
         self._head: dict[str, Any] = {
-            "id": f"{self.id_prefix}-{secrets.token_hex(12)}",
+            "id": f"{self.id_prefix}-{answer.ticket.id}",
             "object": self.chunk_object if stream else self.whole_object,
             "created": int(time.time()),
             "model": name,
@@ -81,12 +80,12 @@ class TextAnswer:
         }
 
     def _usage(self) -> dict[str, Any]:
-        answer = self._answer
+        ticket = self._answer.ticket
         return {
-            "prompt_tokens": answer.prompt_tokens,
-            "completion_tokens": answer.generated_tokens,
-            "total_tokens": answer.prompt_tokens + answer.generated_tokens,
-            "prompt_tokens_details": {"cached_tokens": answer.cached_tokens},
+            "prompt_tokens": ticket.prompt_tokens,
+            "completion_tokens": ticket.generated_tokens,
+            "total_tokens": ticket.prompt_tokens + ticket.generated_tokens,
+            "prompt_tokens_details": {"cached_tokens": ticket.cached_tokens},
         }
 
 

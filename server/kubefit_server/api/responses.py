@@ -67,5 +67,6 @@ class Stream(Response):
         except ApiError as error:
             if not self._on_error:
                 raise
-            scope["ticket"].outcome, last = error.outcome, self._on_error(error)
+            scope["ticket"].fail(error)
+            last = self._on_error(error)
         await send({"type": "http.response.body", "body": last})

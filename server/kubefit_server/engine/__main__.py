@@ -33,13 +33,15 @@ def prepare(channel: Channel[Order]) -> Work:
     path = Path(channel.start.path)
     plan = Plan.model_validate_json(channel.start.plan)
     gpu = ModelSpec.model_validate_json(channel.start.spec).gpu
+    began = time.monotonic()
     devices = verify.check(path, plan, parse_bytes(gpu.headroom) if gpu and gpu.headroom else 0)
     loaded = load(path, plan, devices, threads=plan.cpu)
     runner = Runner(loaded)
-    began = time.monotonic()
+    loaded_at = time.monotonic()
     rehearse(runner, plan)
     host, gpus = loaded.breakdown()
-    channel.send(Ready([host, *gpus], runner.embedding_length, time.monotonic() - began))
+    seconds = loaded_at - began, time.monotonic() - loaded_at
+    channel.send(Ready([host, *gpus], runner.embedding_length, *seconds))
     return Embedding(runner, plan) if plan.task == "embed" else Generation(runner, plan)
 
 

@@ -37,6 +37,7 @@ class Generation:
         )
         self._answers: dict[int, _Answer] = {}
         self._chunks: list[Chunk] = []
+        self._pauses = 0
 
     @property
     def busy(self) -> bool:
@@ -54,6 +55,7 @@ class Generation:
 
     def plan(self) -> list[Event]:
         self._chunks, admitted, paused = self._batcher.plan()
+        self._pauses += len(paused)
         for request in paused:
             answer = self._answers[request.id]
             answer.sampler = answer.constraint = None
@@ -71,7 +73,9 @@ class Generation:
         ]
 
     def report(self, events: list[Event]) -> Report:
-        return Report(events, len(self._batcher.running), self._cache.pinned() / self._cache.size)
+        pauses, self._pauses = self._pauses, 0
+        usage = self._cache.pinned() / self._cache.size
+        return Report(events, len(self._batcher.running), usage, pauses)
 
     def _advance(self, answer: _Answer, logits: Logits) -> Event:
         id = answer.order.id

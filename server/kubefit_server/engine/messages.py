@@ -81,10 +81,13 @@ class Report(Message):
     events: list[Event]
     running: int = 0
     cache_usage: float = 0.0
+    pauses: int = 0
+    """Since the last report."""
 
 
 class Ready(Message):
     buffers: list[tuple[int, int, int]]
     """Weights, cache and compute: the host's, then each GPU's."""
     embedding_length: int
+    load_seconds: float
     verify_seconds: float
