@@ -52,10 +52,11 @@ class Api:
         return await self._unless_absent("GET", kind.path(namespace, name))
 
     async def list(
-        self, kind: Kind, namespace: str | None = None, labels: str = ""
+        self, kind: Kind, namespace: str | None = None, labels: str = "", fields: str = ""
     ) -> list[Object]:
         """Nothing, too, where the cluster is too old to have that kind."""
-        found = await self._unless_absent("GET", kind.path(namespace), labelSelector=labels)
+        path = kind.path(namespace)
+        found = await self._unless_absent("GET", path, labelSelector=labels, fieldSelector=fields)
         return list(found["items"]) if found else []
 
     async def create(self, kind: Kind, body: Object) -> Object:

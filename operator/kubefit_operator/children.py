@@ -45,6 +45,12 @@ class Children:
         found = filter(None, (self.deployment, self.service))
         return [child["kind"] for child in found if not self.owner.owns(child)]
 
+    async def neighbours(self, nodes: set[str]) -> list[Object]:
+        """Every pod that takes room on those nodes, whoever owns it."""
+        running = "status.phase!=Failed,status.phase!=Succeeded"
+        lists = [self.cluster.list(api.PODS, fields=f"spec.nodeName={n},{running}") for n in nodes]
+        return [pod for found in await asyncio.gather(*lists) for pod in found]
+
     async def apply(self, deployment: Object, service: Object, claim: Object | None) -> None:
         if claim and claim["metadata"]["name"] not in await self._claim_templates():
             await self.cluster.create(api.CLAIM_TEMPLATES, claim)

@@ -1,5 +1,6 @@
 """The life of a planning Job: start it, read its answer, and remember a failure in status."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -58,9 +59,14 @@ def answer_in(log: str) -> PlanAnswer | None:
     return None
 
 
+def _opening(text: str) -> str:
+    """The planner words its reasons to follow a colon. A URL or a field keeps its case."""
+    return sentence(re.sub(r"^[a-z]+(?= )", lambda word: word[0].capitalize(), text))
+
+
 def refusal_message(refusal: Refusal) -> str:
-    fixes = f" It would fit with: {sentence('; '.join(refusal.suggestions))}"
-    return sentence(refusal.reason) + (fixes if refusal.suggestions else "")
+    fixes = f" It would fit with: {sentence('; or '.join(refusal.suggestions))}"
+    return _opening(refusal.reason) + (fixes if refusal.suggestions else "")
 
 
 def failed(job: str, finding: Finding, last: Failure | None, now: datetime) -> Failure:
@@ -81,10 +87,13 @@ async def _outcome(cluster: api.Api, job: Object) -> PlanAnswer | Finding:
     trouble = pods.trouble(found[0], PLANNER) if found else None
     # The container, not the Job: it ends sooner, and a service mesh's sidecar never does.
     if found and "terminated" in pods.container_status(found[0], PLANNER).get("state", {}):
-        if answer := answer_in(await cluster.log(found[0], PLANNER, _LOG_LINES)):
-            return answer
+        try:
+            if answer := answer_in(await cluster.log(found[0], PLANNER, _LOG_LINES)):
+                return answer
+        except api.ApiError as error:
+            trouble = Finding(Reason.PLANNING_FAILED, f"Its log is unreadable: {error}")
     elif not any(c["type"] in ("Failed", "Complete") for c in job["status"].get("conditions", ())):
-        waiting = f"Job {name} is reading the model's header."
+        waiting = f"Waiting for Job {name}, which reads the model's header."
         return Finding(Reason.PLANNING, trouble.message if trouble else waiting)
     late = (
         f"Its pod was deleted, or did not finish in {DEADLINE_SECONDS} s; see `kubectl events "
@@ -116,6 +125,6 @@ async def advance(
             Failure(job=name, reason=Reason.DOES_NOT_FIT, message=message, refusal=refusal)
         )
     if outcome.error:
-        error = Finding(Reason.SOURCE_ERROR, sentence(outcome.error))
+        error = Finding(Reason.SOURCE_ERROR, _opening(outcome.error))
         return _after(failed(name, error, last, now))
     return Progress(plans=outcome.plans)

@@ -68,7 +68,7 @@ class _Pass:
         pods = Pods.sort(self.children.pods, live.get("spec", {}).get("template", {}), self.now)
         replicas = self.model.get("spec", {}).get("replicas", 1)
         found = status.Situation(Progress(), Stored.on(live or None), pods, live, replicas)
-        due, delay = self._remedy_due(found, stopwatches)
+        due, delay = await self._remedy_due(found, stopwatches)
         try:
             after, news = await self._apply(await self._plan(found, due), found, due)
         except api.ApiError as error:
@@ -86,20 +86,22 @@ class _Pass:
             delay = min(delay, (failure.retry_at - self.now).total_seconds())
         return None if at_rest else delay
 
-    def _remedy_due(
+    async def _remedy_due(
         self, found: status.Situation, stopwatches: rollout.Stopwatches
     ) -> tuple[Remedy | None, float]:
+        """What to do now about a pod with no node, and how soon to look again."""
         key = self.children.owner.namespace, self.children.owner.name
         stored, pods, live = found.stored, found.pods, found.deployment
-        remedy = stored and rollout.remedy(
-            pods, stored, self.inventory, making_room=rollout.is_making_room(live)
-        )
-        if not stored or not remedy:
+        if not stored or not rollout.is_stuck(pods):
             stopwatches.reset(key)
             return None, _RECHECK_SECONDS
         stuck = stopwatches.seconds(key, pods, live, self.now.timestamp())
-        left = rollout.patience_seconds(stored, self.settings.patience) - stuck
-        return (remedy, _RECHECK_SECONDS) if left <= 0 else (None, min(left, _RECHECK_SECONDS))
+        if (left := rollout.patience_seconds(stored, self.settings.patience) - stuck) > 0:
+            return None, min(left, _RECHECK_SECONDS)
+        tried = rollout.is_making_room(live)
+        held = set() if tried else rollout.held_nodes(pods, stored, self.inventory)
+        nodes = [self.inventory.nodes[name] for name in held]
+        return rollout.remedy(pods, nodes, await self.children.neighbours(held)), _RECHECK_SECONDS
 
     async def _plan(self, found: status.Situation, due: Remedy | None) -> status.Situation:
         """The same situation with the plan to serve now, or with why the spec has none."""

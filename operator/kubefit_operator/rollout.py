@@ -5,9 +5,11 @@ holds hardware that it could use, old pods go first, one at a time. If no pod of
 node at all, the model moves to other cards. A replica too many is left waiting.
 """
 
+from collections import Counter
 from enum import Enum
 
 from kubefit_operator.hardware.market import Inventory
+from kubefit_operator.hardware.nodes import allocatable, amount
 from kubefit_operator.names import Object, digest
 from kubefit_operator.pods import Pods, is_unschedulable, node_of, refused_its_slices
 from kubefit_operator.settings import Patience
@@ -24,12 +26,39 @@ def is_making_room(deployment: Object) -> bool:
     return bool(deployment["spec"]["strategy"].get("rollingUpdate", {}).get("maxUnavailable") == 1)
 
 
-def remedy(pods: Pods, stored: Stored, inventory: Inventory, *, making_room: bool) -> Remedy | None:
-    """What would help, if nothing changes for a while."""
-    if pods.draining or not any(map(is_unschedulable, pods.current)):
-        return None
-    held = [inventory.labels(node_of(pod)) for pod in pods.outdated if node_of(pod)]
-    if not making_room and any(site.includes(node) for site in stored.plan_sites for node in held):
+def is_stuck(pods: Pods) -> bool:
+    return not pods.draining and any(map(is_unschedulable, pods.current))
+
+
+def held_nodes(pods: Pods, stored: Stored, inventory: Inventory) -> set[str]:
+    """The nodes of old pods that are of a kind the plan can use."""
+    held = {node_of(pod) for pod in pods.outdated} & inventory.nodes.keys()
+    return {n for n in held if any(s.includes(inventory.labels(n)) for s in stored.plan_sites)}
+
+
+def _requests(pods: list[Object]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for container in (each for pod in pods for each in pod["spec"]["containers"]):
+        for resource, quantity in container.get("resources", {}).get("requests", {}).items():
+            total[resource] += round(1000 * amount(quantity))
+    return total
+
+
+def _would_fit(pods: Pods, node: Object, neighbours: list[Object]) -> bool:
+    """Whether a waiting pod would fit the node once the old ones had left it."""
+    leaving = {pod["metadata"]["uid"] for pod in pods.outdated}
+    here = [pod for pod in neighbours if node_of(pod) == node["metadata"]["name"]]
+    taken = _requests([pod for pod in here if pod["metadata"]["uid"] not in leaving])
+    needed = _requests([next(filter(is_unschedulable, pods.current))])
+    return all(
+        taken[resource] + count <= round(1000 * (allocatable(node, resource) or 0))
+        for resource, count in needed.items()
+    )
+
+
+def remedy(pods: Pods, held: list[Object], neighbours: list[Object]) -> Remedy | None:
+    """For a stuck pod. No old pod is stopped in vain, so `neighbours` has all pods on `held`."""
+    if any(_would_fit(pods, node, neighbours) for node in held):
         return Remedy.MAKE_ROOM
     return None if any(map(node_of, pods.current)) else Remedy.MOVE
 

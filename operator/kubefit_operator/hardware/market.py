@@ -126,4 +126,7 @@ def market(inventory: Inventory, spec: ModelSpec, settings: Settings) -> Market:
         except UnusableError as error:
             left_out[str(error)][name] = None
     pools_first = sorted(_distinct(sites), key=lambda s: math.inf if s.pool is None else s.pool)
-    return Market(tuple(pools_first), [_note(why, list(names)) for why, names in left_out.items()])
+    notes = [_note(why, list(names)) for why, names in left_out.items()]
+    if not (sites or notes or on_cpu):
+        notes = ["No node has an NVIDIA GPU. Declare one in gpuPools, or set placement: cpu."]
+    return Market(tuple(pools_first), notes)

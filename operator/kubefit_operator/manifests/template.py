@@ -10,9 +10,10 @@ CACHE_DIR = "/cache"
 
 def quantity(count: int) -> str:
     """Bytes as the API server would write them back."""
-    for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")):
-        if count and count % (1 << power) == 0:
-            return f"{count >> power}{suffix}"
+    for base, suffixes in ((1024, ("Ti", "Gi", "Mi", "Ki")), (1000, ("T", "G", "M", "k"))):
+        for power, suffix in zip((4, 3, 2, 1), suffixes, strict=True):
+            if count and count % base**power == 0:
+                return f"{count // base**power}{suffix}"
     return str(count)
 
 

@@ -1,0 +1,116 @@
+"""Models and hand-made Nodes that the tests of one module share."""
+
+import json
+import subprocess
+
+import pytest
+
+from dev import weightless
+from kubefit_operator.names import Owner
+
+GROUP = "test.kubefit.dev/group"
+
+
+def manifest(name, model, **spec):
+    return {
+        "apiVersion": "kubefit.dev/v1alpha1",
+        "kind": "ModelDeployment",
+        "metadata": {"name": name},
+        "spec": {"model": model, **spec},
+    }
+
+
+class Scene:
+    def __init__(self, kubectl, files, eventually):
+        self.kubectl, self.files, self.eventually = kubectl, files, eventually
+        self._cluster_wide = []
+
+    def add(self, *objects, group=None):
+        """Objects outside the namespace. A model of a group can use only that group's nodes."""
+        for each in objects:
+            if group and each["kind"] == "Node":
+                each["metadata"]["labels"][GROUP] = group
+        self._cluster_wide += objects
+        self.kubectl("create", "-f", "-", stdin="\n".join(map(json.dumps, objects)))
+
+    def await_nodes(self):
+        """A new Node is tainted as not ready until the controller has looked at it."""
+        self.eventually(lambda: "not-ready" not in json.dumps(self.kubectl.get("nodes")))
+
+    def weightless(self, name, shape, group=None, **spec):
+        if not (self.files.folder / f"{shape}.gguf").exists():
+            weightless.make(shape, self.files.folder)
+        if group:
+            spec["pod"] = spec.get("pod", {}) | {"nodeSelector": {GROUP: group}}
+        return manifest(name, f"{self.files.url}/{shape}.gguf", **spec)
+
+    def edit(self, name, **spec):
+        self.kubectl("patch", "md", name, "--type=merge", "-p", json.dumps({"spec": spec}))
+
+    def status(self, name):
+        return self.kubectl.get("md", name).get("status", {})
+
+    def condition(self, name, kind, reason, saying=""):
+        """Waits for that reason, given for the current spec, and returns the condition."""
+
+        def reached():
+            model = self.kubectl.get("md", name)
+            for found in model.get("status", {}).get("conditions", ()):
+                current = found["observedGeneration"] == model["metadata"]["generation"]
+                if current and (found["type"], found["reason"]) == (kind, reason):
+                    return saying in found["message"] and found
+            return None
+
+        return self._explained(name, reached)
+
+    def pods(self, name):
+        """Its server pods that are not being deleted."""
+        labels = Owner("", name, "").selector("server")
+        found = self.kubectl.get("pods", "-l", ",".join(map("=".join, labels.items())))
+        return [pod for pod in found if "deletionTimestamp" not in pod["metadata"]]
+
+    def bound(self, name, count=1):
+        """Waits until that many of its pods have a node, and returns them."""
+
+        def reached():
+            pods = [pod for pod in self.pods(name) if "nodeName" in pod["spec"]]
+            return len(pods) == count and pods
+
+        return self._explained(name, reached)
+
+    def placed(self, name):
+        """The node of its one pod, and the GPU resources that the pod asks for."""
+        [pod] = self.bound(name)
+        limits = pod["spec"]["containers"][0]["resources"]["limits"]
+        return pod["spec"]["nodeName"], {k: int(v) for k, v in limits.items() if k != "memory"}
+
+    def reasons(self, name):
+        selector = f"involvedObject.kind=ModelDeployment,involvedObject.name={name}"
+        return {
+            event["reason"] for event in self.kubectl.get("events", "--field-selector", selector)
+        }
+
+    def _explained(self, name, reached):
+        try:
+            return self.eventually(reached, seconds=240)
+        except AssertionError:
+            print(json.dumps(self.status(name), indent=1), self.kubectl("get", "pods", "-owide"))
+            raise
+
+    def clear(self):
+        self.kubectl("delete", "md", "--all")
+        if self._cluster_wide:
+            objects = "\n".join(map(json.dumps, self._cluster_wide))
+            self.kubectl("delete", "--ignore-not-found", "--wait=false", "-f", "-", stdin=objects)
+
+
+@pytest.fixture(scope="module")
+def scene(new_namespace, files, eventually):
+    made = Scene(new_namespace(), files, eventually)
+    yield made
+    made.clear()
+
+
+def helm(*arguments):
+    command = ["helm", *map(str, arguments), "--namespace=kubefit-system", "--wait"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)

@@ -1,0 +1,52 @@
+"""The API server refuses a bad spec when it is applied, and names the field."""
+
+import json
+
+import pytest
+
+from dev.generate import ROOT
+from tests.cluster import scenes
+
+scene = scenes.scene
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"model": None}, "spec.model: Required"),
+        ({"model": "/models/llama.gguf"}, "spec.model: .*must be hf://"),
+        ({"model": "hf://no-repository"}, "spec.model: .*must be hf://"),
+        ({"contxt": 4096}, 'unknown field "spec.contxt"'),
+        ({"context": "8k"}, "spec.context"),
+        ({"context": 8192, "cacheTokens": 4096}, "spec.cacheTokens: .*at least context"),
+        ({"cacheType": "q5_1"}, "spec.cacheType: Unsupported"),
+        ({"concurrency": 0}, "spec.concurrency"),
+        ({"replicas": -1}, "spec.replicas"),
+        ({"placement": "cpu", "gpu": {"maxCount": 1}}, "spec.gpu: .*placement is cpu"),
+        ({"gpu": {"headroom": "a lot"}}, "spec.gpu.headroom"),
+        ({"apiKeySecret": "My Keys"}, "spec.apiKeySecret"),
+        ({"pod": {"labels": {"team": "x" * 64}}}, "spec.pod.labels.team"),
+        ({"pod": {"labels": {"my team": "x"}}}, "spec.pod.labels: .*keys look like"),
+        ({"pod": {"env": [{"name": "KUBEFIT_PLAN"}]}}, r"spec.pod.env\[0\].name: .*set by kubefit"),
+        ({"pod": {"tolerations": [{"operator": "Any"}]}}, r"spec.pod.tolerations\[0\].operator"),
+    ],
+    ids=str,
+)
+def test_a_bad_spec_is_refused(scene, fields, complaint):
+    body = scenes.manifest("bad", "hf://org/repo:Q4_K_M")
+    body["spec"] |= fields
+    with pytest.raises(scene.kubectl.Error, match=complaint):
+        scene.kubectl("apply", "--dry-run=server", "-f", "-", stdin=json.dumps(body))
+
+
+def test_the_examples_are_accepted(scene):
+    accepted = scene.kubectl("apply", "--dry-run=server", "-f", ROOT / "examples")
+    assert accepted.count("created") == len(list(ROOT.glob("examples/*.yaml")))
+
+
+def test_the_operator_can_neither_read_secrets_nor_write_specs(scene):
+    operator = "--as=system:serviceaccount:kubefit-system:kubefit-operator"
+    assert scene.kubectl("auth", "can-i", operator, "watch", "md").strip() == "yes"
+    for action in ("get secrets", "list secrets", "patch md", "update md", "create pods"):
+        with pytest.raises(scene.kubectl.Error):
+            scene.kubectl("auth", "can-i", operator, *action.split())

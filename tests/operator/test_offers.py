@@ -1,0 +1,192 @@
+"""Nodes to offers."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kubefit_core.units import GIB, MIB
+from tests.operator import machines as m
+from tests.operator.builders import inventory, offered
+from tests.operator.machines import GPU
+
+EKS, AZURE = "eks.amazonaws.com/instance-gpu-", "karpenter.azure.com/sku-gpu-"
+GKE_SHARED = {"gpu_sharing_strategy": "time-sharing", "max_shared_clients_per_gpu": 3}
+L4_POOL = {"product": "L4", "nodeSelector": {"pool": "l4"}}
+
+# A node, then its offer: product, MiB, cards, resource, sharing, slices, most slices.
+MODES = {
+    "whole": (m.whole("n", "H100", 8), ("H100", 81559, 8, GPU, "whole", 1, 1)),
+    "by hand": (
+        m.node("n", {f"{GPU}.memory": 8192}, {GPU: 2}),
+        ("GPU", 8192, 2, GPU, "whole", 1, 1),
+    ),
+    "one sliced card": (m.shared("n", "L4", 8), ("L4", 23034, 1, GPU, "timeSlicing", 8, 8)),
+    "two sliced cards": (
+        m.shared("n", "L4", 8, count=2),
+        ("L4", 23034, 1, GPU, "timeSlicing", 8, 1),
+    ),
+    "mps": (
+        m.shared("n", "L4", 4, sharing="mps", renamed=True),
+        ("L4", 23034, 1, f"{GPU}.shared", "mps", 4, 1),
+    ),
+    "mig single": (
+        m.mig_single("n", "1g.10gb", 9728, 7),
+        ("A100-80GB-MIG-1g.10gb", 9728, 1, GPU, "whole", 1, 1),
+    ),
+    "mig mixed": (
+        m.mig_mixed("n", {"2g.20gb": (19968, 3)}),
+        ("A100-80GB-MIG-2g.20gb", 19968, 1, "nvidia.com/mig-2g.20gb", "whole", 1, 1),
+    ),
+    "gke": (m.gke("n", "nvidia-tesla-a100", 2), ("A100-40GB", 40960, 2, GPU, "whole", 1, 1)),
+    "gke shared": (
+        m.gke("n", "nvidia-l4", 3, **GKE_SHARED),
+        ("L4", 23034, 1, GPU, "timeSlicing", 3, 1),
+    ),
+    "gke mig": (
+        m.gke("n", "nvidia-a100-80gb", 7, gpu_partition_size="1g.10gb"),
+        ("A100-80GB-MIG-1g.10gb", 8960, 1, GPU, "whole", 1, 1),
+    ),
+    "nominal memory": (m.karpenter("n", "t4", 16384, 4), ("T4", 15360, 4, GPU, "whole", 1, 1)),
+    "fraction": (m.karpenter("n", "l4", 5722), ("L4", 5722, 1, GPU, "whole", 1, 1)),
+    "larger variant": (
+        m.karpenter("n", "a100", 81920, 8, EKS),
+        ("A100-80GB", 81920, 8, GPU, "whole", 1, 1),
+    ),
+    "azure": (m.karpenter("n", "T4", None, 1, AZURE), ("T4", 15360, 1, GPU, "whole", 1, 1)),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_each_kind_of_node_is_read(mode):
+    node, expected = MODES[mode]
+    [offer] = offered(node).offers
+    card = offer.gpus[0].product, offer.gpus[0].total_bytes // MIB, len(offer.gpus)
+    assert (*card, offer.resource, offer.sharing, offer.slices, offer.max_slices) == expected
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_site_includes_its_node_and_no_other_kind(mode):
+    [site] = offered(MODES[mode][0]).sites
+    matching = {
+        name for name, (node, _) in MODES.items() if site.includes(node["metadata"]["labels"])
+    }
+    # One slice of a node's only card is as good as one slice of one of two.
+    assert matching == {mode} | ({"one sliced card"} if mode == "two sliced cards" else set())
+
+
+@pytest.mark.parametrize(
+    ("node", "note"),
+    [
+        (m.whole("n", "L4", cordoned=True), "Left out n: cordoned."),
+        (m.whole("n", "L4", taints=[{"key": "team", "effect": "NoExecute"}]), "the taint team"),
+        (
+            m.node("n", resources={GPU: 1}),
+            "kubectl label --overwrite node n nvidia.com/gpu.memory=",
+        ),
+        (m.node("n", m.discovered("NVIDIA-L4", None, 1), {GPU: 1}), "memory is unknown"),
+        (m.karpenter("n", "A10", None, 1, AZURE), "memory is unknown"),
+        (m.node("n", m.card_labels("L4"), {GPU: 0}), "check NVIDIA's device plugin"),
+        (m.node("n", m.card_labels("L4"), {GPU: 2}), "labels do not account for"),
+        (m.node("n", m.discovered("A100-MIG-INVALID", 0, 0), {GPU: 1}), "MIG layout"),
+        (m.gke("n", "nvidia-l4", 3, **GKE_SHARED | {"gpu_sharing_strategy": "mps"}), "hostIPC"),
+    ],
+)
+def test_a_node_is_left_out_with_a_reason(node, note):
+    found = offered(node)
+    assert not found.offers
+    [said] = found.notes
+    assert note in said
+
+
+@pytest.mark.parametrize(
+    ("toleration", "tolerated"),
+    [
+        ({"key": "team", "value": "a"}, True),
+        ({"key": "team", "operator": "Exists"}, True),
+        ({"operator": "Exists"}, True),
+        ({"key": "team", "value": "b"}, False),
+        ({"key": "team", "value": "a", "effect": "NoExecute"}, False),
+    ],
+)
+def test_tolerations_follow_the_schedulers_rules(toleration, tolerated):
+    node = m.whole("n", "L4", taints=[{"key": "team", "value": "a", "effect": "NoSchedule"}])
+    assert bool(offered(node, pod={"tolerations": [toleration]}).offers) == tolerated
+
+
+def test_a_cpu_model_stays_off_tainted_gpu_nodes():
+    node = m.node("n", {"kubernetes.io/os": "linux"}, memory="8Gi")
+    assert not offered(node, placement="cpu").offers
+    [offer] = offered(node, placement="cpu", pod={"tolerations": [m.GPU_TAINT]}).offers
+    assert (offer.gpus, offer.host_bytes, offer.cores) == ((), 8 * GIB - 512 * MIB, 16)
+
+
+def test_more_nodes_of_a_kind_change_nothing():
+    one = m.whole("a", "L4", 2, memory="65000100Ki")
+    more = [m.whole("b", "L4", 2, memory="65000200Ki"), m.whole("c", "L4", memory="16Gi")]
+    assert offered(*more, one).offers == offered(one).offers
+    assert len(offered(one, m.whole("d", "L4", memory="256Gi")).offers) == 2
+
+
+def test_unified_memory_is_the_hosts():
+    [offer] = offered(m.gb10("n")).offers
+    assert offer.gpus[0].unified
+    assert offer.gpus[0].total_bytes == offer.host_bytes
+
+
+def test_multiple_slices_can_be_turned_off():
+    [offer] = offered(m.shared("n", "L4", 8), settings={"multipleSlices": False}).offers
+    assert offer.max_slices == 1
+
+
+def test_dra_reads_only_the_newest_untainted_nvidia_devices():
+    l4, t4 = m.device("NVIDIA L4", "23034Mi"), m.device("Tesla T4", "15Gi")
+    broken = l4 | {"taints": [{"key": "xid", "effect": "NoSchedule"}]}
+    found = offered(
+        m.node("n"),
+        m.resource_slice("n", t4),
+        m.resource_slice("n", l4, l4, broken, m.device("Other", None), generation=2),
+        m.resource_slice("n", t4, generation=3, driver="gpu.example.com"),
+    )
+    [offer] = found.offers
+    assert (offer.resource, [gpu.product for gpu in offer.gpus]) == ("gpu.nvidia.com", ["L4"] * 2)
+    assert offer.gpus[0].compute_capability == "8.9"
+    assert "memory is unknown" in found.notes[0]
+
+
+def test_a_pool_describes_its_nodes():
+    member = m.node("n", {"pool": "l4"}, {GPU: 1})
+    settings = {"gpuPools": [L4_POOL, {"product": "Mystery", "nodeSelector": {"pool": "x"}}]}
+    found = offered(member, settings=settings)
+    assert found.offers == offered(settings=settings).offers
+    assert [offer.gpus[0].total_bytes for offer in found.offers] == [23034 * MIB]
+    assert ["needs `memory`" in note for note in found.notes] == [True]
+
+
+@pytest.mark.parametrize(
+    ("selector", "allowed"),
+    [({"pool": "l4"}, True), ({"topology.kubernetes.io/zone": "a"}, True), ({"pool": "x"}, False)],
+)
+def test_a_node_selector_applies_to_pools(selector, allowed):
+    found = offered(settings={"gpuPools": [L4_POOL]}, pod={"nodeSelector": selector})
+    assert bool(found.offers) == allowed
+
+
+KEYS = sorted({key for node, _ in MODES.values() for key in node["metadata"]["labels"]})
+VALUES = sorted(
+    {value for node, _ in MODES.values() for value in node["metadata"]["labels"].values()}
+)
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from(KEYS), st.sampled_from(VALUES) | st.text("0-9.aG_", max_size=6)
+    ),
+    st.integers(1, 8),
+)
+def test_any_labels_give_a_site_for_that_node_or_a_note(labels, units):
+    node = m.node("n", labels, {GPU: units})
+    found = offered(node)
+    assert len(found.sites) + len(found.notes) == 1
+    for site in found.sites:
+        assert site.offer.gpus[0].total_bytes > 0
+        assert site.includes(inventory(node).labels("n"))

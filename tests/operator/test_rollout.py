@@ -1,0 +1,76 @@
+"""What is done about a pod with no node."""
+
+import pytest
+
+from kubefit_operator import rollout
+from kubefit_operator.rollout import Remedy
+from kubefit_operator.settings import Patience
+from tests.operator.builders import inventory, pod, pods, stored
+from tests.operator.machines import whole
+
+L4, T4 = whole("l4", "L4", 2), whole("t4", "T4")
+OLD = pod("old", "old", node="l4", ready=True)
+ANOTHERS = pod("anothers", "theirs", node="l4")
+REFUSED = {"phase": "Failed", "message": "maximum request size for shared resources is 1; found 3"}
+
+
+@pytest.mark.parametrize(
+    ("ours", "others", "expected"),
+    [
+        ([OLD, pod("new")], [ANOTHERS], Remedy.MAKE_ROOM),
+        ([OLD, pod("new", gpus=2)], [], Remedy.MAKE_ROOM),
+        ([OLD, pod("new", gpus=2)], [ANOTHERS], Remedy.MOVE),
+        ([pod("old", "old", node="t4", ready=True), pod("new")], [], Remedy.MOVE),
+        ([pod("new")], [ANOTHERS], Remedy.MOVE),
+        ([pod("first", node="l4"), pod("second")], [ANOTHERS], None),
+    ],
+    ids=["swap", "grow", "would not help", "other cards", "no old pod", "a replica too many"],
+)
+def test_an_old_pod_is_stopped_only_if_that_makes_room(ours, others, expected):
+    cluster = inventory(L4, T4)
+    held = rollout.held_nodes(pods(*ours), stored(L4), cluster)
+    nodes = [cluster.nodes[name] for name in held]
+    assert rollout.remedy(pods(*ours), nodes, ours + others) == expected
+
+
+@pytest.mark.parametrize(
+    ("deadline", "stuck"), [("2030-01-01T00:05", False), ("2029-01-01T00:00", True)]
+)
+def test_a_draining_pod_is_waited_for_until_its_deadline(deadline, stuck):
+    draining = pod("old", "old", node="l4")
+    draining["metadata"]["deletionTimestamp"] = f"{deadline}:00Z"
+    assert rollout.is_stuck(pods(draining, pod("new"))) == stuck
+
+
+def test_a_rollout_restart_is_a_rollout():
+    before, after = pod("before", node="l4", ready=True), pod("after")
+    after["metadata"] |= {"labels": {"pod-template-hash": "2"}, "creationTimestamp": "2029-06"}
+    assert (pods(after, before).current, pods(after, before).outdated) == ([after], [before])
+
+
+def test_old_pods_stay_until_room_is_needed_unless_none_serves():
+    assert rollout.max_unavailable(pods(OLD), making_room=False) == 0
+    assert rollout.max_unavailable(pods(OLD), making_room=True) == 1
+    assert rollout.max_unavailable(pods(pod("old", "old", node="l4")), making_room=False) == "100%"
+    assert rollout.max_unavailable(pods(pod("new", node="l4")), making_room=True) == 0
+
+
+def test_patience_is_longer_for_a_pool_and_after_each_lap():
+    two_shapes = stored(L4, units=[1, 2])
+    moved = [two_shapes.model_copy(update={"moves": moves}) for moves in (0, 1, 2, 99)]
+    assert [plan.plan.units for plan in moved] == [1, 2, 1, 2]
+    assert [rollout.patience_seconds(plan, Patience()) for plan in moved] == [60, 60, 120, 960]
+    pooled = stored(settings={"gpuPools": [{"product": "L4", "nodeSelector": {"pool": "l4"}}]})
+    assert rollout.patience_seconds(pooled, Patience()) == 600
+
+
+def test_a_stopwatch_starts_again_when_the_pods_change():
+    watches, deployment = rollout.Stopwatches(), {"metadata": {"generation": 1}}
+    seen = [(pods(OLD, pod("new")), 0), (pods(OLD, pod("new")), 70), (pods(pod("new")), 80)]
+    assert [watches.seconds(("a", "b"), each, deployment, now) for each, now in seen] == [0, 70, 0]
+
+
+def test_pods_whose_slices_are_refused_are_not_made_for_ever():
+    assert rollout.replicas(2, pods(pod("new", node="l4", **REFUSED))) == 0
+    assert rollout.replicas(2, pods(pod("old", "old", node="l4", **REFUSED))) == 2
+    assert "multipleSlices" in pods(pod("new", node="l4", **REFUSED)).trouble("server").message

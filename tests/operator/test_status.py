@@ -1,0 +1,105 @@
+"""Conditions, Events and the answers of planning Jobs."""
+
+import re
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dev.generate import ROOT
+from kubefit_core.plan import PlanAnswer
+from kubefit_operator import events, planning
+from kubefit_operator.planning import Progress
+from kubefit_operator.reasons import Finding, Reason
+from kubefit_operator.status import Situation, status
+from tests.operator.builders import NOW, inventory, pod, pods, stored
+from tests.operator.machines import shared, whole
+
+NODES = whole("l4", "L4"), whole("h100", "H100")
+MODEL = {"metadata": {"namespace": "team", "name": "qwen", "uid": "1", "generation": 3}}
+SERVING = pod("a", node="l4", ready=True)
+
+
+def status_of(*each, finding=None, replicas=1, model=MODEL, time=NOW, nodes=NODES, units=(1,)):
+    deployment = {"status": {"availableReplicas": len(pods(*each).ready)}}
+    now = Situation(
+        Progress(finding), stored(*nodes, units=units), pods(*each), deployment, replicas
+    )
+    return status(model, now, inventory(*nodes), time)
+
+
+def reasons(found):
+    return [f"{c['status']} {c['reason']}" for c in found["conditions"]]
+
+
+def exited(**how):
+    state = {"waiting": {"reason": "CrashLoopBackOff"}}
+    return pod("a", node="l4", container={"state": state, "lastState": {"terminated": how}})
+
+
+@pytest.mark.parametrize(
+    ("ailing", "reason", "ending"),
+    [
+        (pod("a"), "Unschedulable", "2 Insufficient nvidia.com/gpu."),
+        (exited(exitCode=1, message="Traceback\nno GPU\n"), "Crashing", "status 1: no GPU."),
+        (exited(exitCode=137, reason="OOMKilled"), "OutOfMemory", "memory limit."),
+        (
+            pod("a", node="l4", container={"state": {"waiting": {"reason": "ErrImagePull"}}}),
+            "CannotStart",
+            "ErrImagePull.",
+        ),
+        (pod("a", node="l4", phase="Failed", message="low on disk"), "CannotStart", "low on disk."),
+        (pod("a", node="l4"), "Starting", "how far it is."),
+    ],
+)
+def test_ready_says_why_a_pod_is_not_serving(ailing, reason, ending):
+    ready = status_of(ailing)["conditions"][1]
+    assert (ready["status"], ready["reason"]) == ("False", reason)
+    assert ready["message"].endswith(ending)
+
+
+def test_degraded_is_serving_but_not_as_specified():
+    assert reasons(status_of(SERVING)) == ["True Fits", "True Serving", "False AsSpecified"]
+    refused = status_of(SERVING, finding=Finding(Reason.DOES_NOT_FIT, "Too large."))
+    assert reasons(refused) == ["False DoesNotFit", "True Serving", "True EditNotApplied"]
+    assert reasons(status_of(SERVING, pod("b"), replicas=2))[2] == "True ReplicasMissing"
+    old = pod("old", "old", node="l4", ready=True)
+    assert reasons(status_of(old, pod("b")))[2] == "True RolloutStuck"
+
+
+def test_the_gpu_column_shows_where_the_pods_are():
+    assert status_of(pod("a"))["gpu"] == "L4"
+    assert status_of(pod("a", node="h100"))["gpu"] == "H100"
+    assert status_of(nodes=[shared("s", "L4", 8)], units=[3])["gpu"] == "3/8 L4"
+
+
+def test_time_alone_changes_no_status_and_posts_no_event():
+    first = status_of(SERVING)
+    later = status_of(SERVING, model=MODEL | {"status": first}, time=NOW + timedelta(days=1))
+    assert later == first
+    assert [finding.reason for finding in events.changes({}, first)] == ["Fits", "Serving"]
+    assert not events.changes(first, later)
+
+
+@given(st.lists(st.text() | st.sampled_from(["{}", "[]", '{"version": 9, "error": "x"}'])))
+def test_the_answer_is_found_among_other_lines(noise):
+    answer = PlanAnswer(error="gone\u2028away")
+    assert planning.answer_in("\n".join([*noise, answer.to_json(), *noise])) == answer
+    assert planning.answer_in("\n".join(noise)) is None
+
+
+def test_retries_back_off_to_ten_minutes():
+    last, waits = None, []
+    for _ in range(9):
+        last = planning.failed("job", Finding(Reason.SOURCE_ERROR, "404."), last, NOW)
+        last = planning.Failure.on({"status": {"planning": last.to_dict()}})
+        waits.append((last.retry_at - NOW).total_seconds())
+    assert waits == [5, 10, 20, 40, 80, 160, 320, 600, 600]
+
+
+def test_every_reason_is_in_the_manual():
+    documented = re.findall(
+        r"^\| `(\w+)` \|", (ROOT / "docs/operator.md").read_text(), re.MULTILINE
+    )
+    assert set(Reason) <= set(documented)
