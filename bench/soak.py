@@ -76,6 +76,8 @@ def request(http: httpx2.Client, number: int) -> str:
     )
     path = chance.choice(PATHS)
     body = body_for(path, prompt, answer, stream=abandons or chance.random() < 0.5)
+    # Asking for log probabilities makes each token take a step, even though it is forced.
+    body["logprobs"] = 0 if path == "/v1/completions" else True
     text, finish = "", None
     with http.stream("POST", path, json=body) as response:
         for line in response.iter_lines():

@@ -36,7 +36,8 @@ class Cells:
 
 
 class Engine:
-    def __init__(self, size=1000, concurrency=4, spare=4, micro_batch=64, shares=True):
+    def __init__(self, size=1000, concurrency=4, spare=4, micro_batch=64, shares=True, guesses=()):
+        self.guesses = guesses if shares else ()
         self.cells = Cells(concurrency + spare, shares)
         self.cache = Cache(size, concurrency + spare, self.cells)
         self.batcher = Batcher(self.cache, concurrency, micro_batch)
@@ -50,8 +51,11 @@ class Engine:
         self.batcher.add(request)
         return request
 
-    def step(self):
-        step = self.batcher.plan()
+    def step(self, limit=None):
+        step = self.batcher.plan(limit)
+        if self.guesses:
+            for chunk in step.chunks:
+                self.batcher.guess(step.chunks, chunk, array("i", self.guesses))
         assert 0 < sum(len(chunk.tokens) for chunk in step.chunks) <= self.micro_batch
         self.pauses += len(step.paused)
         self.started += [r.id for r, _ in step.admitted if r.id not in self.started]
@@ -60,14 +64,27 @@ class Engine:
             self.computed += len(chunk.tokens)
         assert self.cache.size - self.cache.free == self.cells.used() <= self.cache.size
         assert self.cache.pinned() == self.cells.used([chunk.sequence for chunk in step.chunks])
-        for request, sequence, *_, samples in step.chunks:
-            if samples:
-                assert [token for _, token in self.cells.held[sequence]] == list(request.tokens)
-                request.tokens.append(sum(request.tokens) % 3)
-                if len(request.tokens) == self.goals[request]:
-                    self.batcher.remove(request)
-                    self.finished.append(request)
+        for chunk in step.chunks:
+            self.sample(chunk)
         return step
+
+    def sample(self, chunk):
+        request = chunk.request
+        for guesses_left in range(chunk.outputs - 1, -1, -1):
+            held = [token for _, token in self.cells.held[chunk.sequence]]
+            assert held[: len(held) - guesses_left] == list(request.tokens)
+            # Now and then several at once, as under a grammar.
+            tokens = [sum(request.tokens) % 3] * (
+                5 if len(request.tokens) % 11 == 0 and self.guesses else 1
+            )
+            request.tokens.extend(tokens[: self.goals[request] - len(request.tokens)])
+            if len(request.tokens) == self.goals[request]:
+                self.batcher.remove(request)
+                self.finished.append(request)
+                return
+            if guesses_left and tokens != [chunk.tokens[-guesses_left]]:
+                self.batcher.retract(chunk)
+                return
 
     @property
     def unfinished(self):
@@ -99,6 +116,7 @@ actions = st.tuples(prompts, st.integers(1, 80), st.integers(0, 5), st.none() | 
         spare=st.integers(0, 4),
         micro_batch=st.integers(6, 100),
         shares=st.booleans(),
+        guesses=st.lists(st.integers(0, 2), max_size=4),
     ),
     st.lists(actions, min_size=1, max_size=14),
 )
@@ -143,8 +161,8 @@ def test_a_long_prompt_does_not_hold_up_running_answers():
     engine.step()
     engine.add([2] * 600)
     for _ in range(9):
-        answer, prompt = engine.step().chunks
-        assert (answer.request, answer.samples, len(prompt.tokens)) == (running, True, 63)
+        answer, prompt = engine.step(limit=32).chunks
+        assert (answer.request, answer.outputs, len(prompt.tokens)) == (running, 1, 31)
 
 
 def test_a_full_cache_pauses_the_newest_and_the_oldest_finishes_first():
@@ -153,3 +171,11 @@ def test_a_full_cache_pauses_the_newest_and_the_oldest_finishes_first():
     engine.drain()
     assert engine.pauses
     assert engine.finished == requests
+
+
+def test_a_rare_document_outlasts_many_questions_on_a_popular_one():
+    engine = Engine(size=5000)
+    for number, document in enumerate([1] + [2] * 30 + [1]):
+        engine.add([document] * 500 + [10 + number] * 5)
+        engine.drain()
+    assert engine.computed == 2 * 500 + 32 * 5

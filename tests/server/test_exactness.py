@@ -71,3 +71,31 @@ def test_requests_that_outgrow_the_cache_together_all_finish_unchanged(serve, tm
     assert list(map(len, crowded)) == [300] * 12
     assert server.metric("engine_restarts_total") == 0
     assert server.metric("request_pauses_total") > 0
+
+
+@pytest.mark.parametrize("family", ["dense", "sliding-window"])
+def test_guessed_tokens_change_nothing(faulty, tmp_path, family):
+    """Held to two letters, an answer keeps matching its own past, so many guesses are wrong."""
+    path = tiny.make(family, tmp_path)
+    server = faulty(model=str(path), context=1024).ready()
+    fields = {"logit_bias": {"65": 100, "66": 100}, "temperature": 2, "seed": 1, "logprobs": 0}
+    (choice,) = server.complete("START", max_tokens=400, **fields).json()["choices"]
+    assert server.log.count("step") < 380
+
+    library.start()
+    llama = llama_cpp.Llama(str(path), n_ctx=1024, n_threads=1, logits_all=True, verbose=False)
+    tokens = list(f"START{choice['text']}".encode())
+    llama.eval(tokens)
+    expected = llama.logits_to_logprobs(llama.scores)[range(4, 404), tokens[5:]]
+    assert choice["logprobs"]["token_logprobs"] == pytest.approx(expected, abs=0.25)
+
+
+def test_tokens_that_a_grammar_forces_take_no_steps_and_change_nothing(faulty):
+    server = faulty().ready()
+    names = [f"A LONG NAME OF A FIELD {number}" for number in range(5)]
+    schema = {"properties": {name: {"type": "boolean"} for name in names}, "required": names}
+    schema |= {"type": "object", "additionalProperties": False}
+    wanted = {"response_format": {"type": "json_object", "schema": schema}}
+    quick = server.text("START", **wanted)
+    assert server.log.count("step") <= 1 + 1 + len(names)
+    assert quick == server.text("START", logprobs=0, **wanted)

@@ -43,7 +43,7 @@ def test_a_grammar_carries_on_too(faulty):
     server = faulty().ready()
     schema = {"type": "array", "items": {"type": "boolean"}, "minItems": 50, "maxItems": 50}
     wanted = {"type": "json_schema", "json_schema": {"schema": schema}}
-    events = server.events("START", response_format=wanted)
+    events = server.events("START", response_format=wanted, logprobs=0)
     before = text_of(itertools.islice(events, 10))
     server.child("engine").kill()
     assert len(json.loads(before + text_of(events))) == 50

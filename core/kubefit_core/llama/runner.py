@@ -42,6 +42,8 @@ class Runner:
         )
         # A shared cell that has left one sequence's window is never evicted, and jams the cache.
         self.shares_prefixes = not self._window and not self._recurrent
+        # The tokens of one step can be taken back, unless they are folded into a state.
+        self.can_guess = not self._recurrent
 
         batch = llama_cpp.llama_batch_ext_init(self._context)
         assert batch is not None
@@ -73,6 +75,7 @@ class Runner:
         ):
             cause = "; ".join([_FAILURES.get(code, f"code {code}"), *library.errors[-3:]])
             raise KubefitError(f"llama.cpp failed to run a batch: {cause}")
+        llama_cpp.llama_synchronize(self._context)
         return ends
 
     def logits(self, index: int) -> NDArray[np.float32]:

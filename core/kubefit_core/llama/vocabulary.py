@@ -2,7 +2,7 @@
 
 import ctypes
 from array import array
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -23,6 +23,8 @@ class Vocabulary:
         assert pointer is not None
         self._pointer = pointer
         self._buffer = ctypes.create_string_buffer(1024)
+        self.describe = lru_cache(maxsize=8192)(self._describe)
+        """A token's piece, whether it is a control token, and whether it ends an answer."""
         self.size: int = llama_cpp.llama_vocab_n_tokens(pointer)
         self.bos: int = llama_cpp.llama_vocab_bos(pointer)
         self.eos: int = llama_cpp.llama_vocab_eos(pointer)
@@ -71,6 +73,13 @@ class Vocabulary:
     def ends_answer(self, token: int) -> bool:
         return bool(llama_cpp.llama_vocab_is_eog(self._pointer, token))
 
+    def _describe(self, token: int) -> tuple[bytes, bool, bool]:
+        return self.piece(token), self.is_control(token), self.ends_answer(token)
+
+    @cached_property
+    def ends(self) -> list[int]:
+        return list(filter(self.ends_answer, range(self.size)))
+
     @cached_property
     def specials(self) -> dict[str, int]:
         """Control and user-defined tokens, which the tokenizer matches before any other text."""
@@ -85,5 +94,4 @@ class Vocabulary:
     def for_grammars(self) -> "LLTokenizer":
         from llguidance.llamacpp import lltokenizer_from_vocab
 
-        ends = [token for token in range(self.size) if self.ends_answer(token)]
-        return lltokenizer_from_vocab(self._pointer, eos_token=ends)
+        return lltokenizer_from_vocab(self._pointer, eos_token=self.ends)

@@ -42,7 +42,7 @@ def prepare(channel: Channel[Order]) -> Work:
     host, gpus = loaded.breakdown()
     seconds = loaded_at - began, time.monotonic() - loaded_at
     channel.send(Ready([host, *gpus], runner.embedding_length, *seconds))
-    return Embedding(runner, plan) if plan.task == "embed" else Generation(runner, plan)
+    return Embedding(runner, plan) if plan.task == "embed" else Generation(runner, plan, seconds[1])
 
 
 def serve(channel: Channel[Order], work: Work) -> None:

@@ -10,7 +10,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kubefit_server.engine.cache import Cache, Slot
+from kubefit_server.engine.cache import Cache, Slot, common_prefix
 
 # Waiting one step is worth it when this much more of a prompt will be cached by then.
 _WORTH_WAITING = 32
@@ -26,12 +26,14 @@ class Request:
     """The prompt and the answer so far."""
 
 
-class Chunk(NamedTuple):
+@dataclass(slots=True)
+class Chunk:
     request: Request
     sequence: int
     position: int
     tokens: "array[int]"
-    samples: bool
+    outputs: int
+    """0 partway through a prompt; else 1, and 1 more for each guessed token."""
 
 
 class Step(NamedTuple):
@@ -58,24 +60,39 @@ class Batcher:
         else:
             del self.waiting[request]
 
-    def plan(self) -> Step:
-        """The step must be run before any other call."""
+    def plan(self, limit: int | None = None) -> Step:
+        """A step of at most `limit` tokens. It must be run before the next is planned."""
         step = Step([], [], [])
-        # Only the newest request can be short of its prompt's end: others are admitted after it.
-        while not self._cache.make_room(self._demand()):
+        budget = min(self._micro_batch, max(limit or self._micro_batch, len(self.running)))
+        while not self._cache.make_room(min(budget, self._due())):
             step.paused.append(self._pause_newest())
-        budget = self._micro_batch
-        for request in self.running:
-            budget -= self._schedule(request, budget, step)
+        for others, request in zip(range(len(self.running) - 1, -1, -1), self.running, strict=True):
+            budget -= self._schedule(request, budget - others, step)
         while budget and not step.paused and (admitted := self._admit(budget, step)):
             budget -= self._schedule(admitted, budget, step)
         for slot in self.running.values():
             slot.computed = len(slot.tokens)
         return step
 
-    def _demand(self) -> int:
-        due = sum(len(request.tokens) - slot.computed for request, slot in self.running.items())
-        return min(due, self._micro_batch)
+    def guess(self, chunks: list[Chunk], chunk: Chunk, tokens: "array[int]") -> int:
+        """Adds what it can of `tokens` to one of a step's chunks, and says how many."""
+        tokens = tokens[: self._micro_batch - sum(len(each.tokens) for each in chunks)]
+        if not chunk.outputs or not self._cache.make_room(len(tokens)):
+            return 0
+        slot = self.running[chunk.request]
+        self._cache.extend(slot, tokens)
+        slot.computed = len(slot.tokens)
+        chunk.tokens += tokens
+        chunk.outputs += len(tokens)
+        return len(tokens)
+
+    def retract(self, chunk: Chunk) -> None:
+        """Takes the guesses that proved wrong out of the cache."""
+        right = common_prefix(chunk.tokens, chunk.request.tokens[chunk.position : -1])
+        self._cache.truncate(self.running[chunk.request], chunk.position + right)
+
+    def _due(self) -> int:
+        return sum(len(request.tokens) - slot.computed for request, slot in self.running.items())
 
     def _pause_newest(self) -> Request:
         request, slot = self.running.popitem()
@@ -104,6 +121,6 @@ class Batcher:
         start = slot.computed
         tokens = request.tokens[start : start + budget]
         self._cache.extend(slot, tokens)
-        samples = len(slot.tokens) == len(request.tokens)
-        step.chunks.append(Chunk(request, slot.sequence, start, tokens, samples))
+        outputs = int(len(slot.tokens) == len(request.tokens))
+        step.chunks.append(Chunk(request, slot.sequence, start, tokens, outputs))
         return len(tokens)

@@ -1,7 +1,7 @@
 """The books of the KV cache: which tokens each sequence holds, and which cells they share.
 
 A finished request's sequence stays as an idle slot, so that a later prompt can start from it. Idle
-slots give way, least recently used first, when running requests need their cells or their place.
+slots give way, least recently used first, when running requests need their cells.
 """
 
 from array import array
@@ -57,6 +57,7 @@ class Cache:
         self._busy: list[Slot] = []
         # How many leading cells each two sequences have in common.
         self._shared = np.zeros((sequences, sequences), np.int64)
+        self._repeated: int | None = 0  # cells that running requests have in common
 
     def match(self, tokens: "array[int]") -> Match:
         """The best start for `tokens`. The last one is always left to compute, for its logits."""
@@ -86,21 +87,24 @@ class Cache:
 
     def pinned(self) -> int:
         """Cells that running requests hold."""
-        busy = [slot.sequence for slot in self._busy]
-        repeated = np.tril(self._shared[np.ix_(busy, busy)]).max(axis=1, initial=0).sum()
-        return sum(len(slot.tokens) for slot in self._busy) - int(repeated)
+        if self._repeated is None:
+            busy = [slot.sequence for slot in self._busy]
+            among = np.tril(self._shared[np.ix_(busy, busy)])
+            self._repeated = int(among.max(axis=1, initial=0).sum())
+        return sum([len(slot.tokens) for slot in self._busy]) - self._repeated
 
     def acquire(self, match: Match) -> Slot:
         """A slot that holds the matched prefix."""
         source, length, _ = match
-        slot = self._idle[0]
+        slot = self._cheapest()
         if source in self._idle and (
             len(source.tokens) <= length + 1 or not self._memory.shares_prefixes
         ):
             slot = source
         self._idle.remove(slot)
         self._busy.append(slot)
-        self._truncate(slot, length if slot is source else 0)
+        self._repeated = None
+        self.truncate(slot, length if slot is source else 0)
         if source and slot is not source:
             self._memory.share(source.sequence, slot.sequence, length)
             slot.tokens, slot.computed = source.tokens[:length], length
@@ -112,6 +116,7 @@ class Cache:
     def release(self, slot: Slot) -> None:
         self._busy.remove(slot)
         self._idle.append(slot)
+        self._repeated = None
 
     def extend(self, slot: Slot, tokens: "array[int]") -> None:
         slot.tokens += tokens
@@ -123,20 +128,25 @@ class Cache:
             while self.free < count and slot.tokens:
                 length = max(0, len(slot.tokens) - max(count - self.free, _LEAST_TRIM))
                 rewinds = self._memory.can_rewind(slot.sequence, length)
-                self._truncate(slot, length if rewinds else 0)
+                self.truncate(slot, length if rewinds else 0)
             if self.free >= count:
                 break
         return self.free >= count
+
+    def _cheapest(self) -> Slot:
+        """The idle slot to empty: an old one, with little in it that no other has."""
+        shared = self._shared.max(axis=1).tolist()
+        costs = [(len(s.tokens) - shared[s.sequence]) * n for n, s in enumerate(self._idle, 1)]
+        return self._idle[costs.index(min(costs))]
 
     def _worth_rewinding(self, slot: Slot, length: int) -> bool:
         """Without sharing, starting from a slot costs it everything past `length`."""
         held = len(slot.tokens)
         return length == held or (
-            (2 * length > held or slot is self._idle[0])
-            and self._memory.can_rewind(slot.sequence, length)
+            2 * length > held and self._memory.can_rewind(slot.sequence, length)
         )
 
-    def _truncate(self, slot: Slot, length: int) -> None:
+    def truncate(self, slot: Slot, length: int) -> None:
         if length < len(slot.tokens):
             shared = self._shared[slot.sequence]
             self.free += len(slot.tokens) - max(length, int(shared.max()))

@@ -19,6 +19,7 @@ class GrammarError(Exception):
 class Constraint:
     def __init__(self, grammar: str, vocabulary: Vocabulary, answer: Sequence[int]) -> None:
         tokenizer = vocabulary.for_grammars
+        self._end = vocabulary.ends[:1]
         before = _PROCESS.memory_info().rss
         limits = LLParserLimits(verbose_errors=False)
         self._matcher = LLMatcher(tokenizer, grammar, log_level=0, limits=limits)
@@ -34,6 +35,14 @@ class Constraint:
             raise GrammarError(self._matcher.get_error().partition("\n")[0])
         forbidden = np.unpackbits(~bits, count=len(logits), bitorder="little").view(bool)
         np.putmask(logits, forbidden, -np.inf)
+
+    def forced(self) -> list[int]:
+        """The tokens that must come next, the answer's end among them."""
+        return (
+            self._end
+            if self._matcher.is_stopped() and not self._matcher.is_error()
+            else self._matcher.compute_ff_tokens()
+        )
 
     def accept(self, token: int) -> None:
         self._matcher.consume_token(token)

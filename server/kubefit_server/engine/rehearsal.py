@@ -16,15 +16,14 @@ def rehearse(runner: Runner, plan: Plan) -> None:
     if plan.task == "embed":
         tokens = tokens[: plan.context]
         runner.process([Run(0, 0, tokens, len(tokens))])
-        runner.embedding(0)
     else:
         count = min(plan.concurrency, size)
         # Without flash attention the scores of every cached token are held at once.
         deep = plan.gpus and not plan.flash_attention
         for step in range(plan.cache_tokens // size if deep else 1):
             parts = [tokens[sequence::count] for sequence in range(count)]
-            ends = runner.process(
-                Run(sequence, step * len(part), part, 1) for sequence, part in enumerate(parts)
+            runner.process(
+                Run(sequence, step * len(part), part, min(len(part), plan.sequences // count))
+                for sequence, part in enumerate(parts)
             )
-            runner.logits(ends[-1])  # waits for the GPU
     runner.clear()

@@ -15,12 +15,13 @@ from kubefit_server.prompt.messages import Chat, Tool
 from kubefit_server.reply.formats import CallFormat, ReasoningFormat
 
 _MARKER = re.compile(r"(<(?!/?｜DSML)[^<>]+>|\[/?[A-Z_]+\]|｜DSML｜)")
-# Bounded, since a model that has nothing to say would write white space until the context ends.
-_SPACE = r"[ \t\n]{1,32}"
+# With the layout fixed, the grammar alone supplies more of the tokens, and a model with nothing to
+# say cannot write white space until the context ends.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
 def _json(schema: dict[str, Any], subject: str, lenient: bool = False) -> str:
-    options = {"whitespace_pattern": _SPACE, "coerce_one_of": True, "lenient": lenient}
+    options = _LAYOUT | {"coerce_one_of": True, "lenient": lenient}
     text = json.dumps(schema | {"x-guidance": options})
     if len(text) > MAX_SCHEMA_BYTES:
         raise invalid(f"{subject} has {len(text)} bytes, and the limit is {MAX_SCHEMA_BYTES}.")
@@ -35,7 +36,7 @@ def _json(schema: dict[str, Any], subject: str, lenient: bool = False) -> str:
 class Grammar:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._rules = ["TEXT: /(?s:.+)/", f"SPACE: /{_SPACE}/"]
+        self._rules = ["TEXT: /(?s:.+)/", r"SPACE: /[ \t\n]{1,8}/"]
 
     def for_schema(self, schema: dict[str, Any]) -> str:
         return self._finish(self._rule(_json(schema, "The JSON Schema")))

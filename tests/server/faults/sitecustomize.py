@@ -1,6 +1,6 @@
 """On the PYTHONPATH of a server, this gives its engine the faults that a test cannot provoke.
 
-Steps take a millisecond longer, so that streams last long enough to interrupt. A prompt with
+Steps are logged, and take a millisecond longer so that streams can be interrupted. A prompt with
 `POISON` aborts the engine, and one with `HUNGRY` does so as CUDA's scratch pool would.
 """
 
@@ -22,6 +22,7 @@ if "kubefit_server.engine" in sys.orig_argv:
         if b"HUNGRY" in text:
             print("CUDA error: out of memory\n  current device: 1, in alloc", file=sys.stderr)
             os.abort()
+        print("step", flush=True)
         time.sleep(0.001)
         return process(self, runs)
 
