@@ -38,7 +38,7 @@ def serve(
         spec = options.spec(
             model,
             aliases=alias or None,
-            chatTemplate=chat_template and chat_template.read_text("utf-8-sig", "replace"),
+            chatTemplate=chat_template and _read(chat_template),
             overflow=overflow and overflow.strip().lower().replace("dropoldest", "dropOldest"),
         )
         plan = _plan(spec)
@@ -56,6 +56,13 @@ def serve(
         if path := os.environ.get(pod.TERMINATION_LOG_ENV):
             Path(path).write_text(str(error))
         raise
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise KubefitError(f"{path} is not UTF-8 text; save it as that") from None
 
 
 def _plan(spec: ModelSpec) -> Plan:

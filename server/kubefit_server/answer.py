@@ -1,6 +1,6 @@
 """The one request type and the one event stream that both APIs translate."""
 
-import asyncio
+import os
 import secrets
 import time
 from collections.abc import AsyncIterator
@@ -8,20 +8,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kubefit_server.budget import Ticket
-from kubefit_server.engine.messages import Embed, Event, Failed, Generate, Started, Token
-from kubefit_server.errors import ApiError
+from kubefit_server.engine.messages import Event, Generate, Started, Token
+from kubefit_server.inbox import Inbox
 from kubefit_server.metrics import Metrics
 from kubefit_server.prompt.messages import Chat, Prompts
 from kubefit_server.reply.choice import Choice, Finish
-from kubefit_server.supervisor import Supervisor
 
-# Bytes that the front holds, at most, for: an event not yet read; a token read, for resuming and as
-# text; and a log probability, as an object and then as JSON.
-_EVENT_BYTES = 192
-_TOKEN_BYTES = 16
-_LOGPROB_BYTES = 512
-
-Logprobs = list[tuple[bytes, float]]
+_TOKEN_BYTES = 16  # a token that was read: kept for resuming, and as text
+_LOGPROBS_AS_JSON = 12  # times their packed size
+# Proxies and clients drop a connection that stays silent, as one does while it is queued, or while
+# its model writes a long tool call.
+_KEEP_ALIVE_SECONDS = float(os.environ.get("KUBEFIT_KEEP_ALIVE_SECONDS", "10"))
 
 
 @dataclass(kw_only=True)
@@ -50,64 +47,9 @@ class Delta:
     content: str = ""
     reasoning: str = ""
     calls: list[ToolCall] = field(default_factory=list)
-    logprobs: list[Logprobs] = field(default_factory=list)
+    logprobs: list[bytes] = field(default_factory=list)
+    """For each token, as `Token.logprobs`."""
     finish: Finish | None = None
-
-
-class Inbox:
-    """One request's orders to the engine, and the events that have come of them."""
-
-    def __init__(self, supervisor: Supervisor, ticket: Ticket) -> None:
-        self.open: set[int] = set()
-        self._supervisor = supervisor
-        self._ticket = ticket
-        self._events: list[Event] = []
-        self._cost = 0
-        self._arrived = asyncio.Event()
-        self._error: ApiError | None = None
-        ticket.on_close.append(self._close_all)
-
-    def submit(self, order: Generate | Embed) -> None:
-        self.open.add(order.id)
-        self._supervisor.submit(order, self._deliver)
-
-    def close(self, id: int) -> None:
-        self.open.discard(id)
-        self._supervisor.cancel(id)
-
-    async def take(self) -> list[Event]:
-        """What came before a failure is handed over first."""
-        if not self._error:
-            await self._arrived.wait()
-        if self._error and not self._events:
-            raise self._error
-        self._arrived.clear()
-        events, self._events = self._events, []
-        self._ticket.give_back(self._cost)
-        self._cost = 0
-        return events
-
-    def _deliver(self, event: Event) -> None:
-        cost = _EVENT_BYTES
-        self._ticket.started_at = self._ticket.started_at or time.monotonic()
-        if isinstance(event, Token) and event.logprobs:
-            cost += _LOGPROB_BYTES * len(event.logprobs)
-        try:
-            if isinstance(event, Failed):
-                code = "engine_error" if event.status >= 500 else "invalid_request"
-                raise ApiError(event.status, code, event.reason)
-            self._ticket.take(cost, under_way=True)
-        except ApiError as error:
-            self._error = error
-            self._close_all()
-        else:
-            self._cost += cost
-            self._events.append(event)
-        self._arrived.set()
-
-    def _close_all(self) -> None:
-        for id in self.open:
-            self._supervisor.cancel(id)
 
 
 @dataclass(slots=True)
@@ -133,18 +75,22 @@ class Answer:
         self._inbox.submit(order)
 
     async def stream(self) -> AsyncIterator[list[Delta]]:
+        """Gives no deltas now and then, as a sign of life."""
+        self._inbox.wake_every(_KEEP_ALIVE_SECONDS)
+        spoke_at = time.monotonic()
         while self._inbox.open:
             before = self.ticket.generated_tokens
             deltas = [delta for event in await self._inbox.take() if (delta := self._read(event))]
             if count := self.ticket.generated_tokens - before:
-                self.ticket.take(_TOKEN_BYTES * count, under_way=True)
+                self.ticket.grow(_TOKEN_BYTES * count)
                 self._metrics.generated_tokens.inc(count)
                 if not before:
                     self.ticket.first_token_at = time.monotonic()
                     self._metrics.first_token.observe(
                         self.ticket.first_token_at - self.ticket.arrived
                     )
-            if deltas:
+            if deltas or time.monotonic() - spoke_at > _KEEP_ALIVE_SECONDS / 2:
+                spoke_at = time.monotonic()
                 yield deltas
 
     async def whole(self) -> list[Delta]:
@@ -158,9 +104,12 @@ class Answer:
                 reasoning += delta.reasoning.encode()
                 whole.calls += delta.calls
                 whole.finish = delta.finish
-                for logprobs in delta.logprobs:
-                    self.ticket.take(_LOGPROB_BYTES * len(logprobs), under_way=True)
-                    whole.logprobs.append(logprobs)
+                whole.logprobs += delta.logprobs
+                if delta.logprobs:
+                    self.ticket.grow(2 * sum(map(len, delta.logprobs)))
+        if packed := sum(len(each) for whole in wholes for each in whole.logprobs):
+            self.ticket.grow(_LOGPROBS_AS_JSON * packed)
+            self._inbox.check()
         for whole, (content, reasoning) in zip(wholes, texts, strict=True):
             whole.content, whole.reasoning = content.decode(), reasoning.decode()
         return wholes

@@ -16,16 +16,18 @@ _SHARE_FOR_NEW = 0.75
 class Budget:
     size: int
     used: int = 0
+    growing: set["Ticket"] = field(default_factory=set)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Ticket:
     """All that one request holds, and how it went. It is closed however the request ends."""
 
     budget: Budget
     held: int = 0
     body: bytearray = field(default_factory=bytearray)
-    on_close: list[Callable[[], None]] = field(default_factory=list)
+    on_close: Callable[[], None] | None = None
+    on_evict: Callable[[ApiError], None] | None = None
 
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     arrived: float = field(default_factory=time.monotonic)
@@ -43,25 +45,44 @@ class Ticket:
     def fail(self, error: ApiError) -> None:
         self.outcome, self.error = error.outcome, error.code
 
-    def take(self, count: int, *, under_way: bool = False) -> None:
-        limit = self.budget.size * (1 if under_way else _SHARE_FOR_NEW)
-        if self.held + count > limit:
-            raise ApiError(
-                413,
-                "request_too_large",
-                f"This request and its answer need more than the {format_bytes(limit)} that the "
-                "server has for them. Stream it, or ask for less at once.",
-            )
+    def take(self, count: int) -> None:
+        """For a request that has not begun to run. Raises if there is no room."""
+        limit = self.budget.size * _SHARE_FOR_NEW
         if self.budget.used + count > limit:
-            raise ApiError(429, "queue_full", "The queue has no memory left. Try again shortly.")
-        self.held += count
-        self.budget.used += count
+            raise self._shortage(self.held + count, limit)
+        self.give_back(-count)
+
+    def grow(self, count: int) -> None:
+        """For an answer under way. If there is no room, whichever holds the most is ended."""
+        budget = self.budget
+        self.give_back(-count)
+        if self.on_evict:
+            budget.growing.add(self)
+        while budget.used > budget.size and budget.growing:
+            max(budget.growing, key=lambda ticket: ticket.held).evict()
+
+    def evict(self) -> None:
+        assert self.on_evict
+        self.on_evict(self._shortage(self.held, self.budget.size * _SHARE_FOR_NEW))
+        self.close()
 
     def give_back(self, count: int) -> None:
         self.held -= count
         self.budget.used -= count
 
     def close(self) -> None:
-        while self.on_close:
-            self.on_close.pop()()
+        if self.on_close:
+            self.on_close()
+        self.on_close = self.on_evict = None
+        self.budget.growing.discard(self)
         self.give_back(self.held)
+
+    def _shortage(self, needed: int, limit: float) -> ApiError:
+        if needed <= limit:
+            return ApiError(429, "queue_full", "The queue has no memory left. Try again shortly.")
+        return ApiError(
+            413,
+            "request_too_large",
+            f"This request and its unread answer need more than the {format_bytes(limit)} that the "
+            "server has for them. Ask for less at once, or read it as a stream.",
+        )

@@ -7,8 +7,9 @@ from functools import cached_property
 from kubefit_core import cgroup
 from kubefit_core.errors import KubefitError
 
-# Enough for two requests that each kill the engine to be singled out, at three deaths apiece.
-_MOST_IN_A_ROW = 8
+# With no token produced meanwhile. Singling out one request takes three deaths.
+_MOST_IN_A_ROW = 5
+_MOST_REQUESTS_BLAMED = 8
 _MOST_WHILE_LOADING = 3
 # A shortage of GPU memory comes back, however many small requests succeed in between.
 _MOST_FOR_GPU_MEMORY = 2
@@ -46,12 +47,16 @@ class Death:
 
 class Deaths:
     def __init__(self) -> None:
-        self._in_a_row = self._while_loading = self._for_gpu_memory = 0
+        self._in_a_row = self._blamed = self._while_loading = self._for_gpu_memory = 0
         self._oom_kills = cgroup.oom_kills()
 
     def forgive(self) -> None:
         """The engine has done some work."""
-        self._in_a_row = 0
+        self._in_a_row = self._blamed = 0
+
+    def explain(self) -> None:
+        """The latest deaths were one request's doing."""
+        self._in_a_row, self._blamed = 0, self._blamed + 1
 
     def record(self, death: Death) -> None:
         """Raises KubefitError if the server should end."""
@@ -63,6 +68,7 @@ class Deaths:
         self._for_gpu_memory += death.reason == "gpu_memory"
         if (
             self._in_a_row >= _MOST_IN_A_ROW
+            or self._blamed >= _MOST_REQUESTS_BLAMED
             or self._while_loading >= _MOST_WHILE_LOADING
             or self._for_gpu_memory >= _MOST_FOR_GPU_MEMORY
         ):

@@ -27,3 +27,12 @@ def unsupported(param: str, advice: str = "Leave it out.") -> ApiError:
 
 def unavailable(message: str) -> ApiError:
     return ApiError(503, "unavailable", message)
+
+
+def engine_failure(status: int, message: str) -> ApiError:
+    codes = {400: "invalid_request", 429: "queue_full", 503: "unavailable"}
+    error = ApiError(status, codes.get(status, "engine_error"), message)
+    if status == 500:
+        # It would fail the same way again. OpenAI's clients heed this header.
+        error.headers["X-Should-Retry"] = "false"
+    return error

@@ -11,10 +11,11 @@ from kubefit_core.limits import MAX_CHOICES, MAX_EMBEDDING_INPUTS, MAX_WAITING
 from kubefit_core.plan import Plan
 from kubefit_core.spec import ModelSpec, SamplingDefaults, Task
 from kubefit_core.units import KIB
-from kubefit_server.answer import Answer, Completion, Inbox
+from kubefit_server.answer import Answer, Completion
 from kubefit_server.budget import Ticket
 from kubefit_server.engine.messages import Embed, Generate, Sampling, Vector
 from kubefit_server.errors import ApiError, invalid
+from kubefit_server.inbox import Inbox
 from kubefit_server.metrics import Metrics
 from kubefit_server.prompt.messages import Chat, Described, Inputs
 from kubefit_server.prompter import Prompter

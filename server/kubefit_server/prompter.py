@@ -1,6 +1,7 @@
 """The front's end of the prompt process."""
 
 import asyncio
+from contextlib import suppress
 
 from kubefit_core.errors import KubefitError
 from kubefit_server.child import Child
@@ -18,27 +19,26 @@ class Prompter:
         self.process: Child[Reply] | None = None
         self._start = start
         self._turn = asyncio.Lock()
-        # Replies still to come for requests that have gone.
-        self._unread = 0
+        self._unread = False  # a reply is due for a request that has gone
 
     async def start(self) -> Described:
         self.stop()
         process: Child[Reply] = await Child.spawn(
             "kubefit_server.prompt", self._start, Reply, CUDA_VISIBLE_DEVICES=""
         )
-        self.process, self._unread = process, 1
+        self.process, self._unread = process, True
         reply = await process.receive()
-        self._unread = 0
+        self._unread = False
         if isinstance(reply, Described):
             return reply
         self.stop()
-        reason = reply.reason if isinstance(reply, Fatal) else " ".join(process.last_words)
-        raise KubefitError(f"The model's tokenizer could not be loaded: {reason}")
+        crashed = f"The model's tokenizer could not be loaded: {' '.join(process.last_words)}"
+        raise KubefitError(reply.reason if isinstance(reply, Fatal) else crashed)
 
     def stop(self) -> None:
         if self.process:
             self.process.kill()
-            self.process = None
+        self.process, self._unread = None, False
 
     async def prepare(self, question: Question) -> Prepared:
         async with self._turn:
@@ -47,27 +47,36 @@ class Prompter:
         if isinstance(reply, Prepared):
             return reply
         if isinstance(reply, Refused):
-            raise ApiError(400, reply.code, reply.message, reply.param)
+            raise ApiError(reply.status, reply.code, reply.message, reply.param)
         raise _too_heavy()
 
     async def _ask(self, question: Question) -> Reply | None:
+        if self._unread:
+            with suppress(TimeoutError):
+                await self._reply()
         try:
             if not self.process:
                 await self.start()
             assert self.process
             self.process.send(question)
-            self._unread += 1
-            async with asyncio.timeout(_SECONDS):
-                while (reply := await self.process.receive()) and self._unread > 1:
-                    self._unread -= 1
+            self._unread = True
+            return await self._reply()
         except KubefitError as error:
             raise unavailable(str(error)) from None
         except OverflowError:
             raise invalid("The request holds an integer that does not fit 64 bits.") from None
         except TimeoutError:
-            self.stop()
             raise _too_heavy() from None
-        self._unread = 0
+
+    async def _reply(self) -> Reply | None:
+        assert self.process
+        try:
+            async with asyncio.timeout(_SECONDS):
+                reply = await self.process.receive()
+        except TimeoutError:
+            self.stop()
+            raise
+        self._unread = False
         if not reply:
             self.stop()
         return reply

@@ -35,7 +35,7 @@ log = logging.getLogger("kubefit")
 
 _SUSPECT = 2
 # The engine reports after every step. It counts as hung when it has been silent for this long, and
-# for 20 times its slowest step so far.
+# for 20 times its slowest step so far. A restart has 20 times as long as the last start took.
 _HANG_SECONDS = float(os.environ.get("KUBEFIT_HANG_SECONDS", "60"))
 
 
@@ -64,7 +64,7 @@ class Supervisor:
         self._closed: str | None = None
         self._deaths = Deaths()
         self._busy_since: float | None = None
-        self._slowest_step = 0.0
+        self._slowest_step = self._start_seconds = 0.0
         self._clock = asyncio.get_running_loop().time
 
     @property
@@ -106,6 +106,9 @@ class Supervisor:
             "kubefit_server.engine", self._start, Ready | Report | Fatal
         )
         self.engine = engine
+        began = self._clock()
+        if self.first_ready.done():  # the first load has no measure to be held to
+            self._busy_since, self._slowest_step = began, self._start_seconds
         watchdog = asyncio.create_task(self._kill_when_hung(engine))
         try:
             while message := await engine.receive():
@@ -113,6 +116,7 @@ class Supervisor:
                     self._on_report(message)
                 elif isinstance(message, Ready):
                     self.ready, self._slowest_step = message, message.verify_seconds
+                    self._busy_since, self._start_seconds = None, self._clock() - began
                     if not self.first_ready.done():
                         self.first_ready.set_result(message)
                     self._dispatch()
@@ -163,8 +167,8 @@ class Supervisor:
         for id, job in list(self._jobs.items()):
             job.deaths += job.started
             job.sent = job.started = False
-            if job.deaths > _SUSPECT:
-                del self._jobs[id]
+            if job.deaths > _SUSPECT and self._jobs.pop(id, None):
+                self._deaths.explain()
                 reason = f"This request made the engine fail {job.deaths} times: {death.cause}"
                 job.deliver(Failed(id, 500, reason))
 

@@ -1,6 +1,7 @@
 """The OpenAI protocol through the official client."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -161,3 +162,12 @@ def test_the_specs_defaults_template_and_overflow_apply(serve, dense):
     answer = server.openai.chat.completions.create(model="test", messages=messages)
     assert (answer.dropped_messages, answer.usage.prompt_tokens) == (2, 2)
     assert answer.choices[0].message.content == server.text("SZ", max_tokens=5, ignore_eos=False)
+
+
+def test_many_unstreamed_answers_with_logprobs_all_arrive(small):
+    def count(prompt):
+        (choice,) = small.complete(prompt, logprobs=20).json()["choices"]
+        return len(choice["logprobs"]["top_logprobs"])
+
+    with ThreadPoolExecutor(16) as clients:
+        assert set(clients.map(count, "ABCDEFGHIJKLMNOP")) == {255}

@@ -128,14 +128,30 @@ def test_a_template_that_hides_the_tools_gets_them_in_the_system_message(prepare
     assert "system\nYou can call these tools" in prepare(Chat(HELLO, TOOLS), template)[2]
 
 
-def test_a_template_without_a_system_role_gets_it_in_the_first_message(prepare):
-    template = (
-        "{% for m in messages %}{{ raise_exception('no') if m.role == 'system' }}"
-        "{{ m.role }}: {{ m.content }}{% endfor %}"
-    )
-    assert prepare(Chat([Turn("system", "Be brief"), *HELLO]), template)[2] == (
-        "user: Be brief\n\nHello"
-    )
+STRICT = (
+    "{% for m in messages %}"
+    "{{ raise_exception('no') if m.role != loop.cycle('user', 'assistant') }}"
+    "{{ m.content }}|{% endfor %}"
+)
+FIRST_SYSTEM_ONLY = (
+    "{% for m in messages %}{% if loop.first or m.role != 'system' %}{{ m.content }}|{% endif %}"
+    "{% endfor %}"
+)
+
+
+@pytest.mark.parametrize("template", [STRICT, FIRST_SYSTEM_ONLY])
+@given(st.lists(st.sampled_from(["system", "user", "assistant"]), min_size=1, max_size=6))
+def test_no_message_is_lost_or_refused_whatever_the_order_of_roles(prepare, template, roles):
+    turns = [Turn(role, str(number)) for number, role in enumerate(roles)]
+    text = prepare(Chat(turns), template)[2]
+    assert list(filter(str.isdigit, text)) == [turn.content for turn in turns]
+
+
+def test_arguments_nested_too_deep_and_a_loose_tools_odd_pattern_do_not_end_a_chat(prepare):
+    call = EarlierCall("a", "weather", '{"a":' + "[" * 900 + "]" * 900 + "}")
+    odd = Tool("weather", "", {"properties": {"a": {"type": "string", "pattern": "(?=a)"}}})
+    chat = Chat([*HELLO, Turn("assistant", calls=[call])], [odd], parallel_calls=False)
+    assert prepare(chat, context=4096)[0].grammar
 
 
 def test_dropping_keeps_the_system_prompt_and_whole_exchanges(prepare):

@@ -15,6 +15,8 @@ from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.reply.reader import reader_for
 
 SCHEMAS = {"f": {"properties": {"city": {"type": "string"}, "zip": {"type": ["string", "null"]}}}}
+SCHEMAS["f"]["properties"]["python"] = {"allOf": [{"$ref": "#/$defs/Version"}]}
+SCHEMAS["f"]["$defs"] = {"Version": {"enum": ["3.10"]}}
 PARIS, DAYS = ("f", {"city": "Paris"}), ("g", {"days": [1, 2]})
 
 
@@ -48,6 +50,13 @@ OUTPUTS = [
         "<tool_call>\n<function=f>\n<parameter=city>\n1984\n</parameter>\n<parameter=zip>\nNone\n"
         "</parameter>\n<parameter=days>\n[1]\n</parameter>\n</function>\n</tool_call>",
         ("", "", [("f", {"city": "1984", "zip": None, "days": [1]})]),
+    ),
+    (
+        None,
+        "qwen-markup",
+        "<tool_call><function=f><parameter=city><function>x</function></parameter>\n<b/></parameter>"
+        "<parameter=python>3.10</parameter></function></tool_call>",
+        ("", "", [("f", {"city": "<function>x</function></parameter>\n<b/>", "python": "3.10"})]),
     ),
     (None, "llama", '{"name": "f", "parameters": {"city": "Paris"}}', ("", "", [PARIS])),
     (None, "llama", '{"name": "Ann", "age": 3}', ("", '{"name": "Ann", "age": 3}', [])),
@@ -167,3 +176,12 @@ markers = [word for *_, text, _ in OUTPUTS for word in text.replace("<", " <").s
 def test_garbled_output_reads_the_same_however_it_is_cut(output, words, size):
     reasoning, calls, *_ = output
     assert read("".join(words), size, reasoning, calls) == read("".join(words), 1, reasoning, calls)
+
+
+def test_a_control_token_is_hidden_unless_it_is_a_stop_string():
+    for stops, expected in (([], "ab"), (["<|user|>"], "a")):
+        choice, text = Choice(reader_for(None, None, {}, False), stops), ""
+        for piece in (b"a", b"<|user|>", b"b"):
+            if not choice.finish:
+                text += "".join(p.text for p in choice.feed(Token(0, 0, piece, len(piece) > 1)))
+        assert text == expected

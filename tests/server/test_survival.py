@@ -6,6 +6,7 @@ import signal
 import socket
 from contextlib import ExitStack, closing
 
+import openai
 import pytest
 
 from dev.serving import eventually
@@ -61,6 +62,37 @@ def test_a_request_that_keeps_killing_the_engine_is_refused_and_others_finish(fa
         assert len(start + text_of(stream)) >= 400
     assert server.metric("tokens_total", kind="generated") == 1200
     assert "POISON" not in server.log
+
+
+def test_requests_that_kill_the_engine_neither_are_retried_nor_end_an_idle_pod(faulty):
+    server = faulty().ready()
+    client = server.openai.with_options(max_retries=2)
+    for _ in range(2):
+        with pytest.raises(openai.InternalServerError, match="fail 3 times"):
+            client.chat.completions.create(
+                model="test", messages=[{"role": "user", "content": "POISON"}]
+            )
+    assert server.complete("A", max_tokens=1).is_success
+    assert server.metric("engine_restarts_total") == 6
+
+
+def test_a_silent_stream_gives_signs_of_life(faulty):
+    server = faulty({"KUBEFIT_KEEP_ALIVE_SECONDS": "0.05"}).ready()
+    engine = server.child("engine")
+    for path, sign in (("/v1/completions", ":"), ("/api/generate", '"response":""')):
+        engine.suspend()
+        body = {"prompt": "A", "stream": True, "max_tokens": 1, "options": {"num_predict": 1}}
+        with server.http.stream("POST", path, json=body) as response:
+            lines = response.iter_lines()
+            assert sign in next(lines)
+            engine.resume()
+            assert '"length"' in "".join(lines)
+
+
+def test_a_chat_template_that_cannot_work_never_becomes_ready(serve, dense):
+    server = serve(dense, chat_template="\n{{ messages }")
+    assert server.process.wait(60) == 1
+    assert "chatTemplate cannot be used: line 2" in server.termination_log.read_text()
 
 
 def test_repeated_deaths_end_the_pod_with_their_cause(faulty):

@@ -1,18 +1,14 @@
 """Reads a request's JSON, whatever content type it claims, within limits on its shape."""
 
 import codecs
-import itertools
 import re
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from kubefit_core.limits import MAX_JSON_CONTAINERS, MAX_JSON_DEPTH
-from kubefit_server.errors import ApiError, invalid, unsupported
+from kubefit_server.errors import invalid, unsupported
+from kubefit_server.json_shape import check_shape
 
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))
-_DEPTH = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 _TYPE_NAME = re.compile(r".*[\[-].*|str|int|bool|float|[A-Z]\w+")
 
 
@@ -41,7 +37,7 @@ B = TypeVar("B", bound=Body)
 
 def parse(shape: type[B], data: bytearray, max_values: int) -> B:
     data = data.removeprefix(codecs.BOM_UTF8) if data[:1] == b"\xef" else data
-    _check_shape(data, max_values)
+    check_shape(data, max_values)
     try:
         return shape.model_validate_json(data)
     except ValidationError as error:
@@ -51,27 +47,3 @@ def parse(shape: type[B], data: bytearray, max_values: int) -> B:
         path = [f"[{p}]" if isinstance(p, int) else f".{p}" for p in worst["loc"]]
         param = "".join(p for p in path if p[0] == "[" or not _TYPE_NAME.fullmatch(p[1:]))[1:200]
         raise invalid(f"{param or 'The body'}: {worst['msg']}.", param or None) from None
-
-
-def _check_shape(data: bytearray, max_values: int) -> None:
-    """Parsed, a megabyte of `[],` takes twenty, and as many bad values make as many errors."""
-    structure = data.translate(None, _NOT_STRUCTURE)
-    if len(structure) <= MAX_JSON_DEPTH:
-        return
-    structure = bytearray()
-    position = 0
-    for count, string in enumerate(_STRING.finditer(data)):  # type: ignore[arg-type,unused-ignore]
-        _within(count, max_values, "strings")
-        structure += data[position : string.start()].translate(None, _NOT_STRUCTURE)
-        position = string.end()
-    structure += data[position:].translate(None, _NOT_STRUCTURE)
-    _within(structure.count(b","), max_values, "values")
-    brackets = structure.replace(b",", b"")
-    _within(len(brackets) // 2, MAX_JSON_CONTAINERS, "objects and arrays")
-    depth = max(itertools.accumulate(map(_DEPTH.__getitem__, brackets)), default=0)
-    _within(depth, MAX_JSON_DEPTH, "levels of nesting")
-
-
-def _within(count: int, limit: int, what: str) -> None:
-    if count > limit:
-        raise ApiError(413, "request_too_large", f"The body has over {limit} {what}. Send less.")

@@ -40,9 +40,9 @@ class GenerateAnswer:
         async for deltas in answer.stream():
             # Clients take text only from lines that are not the last.
             chunks = [self._chunk(d) for d in deltas if d != Delta(0, finish=d.finish)]
-            if deltas[-1].finish:
+            if deltas and deltas[-1].finish:
                 chunks.append(self._chunk(Delta(0)) | _ending(answer, deltas[-1]))
-            yield b"".join(map(_line, chunks))
+            yield b"".join(map(_line, chunks or [self._chunk(Delta(0))]))
 
     def _chunk(self, delta: Delta) -> dict[str, Any]:
         chunk = {"model": self._name, "created_at": datetime.now(UTC), "done": False}

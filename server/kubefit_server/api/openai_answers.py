@@ -5,10 +5,12 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from fastapi import Response
+from msgspec import Raw, msgpack
 
-from kubefit_server.answer import Answer, Delta, Logprobs
+from kubefit_server.answer import Answer, Delta
 from kubefit_server.api.responses import Stream, encode, json_response, openai_error
 
+_COMMENT = b":\n\n"
 _DONE = b"data: [DONE]\n\n"
 
 
@@ -20,9 +22,10 @@ def _logprob(piece: bytes, logprob: float) -> dict[str, Any]:
     return {"token": piece.decode(errors="replace"), "logprob": logprob, "bytes": list(piece)}
 
 
-def token_logprobs(logprobs: Logprobs) -> dict[str, Any]:
-    chosen, *likeliest = logprobs
-    return _logprob(*chosen) | {"top_logprobs": [_logprob(*each) for each in likeliest]}
+def token_logprobs(packed: bytes) -> Raw:
+    """Encoded a token at a time, since as objects they would take five times the memory."""
+    chosen, *likeliest = (_logprob(*pair) for pair in msgpack.decode(packed))
+    return Raw(encode(chosen | {"top_logprobs": likeliest}))
 
 
 class TextAnswer:
@@ -50,7 +53,8 @@ class TextAnswer:
     async def _events(self) -> AsyncIterator[bytes]:
         head = self._head | ({"usage": None} if self._include_usage else {})
         async for deltas in self._answer.stream():
-            yield b"".join([_event(head | {"choices": [self._choice(d)]}) for d in deltas])
+            events = [_event(head | {"choices": [self._choice(delta)]}) for delta in deltas]
+            yield b"".join(events) or _COMMENT
         usage = {"choices": [], "usage": self._usage()}
         yield (_event(head | usage) if self._include_usage else b"") + _DONE
 
@@ -64,18 +68,18 @@ class TextAnswer:
         return {"text": delta.content}
 
     def _logprobs(self, delta: Delta) -> dict[str, Any]:
-        tokens = [each[0][0].decode(errors="replace") for each in delta.logprobs]
-        offsets = []
-        for token in tokens:
+        tokens, chosen, likeliest, offsets = [], [], [], []
+        for packed in delta.logprobs:
+            pairs = [(piece.decode(errors="replace"), p) for piece, p in msgpack.decode(packed)]
+            tokens.append(pairs[0][0])
+            chosen.append(pairs[0][1])
+            likeliest.append(Raw(encode(dict(pairs[1:]))))
             offsets.append(self._offsets.get(delta.index, 0))
-            self._offsets[delta.index] = offsets[-1] + len(token)
+            self._offsets[delta.index] = offsets[-1] + len(tokens[-1])
         return {
             "tokens": tokens,
-            "token_logprobs": [each[0][1] for each in delta.logprobs],
-            "top_logprobs": [
-                {piece.decode(errors="replace"): logprob for piece, logprob in each[1:]}
-                for each in delta.logprobs
-            ],
+            "token_logprobs": chosen,
+            "top_logprobs": likeliest,
             "text_offset": offsets,
         }
 

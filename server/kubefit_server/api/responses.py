@@ -42,7 +42,7 @@ def error_response(error: ApiError, path: str) -> Response:
 
 
 class Stream(Response):
-    """Sends its status with the first chunk, so a failure before that is a plain HTTP error, and
+    """Sends its status with its first chunk, so a failure before that is a plain HTTP error, and
     one after it is the stream's last event."""
 
     def __init__(

@@ -3,8 +3,10 @@
 from array import array
 from typing import Literal
 
+import msgspec
 import numpy as np
 
+from kubefit_core.llama import heap
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_server.engine.constraint import Constraint
 from kubefit_server.engine.drafting import Drafter, Odds
@@ -19,10 +21,24 @@ class Answering:
         self, order: Generate, tokens: "array[int]", vocabulary: Vocabulary, odds: Odds
     ) -> None:
         self._order, self._tokens, self._vocabulary = order, tokens, vocabulary
-        so_far = tokens[order.prompt_tokens :]
-        self._sampler = Sampler(order.sampling, so_far)
-        self.constraint = Constraint(order.grammar, vocabulary, so_far) if order.grammar else None
+        self._sampler = Sampler(order.sampling, tokens[order.prompt_tokens :])
         self.drafter = Drafter(tokens, odds)
+        self.constraint: Constraint | None = None
+        if order.grammar:
+            self.renew_constraint()
+
+    def renew_constraint(self) -> None:
+        """Drops the tables that the grammar has built for text already written."""
+        assert self._order.grammar
+        if self.constraint:
+            self.constraint = None
+            heap.trim()
+        so_far = self._tokens[self._order.prompt_tokens :]
+        self.constraint = Constraint(self._order.grammar, self._vocabulary, so_far)
+
+    @property
+    def grammar_bytes(self) -> int:
+        return self.constraint.bytes if self.constraint else 0
 
     @property
     def room(self) -> int:
@@ -56,9 +72,10 @@ class Answering:
         finish: Literal["stop", "length"] | None = None
         if ends or not self.room:
             finish = "stop" if ends else "length"
-        return Token(self._order.id, token, piece, control, None, finish)
+        return Token(self._order.id, token, piece, control, b"", finish)
 
-    def _logprobs(self, logits: Logits, token: int, count: int | None) -> list[tuple[bytes, float]]:
+    def _logprobs(self, logits: Logits, token: int, count: int | None) -> bytes:
         total = log_total(logits)
         tokens = [token, *(likeliest(logits, count).tolist() if count else ())]
-        return [(self._vocabulary.piece(each), float(logits[each]) - total) for each in tokens]
+        pairs = [(self._vocabulary.piece(each), float(logits[each]) - total) for each in tokens]
+        return msgspec.msgpack.encode(pairs)

@@ -10,7 +10,7 @@ from kubefit_core.units import format_bytes
 from kubefit_server.engine.answering import Answering
 from kubefit_server.engine.batching import Batcher, Chunk, Request
 from kubefit_server.engine.cache import Cache
-from kubefit_server.engine.constraint import Constraint, GrammarError
+from kubefit_server.engine.constraint import GrammarError
 from kubefit_server.engine.drafting import Odds
 from kubefit_server.engine.messages import Event, Failed, Generate, Report, Started
 from kubefit_server.engine.pace import Pace
@@ -76,7 +76,7 @@ class Generation:
                 except ArithmeticError as error:
                     self.remove(id)
                     events.append(Failed(id, 500, f"No token could be picked: {error}."))
-        return events
+        return events + self._bound_grammars()
 
     def report(self, events: list[Event]) -> Report:
         pauses, self._pauses = self._pauses, 0
@@ -109,11 +109,24 @@ class Generation:
             if guesses_left and (len(tokens) > 1 or tokens[0].token != chunk.tokens[-guesses_left]):
                 self._batcher.retract(chunk)
                 break
-        if answering.constraint:
-            self._check_grammar_memory(answering.constraint)
 
-    def _check_grammar_memory(self, constraint: Constraint) -> None:
-        """Past the limit, the largest grammar gives way."""
-        sizes = [each.constraint.bytes for each in self._answering.values() if each.constraint]
-        if sum(sizes) > GRAMMAR_BYTES and constraint.bytes == max(sizes):
-            raise GrammarError(f"its tables outgrew {format_bytes(GRAMMAR_BYTES)}")
+    def _bound_grammars(self) -> list[Event]:
+        """Past the limit the largest start afresh, and if that is not enough, give way."""
+
+        def excess() -> bool:
+            return sum([each.grammar_bytes for each in self._answering.values()]) > GRAMMAR_BYTES
+
+        events: list[Event] = []
+        renewed = set()
+        while excess():
+            id = max(self._answering, key=lambda id: self._answering[id].grammar_bytes)
+            size = self._answering[id].grammar_bytes
+            if id not in renewed:
+                renewed.add(id)
+                self._answering[id].renew_constraint()
+                continue
+            self.remove(id)
+            reason = f"The schema takes {format_bytes(size)}, and all that are in use have "
+            reason += f"{format_bytes(GRAMMAR_BYTES)} between them."
+            events.append(Failed(id, 400 if size > GRAMMAR_BYTES else 429, reason))
+        return events

@@ -58,8 +58,8 @@ class Token(Message):
     token: int
     piece: bytes
     control: bool
-    logprobs: list[tuple[bytes, float]] | None = None
-    """This token's, then the likeliest ones'."""
+    logprobs: bytes = b""
+    """MessagePack of (piece, log probability) pairs: this token's, then the likeliest ones'."""
     finish: Literal["stop", "length"] | None = None
 
 

@@ -2,6 +2,7 @@
 
 import resource
 import sys
+import traceback
 from pathlib import Path
 
 import psutil
@@ -34,13 +35,22 @@ def main() -> None:
     if sys.platform == "linux":
         limit = psutil.Process().memory_info().data + prompt_bytes(context)
         resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    if spec.chat_template and (fault := preparer.template_fault()):
+        channel.send(Fatal(f"chatTemplate cannot be used: {fault}"))
+        return
     calls, reasoning = preparer.dialect.call_format, preparer.dialect.reasoning_format
     channel.send(Described(vocabulary.size, template, bool(calls), bool(reasoning)))
     while True:
         try:
             channel.send(preparer.prepare(channel.receive()))
         except ApiError as error:
-            channel.send(Refused(error.code, error.message, error.param))
+            channel.send(Refused(error.status, error.code, error.message, error.param))
+        except MemoryError:
+            raise
+        except Exception as error:
+            traceback.print_tb(error.__traceback__)  # its message might quote the request
+            message = f"The request could not be prepared: {error!r:.200}"
+            channel.send(Refused(500, "internal_error", message, None))
 
 
 if __name__ == "__main__":

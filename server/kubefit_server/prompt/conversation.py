@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from kubefit_server.errors import ApiError
+from kubefit_server.json_shape import check_shape
 from kubefit_server.prompt.dialect import Dialect
 from kubefit_server.prompt.messages import EarlierCall, Tool, Turn
 from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS
@@ -16,10 +19,22 @@ def template_tools(tools: list[Tool]) -> list[dict[str, Any]]:
     return [
         {
             "type": "function",
-            "function": {"name": t.name, "description": t.description, "parameters": t.parameters},
+            "function": {
+                "name": t.name,
+                "description": t.description,
+                "parameters": _without_null_defaults(t.parameters),
+            },
         }
         for t in tools
     ]
+
+
+def _without_null_defaults(schema: Any) -> Any:
+    """They say nothing, and gpt-oss's template fails on them."""
+    if not isinstance(schema, dict):
+        return schema
+    stated = (item for item in schema.items() if item != ("default", None))
+    return {key: _without_null_defaults(value) for key, value in stated}
 
 
 def describe_tools(call_format: str, tools: list[dict[str, Any]]) -> str:
@@ -33,8 +48,9 @@ def template_messages(turns: list[Turn], dialect: Dialect) -> list[dict[str, Any
     turns = _link_results(turns)
     if not dialect.has_parallel_calls:
         turns = _one_call_a_turn(turns)
-    if not dialect.has_system:
-        turns = _system_as_user(turns)
+    turns = _place_system(turns, dialect)
+    if dialect.must_alternate:
+        turns = _alternate(turns)
     return [_message(turn, dialect) for turn in turns]
 
 
@@ -71,14 +87,35 @@ def _one_call_a_turn(turns: list[Turn]) -> list[Turn]:
     return [turn for group in groups for turn in group]
 
 
-def _system_as_user(turns: list[Turn]) -> list[Turn]:
-    merged: list[Turn] = []
+def _joined(first: Turn, second: Turn) -> Turn:
+    return replace(second, content="\n\n".join(filter(None, (first.content, second.content))))
+
+
+def _place_system(turns: list[Turn], dialect: Dialect) -> list[Turn]:
+    """Templates drop or refuse system messages that they do not expect: the user says those."""
+    placed: list[Turn] = []
     for turn in turns:
-        if turn.role in ("system", "user"):
-            before = [merged.pop().content] if merged and merged[-1].role == "user" else []
-            turn = Turn("user", "\n\n".join([*before, turn.content]))
-        merged.append(turn)
-    return merged
+        if turn.role == "system" and placed and placed[-1].role == "system":
+            turn = _joined(placed.pop(), turn)
+        placed.append(turn)
+    for number, turn in enumerate(placed):
+        expected = dialect.has_system and (not number or dialect.has_later_system)
+        if turn.role == "system" and not expected:
+            placed[number] = replace(turn, role="user")
+    return placed
+
+
+def _alternate(turns: list[Turn]) -> list[Turn]:
+    """Joins turns of one speaker, and gives one who was passed over the least to say."""
+    taken: list[Turn] = []
+    for turn in turns:
+        last = taken[-1] if taken else Turn("system")
+        if turn.role == last.role in ("user", "assistant") and not last.calls:
+            turn = _joined(taken.pop(), turn)
+        elif (last.role, turn.role) in (("system", "assistant"), ("tool", "user")):
+            taken.append(Turn("assistant" if turn.role == "user" else "user", "OK"))
+        taken.append(turn)
+    return taken
 
 
 def _message(turn: Turn, dialect: Dialect) -> dict[str, Any]:
@@ -123,7 +160,7 @@ def _arguments(arguments: str | dict[str, Any]) -> dict[str, Any]:
     """Templates need an object. A model's own broken JSON must not end the conversation."""
     if isinstance(arguments, dict):
         return arguments
-    try:
-        return msgspec.json.decode(arguments.strip() or "{}", type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError):
-        return {"arguments": arguments}
+    with suppress(msgspec.DecodeError, ApiError):
+        check_shape(data := arguments.strip().encode() or b"{}", len(arguments))
+        return msgspec.json.decode(data, type=dict[str, Any])
+    return {"arguments": arguments}

@@ -7,7 +7,7 @@ from typing import Any, Self
 from kubefit_server.prompt.template import Template, TemplateError
 from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS, CallFormat
 
-_USER = {"role": "user", "content": "Hello"}
+USER = {"role": "user", "content": "UserProbe"}
 _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}}
 _TOOLS = [
     {
@@ -24,7 +24,7 @@ def _calling(as_text: bool, *ids: str) -> list[dict[str, Any]]:
         function = {"name": "probe", "arguments": arguments}
         calls.append({"id": id, "type": "function", "function": function})
     turn = {"role": "assistant", "content": None if as_text else "", "tool_calls": calls}
-    return [_USER, turn, *({"role": "tool", "content": "Done", "tool_call_id": id} for id in ids)]
+    return [USER, turn, *({"role": "tool", "content": "Done", "tool_call_id": id} for id in ids)]
 
 
 def _squeeze(text: str) -> str:
@@ -41,6 +41,9 @@ class Dialect:
     reasoning_format: str | None
     call_format: str | None
     has_system: bool
+    has_later_system: bool
+    must_alternate: bool
+    """User and assistant must take turns, the user first."""
     shows_tools: bool
     has_parallel_calls: bool
     calls_as_text: bool
@@ -64,11 +67,18 @@ class Dialect:
         if REASONING_FORMATS["harmony"].before_content in source:
             # Its template writes past calls in another order than the model writes new ones.
             reasoning = calls = "harmony"
-        system = {"role": "system", "content": "SystemProbe"}
+        system, later = (
+            {"role": "system", "content": text} for text in ("SystemProbe", "LaterSystemProbe")
+        )
+        chats = [[USER], _calling(as_text, "FirstCall")] if calls else [[USER]]
+        with_later = render([system, USER, {"role": "assistant", "content": "Hi"}, later, USER])
         return cls(
             reasoning_format=reasoning,
             call_format=calls,
-            has_system="SystemProbe" in render([system, _USER]),
+            has_system=all("SystemProbe" in render([system, *chat]) for chat in chats),
+            has_later_system="LaterSystemProbe" in with_later
+            and with_later.count("SystemProbe") > 1,
+            must_alternate=bool(render([USER])) and render([USER, USER]).count("UserProbe") < 2,
             shows_tools="ToolProbe" in called,
             has_parallel_calls="OtherCall" in twice,
             calls_as_text=as_text and "FirstCall" in called,

@@ -10,7 +10,7 @@ from llguidance import LLMatcher
 
 from kubefit_core.limits import MAX_SCHEMA_BYTES
 from kubefit_core.llama.vocabulary import Vocabulary
-from kubefit_server.errors import invalid
+from kubefit_server.errors import ApiError, invalid
 from kubefit_server.prompt.messages import Chat, Tool
 from kubefit_server.reply.formats import CallFormat, ReasoningFormat
 
@@ -28,7 +28,7 @@ def _json(schema: dict[str, Any], subject: str, lenient: bool = False) -> str:
     rule = f"%json {text}"
     failed, errors = LLMatcher.validate_grammar_with_warnings(f"start: {rule}")
     if failed:
-        reason = re.sub(r"^at \d+\(\d+\): ", "", errors[0].partition("\n")[0])
+        reason = re.sub(r"^at \d+\(\d+\): ", "", " ".join(errors[0].split()))
         raise invalid(f"{subject} cannot be used: {reason[:300]}")
     return rule
 
@@ -87,7 +87,13 @@ class Grammar:
         schema = tool.parameters | {"type": "object"}
         if schema.get("properties") is not None:
             schema.setdefault("additionalProperties", False)
-        arguments = _json(schema, f"The schema of the tool {tool.name}", lenient=not tool.strict)
+        subject = f"The schema of the tool {tool.name}"
+        try:
+            arguments = _json(schema, subject, lenient=not tool.strict)
+        except ApiError:
+            if tool.strict:
+                raise
+            arguments = _json({"type": "object"}, subject)
         return f"{self._literal(tool.name + calls.after_name)} {self._rule(arguments)}"
 
     def _pieces(self, text: str) -> list[str]:

@@ -78,6 +78,7 @@ class Prepared(Message):
 
 
 class Refused(Message):
+    status: int
     code: str
     message: str
     param: str | None

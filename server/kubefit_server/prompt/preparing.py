@@ -9,7 +9,7 @@ from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_core.spec import Overflow
 from kubefit_server.errors import ApiError, invalid, unsupported
 from kubefit_server.prompt.conversation import describe_tools, template_messages, template_tools
-from kubefit_server.prompt.dialect import Dialect
+from kubefit_server.prompt.dialect import USER, Dialect
 from kubefit_server.prompt.grammar import Grammar
 from kubefit_server.prompt.messages import Chat, Inputs, Prepared, Prompts, Question, Turn
 from kubefit_server.prompt.template import Template, TemplateError
@@ -34,6 +34,14 @@ class Preparer:
     @cached_property
     def dialect(self) -> Dialect:
         return Dialect.of(self._template)
+
+    def template_fault(self) -> str | None:
+        """Why even the simplest chat fails, if it does."""
+        try:
+            self._template.render(messages=[USER], add_generation_prompt=True)
+        except TemplateError as error:
+            return str(error)
+        return None
 
     def prepare(self, question: Question) -> Prepared:
         match question:

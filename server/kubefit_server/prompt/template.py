@@ -5,7 +5,7 @@ import signal
 from datetime import datetime
 from typing import Any, ClassVar, NoReturn
 
-from jinja2 import nodes
+from jinja2 import TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -70,6 +70,8 @@ class Template:
             raise TemplateError(f"it ran for more than {CPU_SECONDS} s") from None
         except MemoryError:
             raise TemplateError("it ran out of memory") from None
+        except TemplateSyntaxError as error:
+            raise TemplateError(f"line {error.lineno}: {error.message}") from None
         except Exception as error:
             raise TemplateError(str(error)[:500]) from None
         finally:

@@ -85,36 +85,58 @@ def deepseek_markup(text: str, _: Schemas) -> list[Call]:
 
 
 def qwen_markup(text: str, schemas: Schemas) -> list[Call]:
-    parameter = r"<parameter=(.*?)>\n?(.*?)\n?</parameter>"
+    """Nothing is escaped here, so a closing tag counts only where the markup goes on from it."""
+    parameter = r"\s*<parameter=([^>]*)>\n?(.*?)\n?</parameter>(?=\s*(?:<parameter=|\Z))"
     calls = []
-    for function in _matches(r"<function=(.*?)>(.*?)</function>", text):
-        properties = schemas.get(function[1], {}).get("properties")
+    for function in _matches(r"\s*<function=([^>]*)>(.*?)</function>\s*(?=<function=|\Z)", text):
+        schema = schemas.get(function[1], {})
+        if not function[2].lstrip().startswith("<parameter="):
+            calls.append(_call(function[1], function[2]))
+            continue
+        if re.sub(parameter, "", function[2], flags=re.DOTALL).strip():
+            raise ValueError("not a call")
         arguments = {
-            key: _typed(value, properties.get(key) if isinstance(properties, dict) else None)
+            key: _typed(value, _kinds(_at(schema, "properties", key), schema))
             for key, value in re.findall(parameter, function[2], re.DOTALL)
         }
-        calls.append(_call(function[1], arguments or function[2]))
+        calls.append(_call(function[1], arguments))
     return calls
 
 
-def _typed(text: str, schema: object) -> Any:
+def _typed(text: str, kinds: list[object]) -> Any:
     """This markup does not quote strings, so only the schema tells `42` from `"42"`."""
     try:
         value = _JSON.decode({"True": "true", "False": "false", "None": "null"}.get(text, text))
     except ValueError:
         return text
-    kinds = _kinds(schema)
     return text if "string" in kinds and not (value is None and "null" in kinds) else value
 
 
-def _kinds(schema: object) -> list[object]:
-    if not isinstance(schema, dict):
-        return []
-    kind, options = schema.get("type"), schema.get("anyOf") or schema.get("oneOf")
-    nested = (
-        [each for option in options for each in _kinds(option)] if type(options) is list else []
-    )
-    return (kind if isinstance(kind, list) else [kind]) + nested
+def _at(schema: object, *path: str) -> Any:
+    for key in path:
+        schema = schema.get(key) if isinstance(schema, dict) else None
+    return schema
+
+
+def _kinds(schema: object, root: object) -> list[object]:
+    """The types that a schema allows."""
+    kinds: list[object] = []
+    pending, seen = [schema], set()
+    while pending:
+        if not isinstance(each := pending.pop(), dict) or id(each) in seen:
+            continue
+        seen.add(id(each))
+        kinds += _list(each.get("type"))
+        values = [*_list(each.get("enum")), each.get("const")]
+        kinds += ["string" for value in values if isinstance(value, str)]
+        pending += [o for key in ("anyOf", "oneOf", "allOf") for o in _list(each.get(key))]
+        if isinstance(reference := each.get("$ref"), str):
+            pending.append(_at(root, *reference.split("/")[1:]))
+    return kinds
+
+
+def _list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def gemma(text: str, _: Schemas) -> list[Call]:

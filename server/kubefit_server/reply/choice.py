@@ -4,6 +4,8 @@ import codecs
 from collections.abc import Sequence
 from typing import Literal
 
+from msgspec.structs import replace
+
 from kubefit_server.engine.messages import Token
 from kubefit_server.reply.reader import Part, Reader
 from kubefit_server.reply.scanning import scan
@@ -24,6 +26,8 @@ class Choice:
 
     def feed(self, token: Token) -> list[Part]:
         parts = []
+        if token.control and token.piece.decode(errors="replace") in self._stops:
+            token = replace(token, finish="stop")
         if token.finish != "stop":
             parts = self._reader.feed(self._decode(token.piece), token.control)
         if token.finish:

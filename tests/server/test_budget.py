@@ -1,0 +1,43 @@
+"""The queue's memory, with the engine's events handed in directly."""
+
+import asyncio
+from unittest.mock import Mock
+
+import pytest
+
+from kubefit_server.budget import Budget, Ticket
+from kubefit_server.engine.messages import Embed, Token
+from kubefit_server.errors import ApiError
+from kubefit_server.inbox import Inbox
+
+
+def test_new_requests_leave_room_for_answers_and_are_told_whether_to_retry():
+    budget = Budget(1000)
+    first = Ticket(budget)
+    first.take(700)
+    for count, status in ((100, 429), (800, 413)):
+        with pytest.raises(ApiError) as refusal:
+            Ticket(budget).take(count)
+        assert refusal.value.status == status
+    first.close()
+    assert budget.used == 0
+
+
+def test_a_client_that_stops_reading_is_the_one_to_lose_its_answer():
+    async def scene():
+        budget, deliveries = Budget(100_000), {}
+        engine = Mock(submit=lambda order, deliver: deliveries.update({order.id: deliver}))
+        engine.cancel = lambda id: deliveries.pop(id, None)
+        stalled, reading = (Inbox(engine, Ticket(budget)) for _ in range(2))
+        stalled.submit(Embed(0, b""))
+        reading.submit(Embed(1, b""))
+        for _ in range(1000):
+            for id, deliver in list(deliveries.items()):
+                deliver(Token(id, 0, b"a", False))
+            assert len(await reading.take()) == 1
+            assert budget.used <= budget.size
+        assert (list(deliveries), budget.used) == ([1], 0)
+        with pytest.raises(ApiError, match="unread answer"):
+            await stalled.take()
+
+    asyncio.run(scene())
