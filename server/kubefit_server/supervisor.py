@@ -167,7 +167,8 @@ class Supervisor:
         for id, job in list(self._jobs.items()):
             job.deaths += job.started
             job.sent = job.started = False
-            if job.deaths > _SUSPECT and self._jobs.pop(id, None):
+            if job.deaths > _SUSPECT:
+                self._jobs.pop(id, None)
                 self._deaths.explain()
                 reason = f"This request made the engine fail {job.deaths} times: {death.cause}"
                 job.deliver(Failed(id, 500, reason))
