@@ -1,7 +1,9 @@
 """`kubefit serve`: on a laptop, where it plans first, and in a pod, which is given its plan."""
 
+import importlib
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -34,6 +36,9 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port.")] = pod.PORT,
 ) -> None:
     """Plan a model for this machine, and serve it."""
+    from kubefit_server.spawning import spawn_early
+
+    spawn_early()
     if model:
         spec = options.spec(
             model,
@@ -69,7 +74,10 @@ def _plan(spec: ModelSpec) -> Plan:
     from kubefit_cli import table
     from kubefit_core.planner import plan_here
 
-    outcome = plan_here(spec)
+    with ThreadPoolExecutor() as background:
+        planning = background.submit(plan_here, spec)  # mostly a wait for its own child
+        importlib.import_module("kubefit_server.run")
+    outcome = planning.result()
     table.show(outcome)
     if isinstance(outcome, Refusal):
         raise typer.Exit(1)

@@ -1,55 +1,39 @@
 """The front's end of a child process."""
 
 import asyncio
-import os
 import signal
 import socket
+import subprocess
 import sys
 from collections import deque
-from contextlib import suppress
 from typing import Any, Generic, Self
 
 import msgspec
 
+from kubefit_server.spawning import Role, spawn
 from kubefit_server.wire import LENGTH, Incoming, Start, frame
-
-_ENVIRONMENT = {
-    # numpy's BLAS is not used, and would start a thread for each core of the node.
-    "OPENBLAS_NUM_THREADS": "1",
-    # Left to adapt, glibc keeps up to 64 MiB of freed memory in each of its arenas.
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(4 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(8 << 20),
-}
 
 
 class Child(Generic[Incoming]):
     def __init__(
         self,
-        process: asyncio.subprocess.Process,
+        process: "subprocess.Popen[bytes]",
         streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
+        log: socket.socket,
         incoming: Any,
     ) -> None:
         self.pid = process.pid
+        self.kill = process.kill
         self.last_words: deque[str] = deque(maxlen=12)
-        self._process = process
         self._reader, self._writer = streams
         self._decoder = msgspec.msgpack.Decoder(incoming)
         self._size = 0
-        self._logging = asyncio.create_task(self._pass_on_log())
+        self._status = asyncio.create_task(self._follow(process, log))
 
     @classmethod
-    async def spawn(cls, module: str, start: Start, incoming: Any, **environment: str) -> Self:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", module),
-                stdin=theirs.fileno(),
-                stderr=asyncio.subprocess.PIPE,
-                env=_ENVIRONMENT | os.environ | environment,
-                start_new_session=True,  # Ctrl-C is the front's to handle
-            )
-        child = cls(process, await asyncio.open_connection(sock=ours), incoming)
+    async def start(cls, role: Role, start: Start, incoming: Any) -> Self:
+        process, messages, log = spawn(role)
+        child = cls(process, await asyncio.open_connection(sock=messages), log, incoming)
         child.send(start)
         return child
 
@@ -68,20 +52,18 @@ class Child(Generic[Incoming]):
         message: Incoming = self._decoder.decode(data)
         return message
 
-    def kill(self) -> None:
-        with suppress(ProcessLookupError):
-            self._process.kill()
-
     async def ended(self) -> str:
         """Waits for the child to end, and says how it did."""
-        code = await self._process.wait()
-        await self._logging
-        self._writer.close()
+        code = await self._status
         return signal.Signals(-code).name if code < 0 else f"exit status {code}"
 
-    async def _pass_on_log(self) -> None:
-        assert self._process.stderr is not None
-        async for data in self._process.stderr:
+    async def _follow(self, process: "subprocess.Popen[bytes]", log: socket.socket) -> int:
+        lines, writer = await asyncio.open_connection(sock=log)
+        async for data in lines:
             line = data.decode(errors="replace").rstrip()
             self.last_words.append(line[:300])
             print(line, file=sys.stderr, flush=True)
+        writer.close()
+        status = await asyncio.to_thread(process.wait)
+        self._writer.close()
+        return status

@@ -23,9 +23,7 @@ class Prompter:
 
     async def start(self) -> Described:
         self.stop()
-        process: Child[Reply] = await Child.spawn(
-            "kubefit_server.prompt", self._start, Reply, CUDA_VISIBLE_DEVICES=""
-        )
+        process: Child[Reply] = await Child.start("prompt", self._start, Reply)
         self.process, self._unread = process, True
         reply = await process.receive()
         self._unread = False

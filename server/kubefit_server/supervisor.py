@@ -102,8 +102,8 @@ class Supervisor:
             self._blame(death)
 
     async def _run_engine(self) -> Death:
-        engine: Child[Ready | Report | Fatal] = await Child.spawn(
-            "kubefit_server.engine", self._start, Ready | Report | Fatal
+        engine: Child[Ready | Report | Fatal] = await Child.start(
+            "engine", self._start, Ready | Report | Fatal
         )
         self.engine = engine
         began = self._clock()

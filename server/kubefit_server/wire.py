@@ -2,6 +2,7 @@
 
 import socket
 import struct
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -66,7 +67,10 @@ class Channel(Generic[Incoming]):
         data = bytearray(size)
         rest = memoryview(data)
         while rest:
-            if not (count := self._socket.recv_into(rest)):
+            count = 0
+            with suppress(ConnectionError):
+                count = self._socket.recv_into(rest)
+            if not count:
                 raise SystemExit
             rest = rest[count:]
         return data
