@@ -4,7 +4,7 @@ import os
 import socket
 import subprocess
 import sys
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 Role = Literal["engine", "prompt"]
 
@@ -29,7 +29,7 @@ _early: dict[Role, Spawned] = {}
 
 def spawn_early() -> None:
     """A child does nothing until its first message, and ends if none can come."""
-    _early.update(engine=spawn("engine"), prompt=spawn("prompt"))
+    _early.update({role: spawn(role) for role in get_args(Role)})
 
 
 def spawn(role: Role) -> Spawned:
