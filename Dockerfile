@@ -7,9 +7,9 @@ FROM ${BUILD_BASE} AS compiler
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
       build-essential ca-certificates python3-venv
-COPY dev/engine /usr/local/bin/engine
+COPY dev/engine /opt/engine
 ARG CMAKE_ARGS=
-RUN wheel=$(engine wheel) && install -D --target-directory /engine "$wheel"
+RUN wheel=$(/opt/engine wheel) && install -D --target-directory /engine "$wheel"
 
 # `--build-context engine=FOLDER` takes a ready wheel from FOLDER and skips the compiler.
 FROM scratch AS engine
