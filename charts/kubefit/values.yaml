@@ -31,6 +31,22 @@ patience:
   unschedulableSeconds: 60
   poolSeconds: 600  # for a pod that one of gpuPools could take
 
+# See docs/monitoring.md.
+monitoring:
+  # PodMonitors and a PrometheusRule. They need the Prometheus operator's CRDs.
+  enabled: false
+  # For those objects. kube-prometheus-stack wants {release: <its release's name>}.
+  labels: {}
+  # prometheus.io/* annotations on every pod. Changing this restarts the models' pods.
+  scrapeAnnotations: true
+  # Where your team reads docs/runbook.md. Each alert links to its section there.
+  runbookUrl: docs/runbook.md
+  # ConfigMaps for Grafana's sidecar. `auto` follows monitoring.enabled.
+  dashboards:
+    enabled: auto
+    labels: {grafana_dashboard: "1"}
+    annotations: {}
+
 operator:
   resources:
     requests: {cpu: 50m, memory: 192Mi}

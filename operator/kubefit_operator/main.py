@@ -6,18 +6,21 @@ import os
 from typing import Any
 
 import kopf
+from prometheus_client import start_http_server
 
 from kubefit_core.errors import KubefitError
 from kubefit_operator import api
-from kubefit_operator.hardware import dra, nodes
+from kubefit_operator.hardware import capacity, dra, nodes
+from kubefit_operator.metrics import PORT, Metrics
 from kubefit_operator.names import MANAGED_BY, MODEL, digest
 from kubefit_operator.reconcile import Reconciler
 from kubefit_operator.settings import SETTINGS_ENV, Settings
 from kubefit_operator.survey import InventoryCache
-from kubefit_operator.workqueue import WorkQueue
+from kubefit_operator.workqueue import Key, WorkQueue
 
 _HEALTH_URL = "http://0.0.0.0:8080/healthz"
 _WORKERS = 8
+_CENSUS_SECONDS = 300
 _SETTLE_SECONDS = 1  # a node joins in several writes, and a pool's nodes join together
 
 _CHILDREN = (api.DEPLOYMENTS, api.SERVICES, api.JOBS, api.PODS)
@@ -67,13 +70,26 @@ def _kopf_settings() -> kopf.OperatorSettings:
 
 
 async def _follow_hardware(
-    changed: asyncio.Event, inventory: InventoryCache, queue: WorkQueue
+    changed: asyncio.Event, inventory: InventoryCache, *queues: WorkQueue
 ) -> None:
     while await changed.wait():
         await asyncio.sleep(_SETTLE_SECONDS)
         changed.clear()
         inventory.invalidate()
-        queue.hurry()
+        for queue in queues:
+            queue.hurry()
+
+
+def _census(inventory: InventoryCache, settings: Settings, metrics: Metrics) -> WorkQueue:
+    """Counts the GPUs, which a cluster with no models has too. A queue, for its retries."""
+
+    async def count(_: Key) -> float:
+        metrics.offered = capacity.bytes_by_product(await inventory.get(), settings)
+        return _CENSUS_SECONDS
+
+    census = WorkQueue(count)
+    census.add(("cluster", "nodes"))
+    return census
 
 
 async def _operate(settings: Settings) -> None:
@@ -85,11 +101,14 @@ async def _operate(settings: Settings) -> None:
             message = f"Cannot list ModelDeployments ({error}). Are the CRD and RBAC installed?"
             raise KubefitError(message) from error
 
-        inventory, changed = InventoryCache(cluster), asyncio.Event()
-        queue = WorkQueue(Reconciler(cluster, settings, inventory).reconcile)
+        inventory, changed, metrics = InventoryCache(cluster), asyncio.Event(), Metrics()
+        queue = WorkQueue(Reconciler(cluster, settings, inventory, metrics).reconcile)
+        census = _census(inventory, settings, metrics)
+        start_http_server(PORT, registry=metrics.registry)
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(queue.serve()) for _ in range(_WORKERS)]
-            tasks.append(group.create_task(_follow_hardware(changed, inventory, queue)))
+            tasks.append(group.create_task(census.serve()))
+            tasks.append(group.create_task(_follow_hardware(changed, inventory, queue, census)))
             await kopf.operator(
                 registry=_registry(queue, changed),
                 settings=_kopf_settings(),

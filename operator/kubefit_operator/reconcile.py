@@ -10,6 +10,7 @@ from kubefit_operator import api, events, planning, rollout, status
 from kubefit_operator.children import Children
 from kubefit_operator.hardware.market import Inventory, market
 from kubefit_operator.manifests import job, scheduling, server
+from kubefit_operator.metrics import Metrics
 from kubefit_operator.names import API_VERSION, KIND, REFRESH, Object, Owner
 from kubefit_operator.planning import Failure, Progress
 from kubefit_operator.pods import Pods
@@ -25,19 +26,27 @@ _RECHECK_SECONDS = 60
 
 
 class Reconciler:
-    def __init__(self, cluster: api.Api, settings: Settings, inventory: InventoryCache) -> None:
+    def __init__(
+        self, cluster: api.Api, settings: Settings, inventory: InventoryCache, metrics: Metrics
+    ) -> None:
         self._cluster, self._settings, self._inventory = cluster, settings, inventory
-        self._stopwatches = rollout.Stopwatches()
+        self._metrics, self._stopwatches = metrics, rollout.Stopwatches()
 
     async def reconcile(self, key: Key) -> float | None:
         """Returns how soon to look again, or None for a model at rest."""
+        with self._metrics.duration.time(), self._metrics.errors.count_exceptions():
+            return await self._reconcile(key)
+
+    async def _reconcile(self, key: Key) -> float | None:
         model = await self._cluster.get(api.MODELS, *key)
         if model is None or "deletionTimestamp" in model["metadata"]:
             self._stopwatches.reset(key)
+            self._metrics.forget(key)
             return None  # Kubernetes deletes the children
+        self._metrics.see(key, model)  # writing its status brings the model here again
         children = await Children.read(self._cluster, Owner.of(model))
         inventory = await self._inventory.get()
-        this = _Pass(model, children, inventory, self._settings, datetime.now(UTC))
+        this = _Pass(model, children, inventory, self._settings, self._metrics, datetime.now(UTC))
         return await this.run(self._stopwatches)
 
 
@@ -52,6 +61,7 @@ class _Pass:
     children: Children
     inventory: Inventory
     settings: Settings
+    metrics: Metrics
     now: datetime
 
     async def run(self, stopwatches: rollout.Stopwatches) -> float | None:
@@ -79,6 +89,7 @@ class _Pass:
             await self._report(replace(found, progress=Progress(refused)), [])
             return _RECHECK_SECONDS
 
+        self.metrics.count_replan(found.stored, after.stored)
         at_rest = await self._report(after, news)
         await self.children.delete_jobs(but=after.progress.job)
         failure = after.progress.failure
@@ -168,6 +179,7 @@ class _Pass:
     async def _report(self, situation: status.Situation, news: list[Finding]) -> bool:
         """Returns whether the model is at rest."""
         cluster, owner = self.children.cluster, self.children.owner
+        self.metrics.place((owner.namespace, owner.name), situation, self.inventory)
         before = self.model.get("status", {})
         after = status.status(self.model, situation, self.inventory, self.now)
         if after != before:

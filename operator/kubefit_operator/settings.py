@@ -37,3 +37,4 @@ class Settings(Record):
     gpu_pools: tuple[GpuPool, ...] = ()
     multiple_slices: bool = True
     patience: Patience = Patience()
+    scrape_annotations: bool = True

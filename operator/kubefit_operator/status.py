@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from pydantic import ValidationError
+
 from kubefit_core.plan import Plan
 from kubefit_core.units import format_bytes
 from kubefit_operator.hardware.market import Inventory
@@ -52,12 +54,24 @@ def _memory(plan: Plan) -> str:
     return format_bytes(sum(gpu.planned_bytes for gpu in plan.gpus) or plan.host_bytes)
 
 
-def _cards_in_use(stored: Stored, pods: Pods, inventory: Inventory) -> str:
-    """The scheduler may have chosen any site of the plan, not only the first."""
+def plan_of(model: Object) -> Plan | None:
+    """The plan in a model's status. None for a refusal, too."""
+    try:
+        return Plan.model_validate(model.get("status", {}).get("plan"))
+    except ValidationError:
+        return None
+
+
+def sites_in_use(stored: Stored, pods: Pods, inventory: Inventory) -> list[Site]:
+    """Of each current pod that has a node. The scheduler may have chosen any site of the plan."""
     sites = stored.plan_sites
     nodes = [inventory.labels(node_of(pod)) for pod in pods.current if node_of(pod)]
-    used = [next((site for site in sites if site.includes(n)), sites[0]) for n in nodes]
-    return ",".join(sorted({hardware(stored.plan, site) for site in used or sites[:1]}))
+    return [next((site for site in sites if site.includes(n)), sites[0]) for n in nodes]
+
+
+def _cards_in_use(stored: Stored, pods: Pods, inventory: Inventory) -> str:
+    sites = sites_in_use(stored, pods, inventory) or stored.plan_sites[:1]
+    return ",".join(sorted({hardware(stored.plan, site) for site in sites}))
 
 
 def _planned(stored: Stored) -> Finding:

@@ -16,6 +16,10 @@ spec:
       labels: {{- include "kubefit.labels" . | nindent 8 }}
       annotations:
         kubefit.dev/settings: {{ include (print .Template.BasePath "/settings.yaml") . | sha256sum | quote }}
+        {{- if .Values.monitoring.scrapeAnnotations }}
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9090"
+        {{- end }}
     spec:
       serviceAccountName: {{ include "kubefit.operator" . }}
       enableServiceLinks: false
@@ -45,6 +49,7 @@ spec:
                 name: {{ include "kubefit.operator" . }}
           ports:
             - {name: health, containerPort: 8080}
+            - {name: metrics, containerPort: 9090}
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 1

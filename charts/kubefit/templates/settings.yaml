@@ -3,6 +3,7 @@
 {{- $_ := set $settings "image" (include "kubefit.image" .) }}
 {{- $_ := set $settings "cudaImage" (include "kubefit.cudaImage" .) }}
 {{- $_ := set $settings "imagePullPolicy" .Values.image.pullPolicy }}
+{{- $_ := set $settings "scrapeAnnotations" .Values.monitoring.scrapeAnnotations }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -10,6 +10,7 @@ from kubefit_operator.stored import Stored
 
 _API_KEYS_DIR = "/etc/kubefit/api-keys"
 _TERMINATION_LOG = "/dev/termination-log"
+_SCRAPE = {"prometheus.io/scrape": "true", "prometheus.io/port": str(pod.PORT)}
 
 # How long kube-proxy gets to start sending requests to a new pod, or to stop for an old one.
 _ROUTING_SECONDS = 2
@@ -54,6 +55,8 @@ def server_template(owner: Owner, stored: Stored, settings: Settings) -> Object:
     template = pod_template(
         owner, SERVER, stored.spec, settings, env=env, container=container, pod_fields=fields
     )
+    if settings.scrape_annotations:
+        template["metadata"]["annotations"] = _SCRAPE | template["metadata"]["annotations"]
     template["metadata"]["annotations"][REVISION] = digest(template)
     return template
 

@@ -1,0 +1,111 @@
+"""The operator's metrics. A scrape reads what `reconcile` last saw, never the API server."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from kubefit_core.plan import Plan
+from kubefit_operator import status
+from kubefit_operator.hardware.market import Inventory
+from kubefit_operator.names import Object
+from kubefit_operator.stored import Stored
+from kubefit_operator.workqueue import Key
+
+PORT = 9090
+
+# What may differ between two plans of a model. A re-plan's cause is the first that does.
+_CAUSES = ("source", "spec", "image", "hardware", "no_room")
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+def _origin(stored: Stored) -> tuple[object, ...]:
+    inputs = stored.inputs
+    return inputs.source, inputs.sizing, inputs.engine, stored.market, stored.moves
+
+
+def _gpu_bytes(plan: Plan) -> int:
+    return sum(gpu.planned_bytes for gpu in plan.gpus)
+
+
+def _gauge(name: str, help: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"kubefit_{name}", help, labels=labels)
+
+
+class Metrics(Collector):
+    def __init__(self) -> None:
+        self.offered: Tally[str] = Tally()
+        """GPU memory by product."""
+        self._models: dict[Key, Object] = {}
+        self._placed: dict[Key, list[tuple[str, int]]] = {}
+        registry = self.registry = CollectorRegistry()
+        registry.register(self)
+        self.duration = Histogram(
+            "kubefit_reconcile_duration_seconds", "One pass over one model.", registry=registry
+        )
+        self.errors = Counter("kubefit_reconcile_errors", "Passes that failed.", registry=registry)
+        self._replans = Counter(
+            "kubefit_replans", "Plans that replaced another.", ["cause"], registry=registry
+        )
+        for cause in _CAUSES:
+            self._replans.labels(cause)
+
+    def see(self, key: Key, model: Object) -> None:
+        self._models[key] = model
+
+    def forget(self, key: Key) -> None:
+        self._models.pop(key, None)
+        self._placed.pop(key, None)
+
+    def place(self, key: Key, now: status.Situation, inventory: Inventory) -> None:
+        """Note the GPU memory of each replica that has a node."""
+        placed = []
+        if now.stored and (size := _gpu_bytes(now.stored.plan)):
+            sites = status.sites_in_use(now.stored, now.pods, inventory)
+            placed = [(site.offer.gpus[0].product, size) for site in sites]
+        self._placed[key] = placed
+
+    def count_replan(self, before: Stored | None, after: Stored | None) -> None:
+        if before and after:
+            changes = zip(_CAUSES, _origin(before), _origin(after), strict=True)
+            if cause := next((cause for cause, old, new in changes if old != new), None):
+                self._replans.labels(cause).inc()
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        """Runs on the HTTP server's thread, so it works on copies."""
+        yield from self._by_model(self._models.copy())
+        offered = self.offered
+        planned = Tally(dict.fromkeys(offered, 0))
+        for replicas in self._placed.copy().values():
+            for product, size in replicas:
+                planned[product] += size
+        for name, help, sizes in (
+            ("offered", "GPU memory on the nodes.", offered),
+            ("planned", "GPU memory planned for the replicas that have a node.", planned),
+        ):
+            family = _gauge(f"cluster_gpu_{name}_bytes", help, "product")
+            for product, size in sizes.items():
+                family.add_metric([product], size)
+            yield family
+
+    def _by_model(self, models: dict[Key, Object]) -> Iterator[GaugeMetricFamily]:
+        names = "namespace", "model"
+        conditions = _gauge("model_condition", "1 when true.", *names, "condition", "reason")
+        desired = _gauge("model_replicas_desired", "Replicas asked for.", *names)
+        ready = _gauge("model_replicas_ready", "Replicas that are ready.", *names)
+        planned = _gauge("model_planned_bytes", "Planned for one replica.", *names, "memory")
+        for key, model in models.items():
+            found = model.get("status", {})
+            desired.add_metric(key, model.get("spec", {}).get("replicas", 1))
+            ready.add_metric(key, found.get("readyReplicas", 0))
+            for each in found.get("conditions", ()):
+                labels = [*key, each["type"], each["reason"]]
+                conditions.add_metric(labels, each["status"] == "True")
+            if plan := status.plan_of(model):
+                planned.add_metric([*key, "host"], plan.host_bytes)
+                if plan.gpus:
+                    planned.add_metric([*key, "gpu"], _gpu_bytes(plan))
+        yield from (conditions, desired, ready, planned)
