@@ -1,0 +1,59 @@
+{{- /* Not the operator's component: `kubefit plan -f` finds its settings by that label. */}}
+{{- $ours := include "kubefit.labels" . | fromYaml }}
+{{- $_ := set $ours "app.kubernetes.io/component" "monitoring" }}
+{{- $monitoring := .Values.monitoring }}
+{{- if $monitoring.enabled }}
+{{- $labels := merge (dict) ($monitoring.labels | default dict) $ours | toJson }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "kubefit.operator" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{ $labels }}
+spec:
+  selector:
+    matchLabels: {{- include "kubefit.selector" . | nindent 6 }}
+  podMetricsEndpoints:
+    # A model's series carry the model's namespace, which the operator's must not replace.
+    - {port: metrics, honorLabels: true}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ .Release.Name }}-models
+  namespace: {{ .Release.Namespace }}
+  labels: {{ $labels }}
+spec:
+  namespaceSelector: {any: true}
+  selector:
+    matchLabels:
+      app.kubernetes.io/managed-by: kubefit
+      app.kubernetes.io/component: server
+  podMetricsEndpoints:
+    - {port: http}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ .Release.Name }}-alerts
+  namespace: {{ .Release.Namespace }}
+  labels: {{ $labels }}
+spec: {{- .Files.Get "files/alerts.yaml" | replace "docs/runbook.md" $monitoring.runbookUrl | nindent 2 }}
+{{- end }}
+
+{{- $dashboards := $monitoring.dashboards }}
+{{- if eq (toString $dashboards.enabled) "auto" | ternary $monitoring.enabled $dashboards.enabled }}
+{{- range $path, $_ := .Files.Glob "files/dashboards/*.json" }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $.Release.Name }}-dashboard-{{ base $path | trimSuffix ".json" }}
+  namespace: {{ $.Release.Namespace }}
+  labels: {{ merge (dict) ($dashboards.labels | default dict) $ours | toJson }}
+  annotations: {{ $dashboards.annotations | default dict | toJson }}
+data:
+  kubefit-{{ base $path }}: {{ $.Files.Get $path | quote }}
+{{- end }}
+{{- end }}
