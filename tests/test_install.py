@@ -2,18 +2,16 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
-import time
 import venv
 from pathlib import Path
 
-import httpx2
 import openai
 import pytest
 
 from dev import models
+from dev.serving import Server
 
 pytestmark = pytest.mark.slow
 
@@ -72,31 +70,17 @@ def test_plan_sizes_a_model_for_a_card(kubefit):
     assert gpu["weightsBytes"] == pytest.approx(models.chat().stat().st_size, rel=0.02)
 
 
-def test_serve_answers(kubefit):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [kubefit, "serve", models.chat(), "--name", "small", "--port", str(port)]
-    with subprocess.Popen(command) as server:
-        try:
-            await_ready(server, f"http://127.0.0.1:{port}/readyz")
-            client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none")
-            answer = client.chat.completions.create(
-                model="small",
-                messages=[{"role": "user", "content": "What is the capital of France?"}],
-                temperature=0,
-                max_tokens=20,
-            )
-        finally:
-            server.terminate()
+def test_serve_answers(kubefit, monkeypatch):
+    # Server runs the command that it finds beside the interpreter.
+    monkeypatch.setattr(sys, "executable", str(kubefit.with_name("python")))
+    with Server(models.chat(), "--name", "small", "--cpu", 1) as server:
+        client = openai.OpenAI(base_url=f"{server.ready().url}/v1", api_key="none")
+        answer = client.chat.completions.create(
+            model="small",
+            messages=[{"role": "user", "content": "What is the capital of France?"}],
+            temperature=0,
+            max_tokens=20,
+        )
 
+    assert server.process.args[0] == str(kubefit)
     assert "Paris" in answer.choices[0].message.content
-
-
-def await_ready(server, url):
-    deadline = time.monotonic() + 120
-    while server.poll() is None and time.monotonic() < deadline:
-        try:
-            return httpx2.get(url).raise_for_status()
-        except httpx2.HTTPError:
-            time.sleep(0.2)
-    pytest.fail("The server did not become ready")
