@@ -20,9 +20,7 @@ import httpx2
 import psutil
 
 from dev import tiny, worst_load
-from dev.serving import Server, eventually
-from kubefit_core.offer import Offer
-from kubefit_core.planner import plan_on
+from dev.serving import Server, cpu_plan, eventually
 from kubefit_core.spec import ModelSpec
 from kubefit_core.units import format_bytes
 
@@ -118,7 +116,7 @@ def main() -> None:
         spec = ModelSpec(
             model=str(tiny.make("dense", Path(folder))), placement="cpu", cpu=1, **sizing
         )
-        plan = plan_on(spec, [Offer(id="cpu")])
+        plan = cpu_plan(spec)
         with Server.as_pod("soak", spec, plan).ready() as server:
             began = time.monotonic()
             with worst_load.peak_of(psutil.Process(server.process.pid)) as peak:

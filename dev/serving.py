@@ -9,24 +9,34 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import httpx2
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from kubefit_core import pod
+from kubefit_core.offer import Offer
 from kubefit_core.plan import Plan
+from kubefit_core.planner import plan_on
 from kubefit_core.spec import ModelSpec
 
+T = TypeVar("T")
 
-def eventually(read: Callable[[], Any], seconds: float = 120) -> Any:
+
+def eventually(read: Callable[[], T | None], seconds: float = 120) -> T:
     deadline = time.monotonic() + seconds
     while not (value := read()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"still {value!r} after {seconds} s")
         time.sleep(0.01)
     return value
+
+
+def cpu_plan(spec: ModelSpec) -> Plan:
+    plan = plan_on(spec, [Offer(id="cpu")])
+    assert isinstance(plan, Plan), plan
+    return plan
 
 
 class Server:

@@ -53,7 +53,7 @@ def apply(url: str, plan: Plan) -> Counter[int]:
 
         size = limits.max_body_bytes(plan.context) - KIB
         values = limits.max_json_values(plan.context) - 100
-        heavy = [
+        heavy: list[dict[str, Any]] = [
             {field: "😀" + "a." * (size // 2 - 4)},  # four bytes a character once parsed
             {field: "a.b " * (size // 4), "max_tokens": 1},
             {field: [f"{n:x}" * 3 for n in range(values)]},

@@ -9,6 +9,12 @@ cudaImage:
   repository: kubefit-cuda
   tag: ""
 
+# The processors that the CPU image was built for, as in the node label kubernetes.io/arch.
+architecture: amd64
+
+# Older cards are left out. Raise it if you built the CUDA image for fewer CUDA_ARCHITECTURES.
+minComputeCapability: 6.0
+
 # Such as [{name: registry}]. Each Secret must also be in every namespace that has models.
 imagePullSecrets: []
 

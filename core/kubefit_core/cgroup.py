@@ -1,4 +1,4 @@
-"""The control groups that this process is in, in either version. Outside Linux there are none."""
+"""The control groups that this process is in, in either version."""
 
 import re
 from collections.abc import Iterator
@@ -7,8 +7,7 @@ from pathlib import Path
 
 def folders(root: Path = Path("/")) -> Iterator[Path]:
     """The process's own groups, each followed by those above it."""
-    listing = root / "proc/self/cgroup"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
+    for line in (root / "proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         group = Path(path.lstrip("/"))
         for each in (group, *group.parents):

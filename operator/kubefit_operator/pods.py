@@ -23,7 +23,12 @@ def is_ready(pod: Object) -> bool:
 
 
 def is_unschedulable(pod: Object) -> bool:
-    return not node_of(pod) and _condition(pod, "PodScheduled").get("status") == "False"
+    """Not a pod that a queue such as Kueue is holding back."""
+    return not node_of(pod) and _condition(pod, "PodScheduled").get("reason") == "Unschedulable"
+
+
+def is_running(pod: Object) -> bool:
+    return any("running" in c.get("state", {}) for c in pod["status"].get("containerStatuses", ()))
 
 
 def refused_its_slices(pod: Object) -> bool:

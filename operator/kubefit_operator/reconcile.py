@@ -109,8 +109,7 @@ class _Pass:
         stuck = stopwatches.seconds(key, pods, live, self.now.timestamp())
         if (left := rollout.patience_seconds(stored, self.settings.patience) - stuck) > 0:
             return None, min(left, _RECHECK_SECONDS)
-        tried = rollout.is_making_room(live)
-        held = set() if tried else rollout.held_nodes(pods, stored, self.inventory)
+        held = rollout.held_nodes(pods, stored, self.inventory)
         nodes = [self.inventory.nodes[name] for name in held]
         return rollout.remedy(pods, nodes, await self.children.neighbours(held)), _RECHECK_SECONDS
 
@@ -133,7 +132,9 @@ class _Pass:
 
         files = stored.pinned_files(inputs) if stored else None
         owner, jobs = self.children.owner, self.children.jobs
-        wanted = job.planning_job(owner, spec, offered.offers, files, refresh, self.settings)
+        wanted = job.planning_job(
+            owner, spec, offered.offers + offered.cpus, files, refresh, self.settings
+        )
         last = Failure.on(self.model)
         progress = await planning.advance(self.children.cluster, wanted, jobs, last, self.now)
         if progress.plans:
@@ -155,9 +156,9 @@ class _Pass:
         pods = Pods.sort(self.children.pods, template, self.now)
         # Room made for one template is not owed to the next.
         same = bool(pods.current)
-        making_room = same and (due is Remedy.MAKE_ROOM or rollout.is_making_room(found.deployment))
+        room = rollout.room_made(found.deployment) + (due is Remedy.MAKE_ROOM) if same else 0
         replicas = rollout.replicas(planned.replicas, pods)
-        unavailable = rollout.max_unavailable(pods, making_room=making_room)
+        unavailable = rollout.max_unavailable(pods, room)
         claim = scheduling.claim_template(owner, stored)
         deployment = server.deployment(owner, stored, template, replicas, unavailable)
         await self.children.apply(deployment, server.service(owner), claim)

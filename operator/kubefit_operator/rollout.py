@@ -1,7 +1,7 @@
 """What to do about a pod that no node has room for.
 
 A rollout starts its new pod beside the old ones. If that pod stays unschedulable while an old one
-holds hardware that it could use, old pods go first, one at a time. If no pod of the plan has a
+holds hardware that it could use, old pods go first, one more each time. If no pod of the plan has a
 node at all, the model moves to other cards. A replica too many is left waiting.
 """
 
@@ -9,9 +9,16 @@ from collections import Counter
 from enum import Enum
 
 from kubefit_operator.hardware.market import Inventory
-from kubefit_operator.hardware.nodes import allocatable, amount
+from kubefit_operator.hardware.nodes import allocatable, amount, obstacle
 from kubefit_operator.names import Object, digest
-from kubefit_operator.pods import Pods, is_unschedulable, node_of, refused_its_slices
+from kubefit_operator.pods import (
+    Pods,
+    is_ready,
+    is_running,
+    is_unschedulable,
+    node_of,
+    refused_its_slices,
+)
 from kubefit_operator.settings import Patience
 from kubefit_operator.stored import Stored
 from kubefit_operator.workqueue import Key
@@ -22,8 +29,10 @@ class Remedy(Enum):
     MOVE = "other cards are tried"
 
 
-def is_making_room(deployment: Object) -> bool:
-    return bool(deployment["spec"]["strategy"].get("rollingUpdate", {}).get("maxUnavailable") == 1)
+def room_made(deployment: Object) -> int:
+    """How many old pods have been allowed to go first."""
+    rolling = deployment.get("spec", {}).get("strategy", {}).get("rollingUpdate", {})
+    return count if isinstance(count := rolling.get("maxUnavailable"), int) else 0
 
 
 def is_stuck(pods: Pods) -> bool:
@@ -31,9 +40,14 @@ def is_stuck(pods: Pods) -> bool:
 
 
 def held_nodes(pods: Pods, stored: Stored, inventory: Inventory) -> set[str]:
-    """The nodes of old pods that are of a kind the plan can use."""
-    held = {node_of(pod) for pod in pods.outdated} & inventory.nodes.keys()
-    return {n for n in held if any(s.includes(inventory.labels(n)) for s in stored.plan_sites)}
+    """The nodes of old pods that a new one could use."""
+    return {
+        name
+        for name in {node_of(pod) for pod in pods.outdated} & inventory.nodes.keys()
+        for site in stored.plan_sites
+        if site.includes(inventory.labels(name))
+        and not obstacle(inventory.nodes[name], stored.spec, site.tolerations)
+    }
 
 
 def _requests(pods: list[Object]) -> Counter[str]:
@@ -70,12 +84,14 @@ def patience_seconds(stored: Stored, patience: Patience) -> int:
     return (patience.pool_seconds if pooled else patience.unschedulable_seconds) << laps
 
 
-def max_unavailable(pods: Pods, *, making_room: bool) -> int | str:
+def max_unavailable(pods: Pods, room: int) -> int | str:
     if not pods.outdated:
         return 0
-    if not pods.ready:
+    # An old pod that is merely unready may serve again, and once gone it would not come back.
+    holds_up = any(map(is_unschedulable, pods.current)) or all(map(is_unschedulable, pods.outdated))
+    if holds_up and not any(is_ready(pod) or is_running(pod) for pod in pods.alive):
         return "100%"  # there is nothing to lose, and a broken pod may hold the only card
-    return 1 if making_room else 0
+    return room
 
 
 def replicas(wanted: int, pods: Pods) -> int:

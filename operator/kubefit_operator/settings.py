@@ -31,6 +31,8 @@ class Patience(Record):
 class Settings(Record):
     image: str = "kubefit"
     cuda_image: str = "kubefit-cuda"
+    architecture: str = "amd64"
+    min_compute_capability: float = 6.0
     image_pull_policy: str = "IfNotPresent"
     image_pull_secrets: tuple[dict[str, str], ...] = ()
     runtime_class_name: str = "auto"

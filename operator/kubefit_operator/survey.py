@@ -67,7 +67,7 @@ async def _current_offers(spec: ModelSpec) -> tuple[tuple[Offer, ...], list[str]
         inventory = await read_inventory(cluster)
         settings, notes = await _installed_settings(cluster)
     found = market(inventory, spec, settings)
-    return found.offers, found.notes + notes
+    return found.offers + found.cpus, found.notes + notes
 
 
 def current_offers(spec: ModelSpec) -> tuple[tuple[Offer, ...], list[str]]:

@@ -12,6 +12,6 @@ def resident(pids: Iterable[int]) -> int:
     for pid in pids:
         with suppress(psutil.Error):
             memory = psutil.Process(pid).memory_info()
-            shared = getattr(memory, "shared", 0)
+            shared = memory.shared
             private, libraries = private + memory.rss - shared, max(libraries, shared)
     return private + libraries

@@ -51,11 +51,8 @@ def _listen(host: str, port: int) -> socket.socket:
         )
     except OSError as error:
         raise KubefitError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
-    if hasattr(socket, "TCP_USER_TIMEOUT"):
-        # The kernel then drops a client that has stopped reading, which frees what it held.
-        listener.setsockopt(
-            socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_READER_SECONDS * 1000
-        )
+    # The kernel then drops a client that has stopped reading, which frees what it held.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_READER_SECONDS * 1000)
     log.info("Listening on http://%s:%d", host, listener.getsockname()[1])
     return listener
 

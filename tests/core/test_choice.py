@@ -149,7 +149,7 @@ def test_a_gpu_pod_requests_a_core_where_the_node_can_spare_it():
 @pytest.mark.parametrize(
     ("model", "fields", "expected"),
     [
-        (Toy(1), {}, ("generate", None, 16, 512)),
+        (Toy(1), {}, ("generate", None, 48, 512)),
         (Toy(1), {"concurrency": 200}, ("generate", None, 256, 512)),
         (Toy(1, state_bytes=MIB), {}, ("generate", None, 8, 512)),
         (Toy(1), {"task": "embed"}, ("embed", "last", 32, 512)),

@@ -6,7 +6,6 @@ from kubefit_core.llama.load import load
 from kubefit_core.llama.standin import StandIn
 from kubefit_core.offer import Offer
 from kubefit_core.planner import verify
-from kubefit_core.units import GIB
 from kubefit_core.usage import Kernels
 from tests.core.builders import card, node
 
@@ -31,9 +30,9 @@ def with_host(plan, **sizes):
 def test_a_plan_for_a_gpu_never_falls_back_to_the_cpu(model, installed):
     small, large = model("llama-8b"), model("llama-70b")
     with pytest.raises(KubefitError, match="needs 1 GPU and the engine found no GPU"):
-        verify.check_on({}, small.path, small(node("T4")), 0)
+        verify.check_on({}, small.path, small(node("T4")))
     with pytest.raises(KubefitError, match="needs 2 GPUs and the engine found 1"):
-        verify.check_on(installed(("L4", 22510)), large.path, large(node("L4", 2)), 0)
+        verify.check_on(installed(("L4", 22510)), large.path, large(node("L4", 2)))
 
 
 # Free memory as public logs of idle cards give it; docs/accuracy.md links to them.
@@ -45,32 +44,32 @@ def test_a_plan_that_fills_a_card_passes_on_the_real_idle_card(model, installed,
     planning, cards = model("llama-8b"), installed((product, free))
     plan = planning(node(product))
     assert plan.gpus[0].planned_bytes > 0.97 * plan.gpus[0].usable_bytes
-    assert verify.check_on(cards, planning.path, plan, 0) == list(cards)
+    assert verify.check_on(cards, planning.path, plan) == list(cards)
 
 
 def test_a_card_with_too_little_free_is_reported_with_the_shortfall(model, installed):
     planning = model("llama-8b")
     plan = planning(node("T4"))
     with pytest.raises(KubefitError, match=r"GPU 0 \(T4\) has 11.7 GiB free .* 2.\d GiB short"):
-        verify.check_on(installed(("T4", 12000)), planning.path, plan, 0)
-    with pytest.raises(KubefitError, match="short"):
-        verify.check_on(installed(("T4", 14807)), planning.path, plan, GIB)
+        verify.check_on(installed(("T4", 12000)), planning.path, plan)
+    beside_others = planning(node("T4"), gpu={"headroom": "3Gi"})
+    assert verify.check_on(installed(("T4", 12000)), planning.path, beside_others)
 
 
 def test_each_part_goes_to_a_card_that_holds_it_whatever_their_order(model, installed):
     planning = model("gemma-27b")
     plan = planning(Offer(id="desk", gpus=(card(16), card(12))))
     cards = installed((12, 11900), (4, 3900), (16, 15900))
-    devices = verify.check_on(cards, planning.path, plan, 0)
+    devices = verify.check_on(cards, planning.path, plan)
     assert [cards[device].product for device in devices] == ["G16", "G12"]
 
 
 def test_host_buffers_beyond_the_plan_are_reported(planning, tmp_path):
     path = tiny.make("dense", tmp_path)
     plan = planning(path)(node(), placement="cpu")
-    assert verify.check(path, plan, 0) == []
+    assert verify.check(path, plan) == []
     with pytest.raises(KubefitError, match=r"7\.9 MiB more than the plan allows"):
-        verify.check(path, with_host(plan, cache_bytes=0), 0)
+        verify.check(path, with_host(plan, cache_bytes=0))
 
 
 def test_a_processor_that_would_repack_beyond_the_plan_does_not_repack(planning, tmp_path):
@@ -81,6 +80,6 @@ def test_a_processor_that_would_repack_beyond_the_plan_does_not_repack(planning,
     if plan.host.weights_bytes <= unpacked:
         pytest.skip("this processor does not repack Q4_0")
     frugal = with_host(plan, weights_bytes=plan.host.weights_bytes - 288 * 128 * 18 // 32)
-    verify.check(path, frugal, 0)
+    verify.check(path, frugal)
     with load(path, frugal) as loaded:
         assert loaded.breakdown().host.weights <= frugal.host.weights_bytes

@@ -71,7 +71,8 @@ def pod(name, revision="new", *, node=None, ready=False, gpus=1, container=None,
     message = "0/2 nodes are available: 2 Insufficient nvidia.com/gpu. preemption: no victims."
     conditions = [
         {"type": "Ready", "status": str(ready)},
-        {"type": "PodScheduled", "status": str(bool(node)), "message": message},
+        {"type": "PodScheduled", "status": str(bool(node)), "message": message}
+        | ({} if node else {"reason": "Unschedulable"}),
     ]
     return {
         "metadata": {

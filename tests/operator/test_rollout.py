@@ -48,11 +48,26 @@ def test_a_rollout_restart_is_a_rollout():
     assert (pods(after, before).current, pods(after, before).outdated) == ([after], [before])
 
 
-def test_old_pods_stay_until_room_is_needed_unless_none_serves():
-    assert rollout.max_unavailable(pods(OLD), making_room=False) == 0
-    assert rollout.max_unavailable(pods(OLD), making_room=True) == 1
-    assert rollout.max_unavailable(pods(pod("old", "old", node="l4")), making_room=False) == "100%"
-    assert rollout.max_unavailable(pods(pod("new", node="l4")), making_room=True) == 0
+def test_old_pods_stay_until_room_is_needed_unless_none_could_serve():
+    unready = pod("old", "old", node="l4", container={"state": {"running": {}}})
+    crashing = pod("old", "old", node="l4")
+    assert [rollout.max_unavailable(pods(OLD), room) for room in (0, 1, 2)] == [0, 1, 2]
+    assert rollout.max_unavailable(pods(crashing, pod("new")), 0) == "100%"
+    assert rollout.max_unavailable(pods(crashing, pod("new", node="l4")), 0) == 0
+    assert rollout.max_unavailable(pods(unready, pod("new")), 0) == 0
+    assert rollout.max_unavailable(pods(pod("new", node="l4")), 1) == 0
+    assert rollout.room_made({}) == 0
+
+
+def test_no_old_pod_is_stopped_for_a_node_that_the_new_one_could_not_use():
+    cordoned = L4 | {"spec": {"unschedulable": True}}
+    assert not rollout.held_nodes(pods(OLD, pod("new")), stored(L4), inventory(cordoned))
+
+
+def test_a_pod_that_a_queue_holds_back_is_not_stuck():
+    gated = pod("new")
+    gated["status"]["conditions"][1]["reason"] = "SchedulingGated"
+    assert not rollout.is_stuck(pods(OLD, gated))
 
 
 def test_patience_is_longer_for_a_pool_and_after_each_lap():

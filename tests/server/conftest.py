@@ -7,9 +7,7 @@ import openai
 import pytest
 
 from dev import models, tiny
-from dev.serving import Server
-from kubefit_core.offer import Offer
-from kubefit_core.planner import plan_on
+from dev.serving import Server, cpu_plan
 from kubefit_core.spec import ModelSpec
 from tests.server import scripted
 from tests.server.templates import FAMILIES
@@ -60,7 +58,7 @@ class Served(Server):
 
 def start(path, environment=None, **fields):
     spec = ModelSpec(**{"model": str(path), "placement": "cpu", "cpu": 1} | fields)
-    return Served.as_pod("test", spec, plan_on(spec, [Offer(id="cpu")]), **environment or {})
+    return Served.as_pod("test", spec, cpu_plan(spec), **environment or {})
 
 
 @pytest.fixture

@@ -27,9 +27,7 @@ spec:
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
-      {{- with .Values.operator.nodeSelector }}
-      nodeSelector: {{ toJson . }}
-      {{- end }}
+      nodeSelector: {{ merge (dict "kubernetes.io/arch" .Values.architecture) (.Values.operator.nodeSelector | default dict) | toJson }}
       {{- with .Values.operator.tolerations }}
       tolerations: {{ toJson . }}
       {{- end }}

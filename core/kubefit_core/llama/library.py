@@ -33,10 +33,14 @@ def _log(level: int, text: bytes, _: object) -> None:
         print(line, file=sys.stderr, flush=True)
 
 
+def capture_log() -> None:
+    llama_cpp.llama_log_set(_log, ctypes.c_void_p())
+
+
 @functools.cache
 def start() -> None:
     """Load the backends that suit this processor, and CUDA if it is there."""
-    llama_cpp.llama_log_set(_log, ctypes.c_void_p())
+    capture_log()
     folder = Path(llama_cpp.__file__).parent / "lib"
     # A build for one processor has its backends linked in already.
     if not function("ggml_backend_reg_count", ctypes.c_size_t)():

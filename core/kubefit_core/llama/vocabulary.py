@@ -33,14 +33,14 @@ class Vocabulary:
     @classmethod
     def open(cls, path: Path) -> Self:
         """Without the weights, and without touching a GPU."""
-        library.start()
+        library.capture_log()
         params = llama_cpp.llama_model_default_params()
         params.vocab_only = True
         no_devices = (ctypes.c_void_p * 1)()
         params.devices = ctypes.addressof(no_devices)
         model = llama_cpp.llama_model_load_from_file(bytes(path), params)
         if not model:
-            raise LoadError
+            raise LoadError.from_log()
         return cls(model)
 
     def tokenize(self, text: str, *, framed: bool = False, control: bool = False) -> "array[int]":

@@ -44,7 +44,7 @@ def plan_here(spec: ModelSpec) -> Plan | Refusal:
         if not gpus and not spec.placement:
             spec = spec.model_copy(update={"placement": "cpu"})
         offer = machine.offer(gpus)
-        outcome = _plan(runner, spec, [offer], 1)
+        outcome = _plan(runner, spec, [offer, offer.model_copy(update={"gpus": ()})], 1)
     if isinstance(outcome, Refusal):
         return outcome
     threads = spec.cpu or max(int(offer.cores or 1), 1)

@@ -33,6 +33,8 @@ def gpu_reserve(gpu: Gpu, scratch: int) -> int:
 def host_slack(layout: Layout, weights: int) -> int:
     """How far the host's buffers in the pod may exceed those of the dry run."""
     if layout.layer_split:
-        return 16 * MIB  # real CUDA may leave the CPU an operation that a stand-in took
+        # The kernel's page tables take 8 bytes for each 4 KiB, and count against the pod. And
+        # real CUDA may leave the CPU an operation that a stand-in took.
+        return weights // 512 + 16 * MIB
     # Another processor repacks differently: AMX makes a Q4_K block 148 bytes instead of 144.
     return weights * 3 // 100

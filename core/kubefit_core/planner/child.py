@@ -23,6 +23,8 @@ class DryRunner:
     """Starts at once, so that its imports overlap with fetching the header."""
 
     def __init__(self) -> None:
+        if sys.platform != "linux":
+            raise KubefitError("the engine needs Linux; run kubefit's CPU image, or under WSL")
         self._headers: Sequence[Header] = ()
         self._measured: dict[tuple[Layout, tuple[Kernels, ...]], Usage] = {}
         self._start()

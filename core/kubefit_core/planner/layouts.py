@@ -11,6 +11,9 @@ from kubefit_core.usage import Traits, UnsupportedError
 DEFAULT_CONTEXT = 8192
 DEFAULT_CONCURRENCY = 8
 MICRO_BATCH = 512
+# Sequences beyond the running ones keep prefixes, and their rows of logits check guessed tokens.
+# Past 8 rows Maxwell and Pascal widen the whole output matrix, and from 64 so does Volta.
+FEW_SEQUENCES, MANY_SEQUENCES = 8, 48
 EMBEDDING_SEQUENCES = 32
 CACHE_STEP = 1024
 LARGEST_GROWN_CACHE = 1 << 21  # llama.cpp keeps about 50 bytes of host memory for each cell
@@ -33,7 +36,9 @@ class Layouts:
         concurrency = sizing.concurrency or DEFAULT_CONCURRENCY
         task = sizing.task or ("embed" if traits.pooling or not traits.causal else "generate")
         pooling, micro_batch = None, MICRO_BATCH
-        sequences = min(MAX_CONCURRENCY, 2 * concurrency)
+        sequences = min(MAX_CONCURRENCY, max(MANY_SEQUENCES, 2 * concurrency))
+        if 2 * concurrency <= FEW_SEQUENCES:
+            sequences = FEW_SEQUENCES
         if task == "embed":
             pooling = _POOLING.get(traits.pooling, "last" if traits.causal else "mean")
             sequences = max(EMBEDDING_SEQUENCES, concurrency)

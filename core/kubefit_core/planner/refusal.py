@@ -149,10 +149,8 @@ class _Trials:
         placement = self.sizing.placement or "gpu"
         if placement == "gpu" and self.fit(placement="hybrid"):
             yield "placement: hybrid"
-        elif placement != "cpu":
-            nodes = [offer.model_copy(update={"gpus": ()}) for offer in self.offers]
-            if self.fit(nodes, placement="cpu"):
-                yield "placement: cpu" + (", with gpu left out" if self.sizing.gpu else "")
+        elif placement != "cpu" and self.fit(placement="cpu"):
+            yield "placement: cpu" + (", with gpu left out" if self.sizing.gpu else "")
 
 
 def _round_below(start: int, least: int) -> list[int]:

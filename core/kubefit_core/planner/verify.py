@@ -13,24 +13,24 @@ from kubefit_core.planner import budget
 from kubefit_core.units import format_bytes
 
 
-def check(path: Path, plan: Plan, headroom: int) -> list[Device]:
+def check(path: Path, plan: Plan) -> list[Device]:
     """The devices to load on, once a dry run on them has been seen to fit."""
-    return check_on(discovery.cards() if plan.gpus else {}, path, plan, headroom)
+    return check_on(discovery.cards() if plan.gpus else {}, path, plan)
 
 
-def check_on(cards: Mapping[Device, Gpu], path: Path, plan: Plan, headroom: int) -> list[Device]:
+def check_on(cards: Mapping[Device, Gpu], path: Path, plan: Plan) -> list[Device]:
     if len(cards) < len(plan.gpus):
         raise KubefitError(
             f"the plan needs {len(plan.gpus)} GPU{'s' * (len(plan.gpus) > 1)} and the engine "
             f"found {len(cards) or 'no GPU'}; check that this is the CUDA image, and the node's "
             "NVIDIA driver, device plugin and RuntimeClass"
         )
-    devices = _assign(cards, plan, headroom)
+    devices = _assign(cards, plan)
     with load(path, plan, devices, dry=True) as loaded:
         host, gpus = loaded.breakdown()
 
     for index, (device, buffers) in enumerate(zip(devices, gpus, strict=True)):
-        needed, free = sum(buffers) + _beside(plan, index, headroom), cards[device].free_bytes or 0
+        needed, free = sum(buffers) + _beside(plan, index), cards[device].free_bytes or 0
         if needed > free:
             raise KubefitError(
                 f"GPU {index} ({cards[device].product}) has {format_bytes(free)} free and the plan "
@@ -48,18 +48,19 @@ def check_on(cards: Mapping[Device, Gpu], path: Path, plan: Plan, headroom: int)
     return devices
 
 
-def _beside(plan: Plan, index: int, headroom: int) -> int:
-    """What must be free beyond the buffers. The context is already out of a card's free bytes."""
+def _beside(plan: Plan, index: int) -> int:
+    """What must be free beyond the buffers: not the context, which is already out of a card's free
+    bytes, nor the headroom, which others may be using."""
     planned = plan.gpus[index]
-    return planned.reserve_bytes - budget.context(planned.total_bytes) + headroom
+    return planned.reserve_bytes - budget.context(planned.total_bytes)
 
 
-def _assign(cards: Mapping[Device, Gpu], plan: Plan, headroom: int) -> list[Device]:
+def _assign(cards: Mapping[Device, Gpu], plan: Plan) -> list[Device]:
     """The largest part chooses first: the fullest card that holds it, else the emptiest."""
     left = sorted(cards, key=lambda device: cards[device].free_bytes or 0)
     chosen = {}
     for index, planned in sorted(enumerate(plan.gpus), key=lambda part: -part[1].planned_bytes):
-        needed = planned.planned_bytes - planned.reserve_bytes + _beside(plan, index, headroom)
+        needed = planned.planned_bytes - planned.reserve_bytes + _beside(plan, index)
         enough = [device for device in left if (cards[device].free_bytes or 0) >= needed]
         alike = [device for device in enough if cards[device].product == planned.product]
         chosen[index] = (alike or enough or left[-1:])[0]

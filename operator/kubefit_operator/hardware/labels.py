@@ -41,7 +41,8 @@ def number(labels: Labels, key: str) -> int | None:
 def unknown_memory(resource: str = GPU) -> UnusableError:
     return UnusableError(
         "the GPU memory is unknown. Install GPU feature discovery, or give the MiB of one card "
-        f"with `kubectl label --overwrite node {{node}} {resource}.memory=<MiB>`"
+        f"with `kubectl label --overwrite node {{node}} {resource}.memory=<MiB>`, and its name "
+        f"as {resource}.product, without which it is planned as a Turing or newer"
     )
 
 

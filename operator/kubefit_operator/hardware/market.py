@@ -9,7 +9,7 @@ from functools import partial
 from kubefit_core.offer import Offer
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import dra, nodes, plugin, pools
-from kubefit_operator.hardware.site import LINUX, Labels, Site, UnusableError, pin
+from kubefit_operator.hardware.site import ARCHITECTURE, LINUX, Labels, Site, UnusableError, pin
 from kubefit_operator.names import Object, digest
 from kubefit_operator.settings import Settings
 
@@ -30,6 +30,8 @@ class Inventory:
 class Market:
     sites: tuple[Site, ...]
     notes: list[str]
+    cpus: tuple[Offer, ...] = ()
+    """For a model on GPUs: where `placement: cpu` would go, so that it can be suggested."""
 
     @property
     def offers(self) -> tuple[Offer, ...]:
@@ -45,13 +47,24 @@ Reading = tuple[str, Callable[[], Site] | str]
 
 
 def _cpu_site(node: Object) -> Site:
-    return Site(offer=nodes.host_offer(node), requirements=pin(LINUX, LINUX))
+    requirements = pin(node["metadata"]["labels"], [*LINUX, ARCHITECTURE])
+    return Site(offer=nodes.host_offer(node), requirements=requirements)
 
 
-def _cpu_readings(inventory: Inventory, spec: ModelSpec) -> Iterator[Reading]:
+def _cpu_readings(inventory: Inventory, spec: ModelSpec, settings: Settings) -> Iterator[Reading]:
     for name, node in sorted(inventory.nodes.items()):
-        if nodes.selects(LINUX, inventory.labels(name)):
+        labels = inventory.labels(name)
+        if labels.get(ARCHITECTURE, settings.architecture) != settings.architecture:
+            yield name, f"the image is for {settings.architecture}"
+        elif nodes.selects(LINUX, labels):
             yield name, nodes.obstacle(node, spec) or partial(_cpu_site, node)
+
+
+def _supported(site: Site, settings: Settings) -> Site:
+    least = settings.min_compute_capability
+    if any(float(gpu.compute_capability or least) < least for gpu in site.offer.gpus):
+        raise UnusableError(f"the CUDA image needs a compute capability of {least} or more")
+    return site
 
 
 def _gpu_readings(inventory: Inventory, spec: ModelSpec, settings: Settings) -> Iterator[Reading]:
@@ -112,9 +125,7 @@ def _note(reason: str, names: list[str]) -> str:
 
 def market(inventory: Inventory, spec: ModelSpec, settings: Settings) -> Market:
     on_cpu = spec.placement == "cpu"
-    readings = (
-        _cpu_readings(inventory, spec) if on_cpu else _gpu_readings(inventory, spec, settings)
-    )
+    readings = (_cpu_readings if on_cpu else _gpu_readings)(inventory, spec, settings)
     sites = []
     left_out: dict[str, dict[str, None]] = defaultdict(dict)
     for name, reading in readings:
@@ -122,11 +133,14 @@ def market(inventory: Inventory, spec: ModelSpec, settings: Settings) -> Market:
             left_out[reading][name] = None
             continue
         try:
-            sites.append(reading())
+            sites.append(_supported(reading(), settings))
         except UnusableError as error:
             left_out[str(error)][name] = None
     pools_first = sorted(_distinct(sites), key=lambda s: math.inf if s.pool is None else s.pool)
     notes = [_note(why, list(names)) for why, names in left_out.items()]
     if not (sites or notes or on_cpu):
         notes = ["No node has an NVIDIA GPU. Declare one in gpuPools, or set placement: cpu."]
-    return Market(tuple(pools_first), notes)
+    if on_cpu:
+        return Market(tuple(pools_first), notes)
+    cpus = market(inventory, spec.model_copy(update={"placement": "cpu"}), settings).offers
+    return Market(tuple(pools_first), notes, cpus)

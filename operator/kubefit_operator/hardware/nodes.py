@@ -1,5 +1,7 @@
 """Whether a node would take a pod at all, and how large a one."""
 
+from collections.abc import Sequence
+
 from kubernetes.utils.quantity import parse_quantity
 
 from kubefit_core.offer import Offer
@@ -72,13 +74,13 @@ def _tolerates(toleration: Object, taint: Object) -> bool:
     )
 
 
-def obstacle(node: Object, spec: ModelSpec) -> str | None:
+def obstacle(node: Object, spec: ModelSpec, also_tolerated: Sequence[Object] = ()) -> str | None:
     """Why the scheduler would pass this node over, whatever the pod's size."""
     if not selects(node_selector(spec), node["metadata"]["labels"]):
         return "not selected by pod.nodeSelector"
     if node["spec"]["unschedulable"]:
         return "cordoned"
-    tolerated = tolerations(spec, gpu_taints=spec.placement != "cpu")
+    tolerated = [*tolerations(spec, gpu_taints=spec.placement != "cpu"), *also_tolerated]
     for taint in node["spec"]["taints"]:
         if taint["effect"] == "PreferNoSchedule" or any(_tolerates(t, taint) for t in tolerated):
             continue

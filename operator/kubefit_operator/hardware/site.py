@@ -10,6 +10,7 @@ from kubefit_operator.names import Object
 Labels = dict[str, str]
 
 HOSTNAME = "kubernetes.io/hostname"
+ARCHITECTURE = "kubernetes.io/arch"
 LINUX = {"kubernetes.io/os": "linux"}
 
 

@@ -5,7 +5,7 @@ from kubefit_core.offer import Offer
 from kubefit_core.plan import ModelFile, PlanRequest
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import nodes
-from kubefit_operator.hardware.site import LINUX, pin
+from kubefit_operator.hardware.site import ARCHITECTURE, LINUX, pin
 from kubefit_operator.manifests.template import pod_template, unique, verbatim
 from kubefit_operator.names import Object, Owner, digest
 from kubefit_operator.settings import Settings
@@ -54,7 +54,7 @@ def planning_job(
         pod_fields={
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 1,
-            "nodeSelector": LINUX,
+            "nodeSelector": LINUX | {ARCHITECTURE: settings.architecture},
             "tolerations": unique(nodes.tolerations(spec, gpu_taints=True) + pool_tolerations),
             "affinity": {
                 "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}

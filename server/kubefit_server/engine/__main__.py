@@ -10,8 +10,6 @@ from kubefit_core.llama.load import load
 from kubefit_core.llama.runner import Runner
 from kubefit_core.plan import Plan
 from kubefit_core.planner import verify
-from kubefit_core.spec import ModelSpec
-from kubefit_core.units import parse_bytes
 from kubefit_server.engine.embedding import Embedding
 from kubefit_server.engine.generation import Generation
 from kubefit_server.engine.messages import Cancel, Event, Order, Ready, Report
@@ -32,9 +30,8 @@ class Work(Protocol):
 def prepare(channel: Channel[Order]) -> Work:
     path = Path(channel.start.path)
     plan = Plan.model_validate_json(channel.start.plan)
-    gpu = ModelSpec.model_validate_json(channel.start.spec).gpu
     began = time.monotonic()
-    devices = verify.check(path, plan, parse_bytes(gpu.headroom) if gpu and gpu.headroom else 0)
+    devices = verify.check(path, plan)
     loaded = load(path, plan, devices, threads=plan.cpu)
     runner = Runner(loaded)
     loaded_at = time.monotonic()

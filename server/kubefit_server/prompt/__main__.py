@@ -1,7 +1,6 @@
 """Load the vocabulary, take on a memory limit, then answer one question at a time."""
 
 import resource
-import sys
 import traceback
 from pathlib import Path
 
@@ -32,9 +31,8 @@ def main() -> None:
         channel.send(Fatal(str(error)))
         return
     preparer = Preparer(vocabulary, template, context, spec.overflow)
-    if sys.platform == "linux":
-        limit = psutil.Process().memory_info().data + prompt_bytes(context)
-        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    limit = psutil.Process().memory_info().data + prompt_bytes(context)
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
     if spec.chat_template and (fault := preparer.template_fault()):
         channel.send(Fatal(f"chatTemplate cannot be used: {fault}"))
         return
