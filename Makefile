@@ -40,6 +40,7 @@ lint: setup ## Check style, types and import layers
 test: lint models ## Lint, then run every test, on a cluster of its own where one can run
 	$(BIN)/pytest -m 'not cluster'
 	@if dev/cluster check; then \
+	  $(BIN)/python -m dev.prometheus >/dev/null && \
 	  KUBEFIT_CLUSTER=test dev/cluster once pytest -m cluster; \
 	else \
 	  $(BIN)/pytest -m cluster; \
