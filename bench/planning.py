@@ -48,6 +48,7 @@ class Case(NamedTuple):
 
 class Cost(NamedTuple):
     seconds: float
+    cpu_seconds: float
     peak_bytes: int
     """The sum of both processes' peaks."""
     fetched_bytes: int
@@ -83,7 +84,7 @@ def cost(case: Case) -> Cost:
     with hub.serving(case.model.parent) as server:
         url = f"{server.url}/{case.model.name}"
         request = PlanRequest(spec=ModelSpec(model=url), offers=case.offers).to_json()
-        start = time.perf_counter()
+        start, cpu = time.perf_counter(), _children_cpu()
         result = subprocess.run(
             [sys.executable, "-c", _COMMAND, "plan", url, "--gpu", "L4"],
             env=os.environ | ({PLAN_REQUEST_ENV: request} if case.offers else {}),
@@ -92,18 +93,27 @@ def cost(case: Case) -> Cost:
             text=True,
         )
         *lines, peak = result.stdout.splitlines()
-        return Cost(time.perf_counter() - start, int(peak) * KIB, server.sent, lines)
+        return Cost(
+            time.perf_counter() - start, _children_cpu() - cpu, int(peak) * KIB, server.sent, lines
+        )
+
+
+def _children_cpu() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def main() -> None:
-    print("| Model | Seconds | Peak memory | Fetched | Header |\n|---|--:|--:|--:|--:|")
+    print("| Model | Seconds | CPU seconds | Peak memory | Fetched | Header |")
+    print("|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         for case in cases(Path(folder)):
             costs = [cost(case) for _ in range(_ROUNDS)]
             seconds = [each.seconds for each in costs]
             print(
                 f"| {case.title} | {statistics.median(seconds):.2f} ({min(seconds):.2f} to "
-                f"{max(seconds):.2f}) | {max(each.peak_bytes for each in costs) // MIB} MiB | "
+                f"{max(seconds):.2f}) | {statistics.median(c.cpu_seconds for c in costs):.2f} | "
+                f"{max(each.peak_bytes for each in costs) // MIB} MiB | "
                 f"{format_bytes(costs[0].fetched_bytes)} | {format_bytes(case.header_bytes)} |",
                 flush=True,
             )

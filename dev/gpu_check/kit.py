@@ -16,7 +16,7 @@ MOST_PACKED_BYTES = 50 * 10**6
 
 _FOLDER = ".gpu-check"
 _NOT_FOR_SERVING = ("huggingface-hub", "kopf", "kubernetes", "llama-cpp-python")
-_TOOLS = ("cmake", "gguf", "diskcache")  # the last is llama-cpp-python's
+_TOOLS = ("cmake", "filelock", "gguf", "diskcache")  # the last is llama-cpp-python's
 _UNUSED = (
     *(
         f"source/vendor/llama.cpp/{name}"
