@@ -4,12 +4,13 @@ import asyncio
 import logging
 import os
 import time
+from pathlib import Path
 
 from kubefit_core import header, sources
 from kubefit_core.limits import queue_bytes
 from kubefit_core.plan import Plan
+from kubefit_core.sources.naming import is_remote
 from kubefit_core.spec import ModelSpec
-from kubefit_core.units import format_bytes
 from kubefit_server.budget import Budget
 from kubefit_server.errors import unavailable
 from kubefit_server.metrics import Metrics
@@ -78,7 +79,7 @@ class State:
         if self.plan.gpus:
             self.gpus.start()
         began = time.monotonic()
-        path = await in_background(lambda: sources.download(self.plan.files, self._on_progress))
+        path = await in_background(self._download)
         self._download_seconds = time.monotonic() - began
         self._announce("verifying the plan and loading the model")
         start = Start(str(path), self.spec.to_json(), self.plan.to_json())
@@ -113,9 +114,18 @@ class State:
         finally:
             prompter.stop()
 
-    def _on_progress(self, done: int, total: int) -> None:
-        share = 100 * done // max(total, 1) // 5 * 5
-        self._announce(f"downloading the model ({share}% of {format_bytes(total)})")
+    def _download(self) -> Path:
+        if not is_remote(self.plan.files[0]):
+            return sources.download(self.plan.files)
+        from kubefit_core.sources import progress
+
+        with progress.shown(lambda line: log.info("%s: %s", self.name, line)) as show:
+
+            def report(done: int, total: int) -> None:
+                self._activity = progress.line(done, total)
+                show(done, total)
+
+            return sources.download(self.plan.files, report)
 
     def _announce(self, activity: str) -> None:
         if activity != self._activity:

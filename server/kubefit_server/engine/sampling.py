@@ -12,7 +12,6 @@ from kubefit_server.engine.messages import Sampling
 Logits = NDArray[np.float32]
 
 _COLUMNS = 1024
-_USUAL_NUCLEUS = 256
 
 
 def likeliest(logits: Logits, count: int) -> NDArray[np.intp]:
@@ -31,6 +30,18 @@ def log_total(logits: Logits) -> float:
     """Subtracted from a logit, it gives the log probability."""
     top = logits.max()
     return float(top) + math.log(np.exp(logits - top).sum())
+
+
+def _nucleus(logits: Logits, top: float, share: float) -> NDArray[np.intp]:
+    """The fewest tokens whose probabilities add up to `share`."""
+    weights = logits - top
+    total = np.exp(weights, out=weights).sum()
+    # Tokens below this could not make up the rest even all together.
+    tokens = np.flatnonzero(weights >= min(1, (1 - share) * total / len(weights)))
+    weights = weights[tokens]
+    falling = np.sort(weights)[::-1]
+    last = min(falling.cumsum().searchsorted(share * total), len(falling) - 1)
+    return tokens[weights >= falling[last]]  # type: ignore[no-any-return]
 
 
 class Sampler:
@@ -74,7 +85,7 @@ class Sampler:
         settings = self._settings
         if settings.temperature < 1e-4:
             return best
-        tokens = self._candidates(logits)
+        tokens = self._candidates(logits, top)
         scores = logits[tokens] - top
         if settings.min_p:
             keep = scores >= math.log(settings.min_p)
@@ -82,18 +93,10 @@ class Sampler:
         weights = np.exp(scores / settings.temperature).cumsum(dtype=np.float64)
         return int(tokens[weights.searchsorted(self._draw * weights[-1], side="right")])
 
-    def _candidates(self, logits: Logits) -> NDArray[np.intp]:
+    def _candidates(self, logits: Logits, top: float) -> NDArray[np.intp]:
         top_k, top_p = self._settings.top_k, self._settings.top_p
-        if top_k:
-            tokens = likeliest(logits, top_k)
-            total = log_total(logits[tokens])
-        elif top_p < 1:
-            total = log_total(logits)
-            tokens = likeliest(logits, _USUAL_NUCLEUS)
-            if np.exp(logits[tokens] - total).sum() < top_p:
-                tokens = likeliest(logits, len(logits))
-        else:
-            return np.arange(len(logits))
-        if top_p == 1:
-            return tokens
-        return tokens[: np.exp(logits[tokens] - total).cumsum().searchsorted(top_p) + 1]
+        if not top_k:
+            return _nucleus(logits, top, top_p) if top_p < 1 else np.arange(len(logits))
+        # In order of id, so that noise which swaps two close tokens does not change the draw.
+        tokens = np.sort(likeliest(logits, top_k))
+        return tokens[_nucleus(logits[tokens], top, top_p)] if top_p < 1 else tokens
