@@ -2,49 +2,85 @@
 
 import argparse
 import asyncio
+import math
 import os
 import sys
-from importlib.metadata import version
+from pathlib import Path
 
-from bench.report import table
-from bench.servers import SERVERS, running
-from bench.workloads import WORKLOADS, Workload
+import aiohttp
+
+from bench.client import Client, Failed
+from bench.report import OURS, Entrant, Result, chart, table
+from bench.running import Running, free_port, running
+from bench.servers import SERVERS
+from bench.texts import SETS, Texts
+from bench.workloads import WORKLOADS
+from bench.workloads.base import Workload
 
 _MOST_THREADS = 4  # the test model is too small to gain from more
+# A peer this far behind the best peer in the first round cannot be the best, and is not run again.
+_OUT_OF_THE_RUNNING = 1.4
 
 
-def compare(
-    workload: Workload, servers: list[str], threads: int, rounds: int
-) -> dict[str, list[float]]:
-    figures: dict[str, list[float]] = {name: [] for name in servers}
-    for index in range(rounds):
+async def measure(workload: Workload, server: Running, texts: Texts) -> tuple[float, float | None]:
+    timeout = aiohttp.ClientTimeout(total=600)
+    async with aiohttp.ClientSession(server.url, timeout=timeout) as session:
+        client = Client(server, session)
+        try:
+            await workload.warm_up(Client(server, session))
+            figure = await workload.measure(client, texts)
+        except Failed as error:
+            print(f"  failed: {error}", file=sys.stderr)
+            return math.nan, None
+    return (
+        figure,
+        client.computed / client.distinct_tokens() if workload.counts_prompt_tokens else None,
+    )
+
+
+def compare(workload: Workload, entrants: list[Entrant], options: argparse.Namespace) -> Result:
+    result, settings, texts = Result(workload), workload.settings(), Texts(options.inputs)
+    for index in range(options.rounds):
         # The order rotates, and a new process for each figure leaves no cache to carry over.
-        first = index % len(servers)
-        for name in servers[first:] + servers[:first]:
-            with running(SERVERS[name], workload.settings(threads)) as url:
-                figure = asyncio.run(workload.measure(url))
-            figures[name].append(figure)
-            print(f"{workload.title}, round {index + 1}: {name} {figure:.0f}", file=sys.stderr)
-    return figures
+        first = index % len(entrants)
+        for entrant in entrants[first:] + entrants[:first]:
+            (name, tuned), port = entrant, free_port()
+            if launch := SERVERS[name](settings, options.threads, port, tuned):
+                with running(launch, port) as server:
+                    figure, computed = asyncio.run(measure(workload, server, texts))
+                result.rounds.setdefault(entrant, []).append(figure)
+                result.computed = computed if entrant == OURS else result.computed
+                print(f"{workload.title}: {name}{' tuned' * tuned} {figure:.3f}", file=sys.stderr)
+        if not index:
+            entrants = [entrant for entrant in result.rounds if _contends(entrant, result)]
+    return result
+
+
+def _contends(entrant: Entrant, result: Result) -> bool:
+    if entrant[0] == "kubefit":
+        return True
+    best = result.best_peer(tuned=entrant[1])
+    return bool(best) and result.advantage(best or entrant, entrant)[0] < _OUT_OF_THE_RUNNING
 
 
 def main() -> None:
     cores = os.cpu_count() or 1
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=min(cores, _MOST_THREADS))
-    parser.add_argument("--servers", nargs="+", choices=SERVERS, default=list(SERVERS))
+    parser.add_argument("--peers", nargs="*", choices=list(SERVERS)[1:], default=list(SERVERS)[1:])
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    args = parser.parse_args()
-    if min(args.rounds, args.threads) < 1:
+    parser.add_argument("--inputs", choices=SETS, default=SETS[0], help="tune on `tuning` alone")
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
+    options = parser.parse_args()
+    if min(options.rounds, options.threads) < 1:
         parser.error("--rounds and --threads must be at least 1")
 
-    workloads = [WORKLOADS[name] for name in args.workloads]
-    print(table({w.title: compare(w, args.servers, args.threads, args.rounds) for w in workloads}))
-    print(
-        f"\nMedian (lowest to highest) of {args.rounds} rounds; {args.threads} threads on {cores} "
-        f"cores; llama-cpp-python {version('llama-cpp-python')}."
-    )
+    entrants = [(name, tuned) for name in ("kubefit", *options.peers) for tuned in (False, True)]
+    results = [compare(WORKLOADS[name], entrants, options) for name in options.workloads]
+    print(table(results))
+    if options.chart:
+        options.chart.write_text(chart(results))
 
 
 if __name__ == "__main__":

@@ -6,8 +6,9 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from dev.cache import cached
+from dev.cache import ROOT, cached
 
+_OLLAMA = "0.24.0"
 _ENGINE = Path(__file__).parents[1] / "dev/engine"
 
 
@@ -23,6 +24,15 @@ def llama_cpp_python() -> Path:
         _cache_name("llama-cpp-python"),
         lambda folder: _pip("install", "--target", folder, f"{wheel}[server]"),
     )
+
+
+def ollama() -> Path:
+    """conda-forge's build for the CPU. It has its own copy of llama.cpp."""
+    package = f"ollama={_OLLAMA}=cpu*"
+    folder = ROOT / f"bench/ollama-{_OLLAMA}"
+    if not folder.exists():  # a conda environment cannot be moved into place
+        _run("micromamba", "create", "--yes", "--quiet", "-p", folder, "-c", "conda-forge", package)
+    return folder / "bin/ollama"
 
 
 def _compile_llama_server(folder: Path) -> None:

@@ -1,140 +1,105 @@
-"""How each server is started, with the same model, threads and context."""
+"""How each server is started: with the same model, threads and cache, at its defaults or tuned."""
 
-import socket
-import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-import httpx2
+import ollama as ollama_client
 
 from bench import peers
-
-HOST = "127.0.0.1"
-MODEL_NAME = "bench"
-_START_SECONDS = 120
+from bench.running import HOST, MODEL_NAME, Launch, free_port, running
+from dev.cache import cached
 
 
 @dataclass(frozen=True)
 class Settings:
     model: Path
-    threads: int
-    concurrency: int
+    clients: int
     context: int
-    """Tokens for each request; servers that batch get `concurrency` times as many."""
+    """The longest request, in tokens."""
+    cache: int
+    """Tokens of KV cache, which a server may divide among slots."""
+    embeds: bool = False
+    hints: tuple[str, ...] = ()
+    """The flags that suit llama-server best on this workload, beyond its number of slots."""
+
+    @property
+    def slots(self) -> int:
+        """As many as there are clients, if each can hold the longest request."""
+        return min(self.clients, self.cache // self.context)
 
 
-@dataclass(frozen=True)
-class Launch:
-    program: list[str | Path]
-    options: Mapping[str, object]
-    ready_path: str
-    folder: Path | None = None
-    environment: Mapping[str, object] = field(default_factory=dict)
+def kubefit(settings: Settings, threads: int, port: int, tuned: bool) -> Launch | None:
+    if tuned and (settings.clients <= 8 or settings.embeds):
+        return None
+    command = [Path(sys.executable).with_name("kubefit"), "serve", settings.model]
+    command += ["--name", MODEL_NAME, "--port", port, "--placement", "cpu", "--cpu", threads]
+    command += ["--context", settings.context, "--cache-tokens", settings.cache]
+    command += ["--concurrency", settings.clients] if tuned else []
+    return Launch(command, "/readyz", most_choices=8)
 
 
-Server = Callable[[Settings, int], Launch]
+def llama_server(settings: Settings, threads: int, port: int, tuned: bool) -> Launch:
+    command = [peers.llama_server(), "--model", settings.model, "--host", HOST, "--port", port]
+    command += ["--threads", threads, "--threads-batch", threads, "--ctx-size", settings.cache]
+    command += ["--embeddings"] if settings.embeds else []
+    command += ["--parallel", settings.slots, *settings.hints] if tuned else []
+    return Launch(command, "/health", most_choices=settings.slots if tuned else 4)
 
 
-def kubefit(settings: Settings, port: int) -> Launch:
-    options = {
-        "name": MODEL_NAME,
-        "host": HOST,
-        "port": port,
-        "placement": "cpu",
-        "cpu": settings.threads,
-        "concurrency": settings.concurrency,
-        "context": settings.context,
-        "cache-tokens": settings.context * settings.concurrency,
-    }
-    program = Path(sys.executable).with_name("kubefit")
-    return Launch([program, "serve", settings.model], options, "/readyz")
+def ollama(settings: Settings, threads: int, port: int, tuned: bool) -> Launch:
+    def launch(home: Path, port: int, slots: int) -> Launch:
+        environment = {
+            "HOME": home,
+            "OLLAMA_HOST": f"{HOST}:{port}",
+            "OLLAMA_NO_CLOUD": 1,
+            "OLLAMA_CONTEXT_LENGTH": settings.cache // slots,
+        }
+        if tuned:
+            environment |= {"OLLAMA_NUM_PARALLEL": slots, "OLLAMA_FLASH_ATTENTION": 1}
+        return Launch([peers.ollama(), "serve"], "/api/version", environment=environment)
+
+    def create(home: Path) -> None:
+        home.mkdir()
+        with running(launch(home, port := free_port(), 1), port) as server:
+            client = ollama_client.Client(server.url)
+            files = {settings.model.name: client.create_blob(settings.model)}
+            parameters = {"num_thread": threads, "repeat_penalty": 1}
+            client.create(MODEL_NAME, files=files, parameters=parameters)
+
+    home = cached(f"bench/ollama-homes/{settings.model.stem}-{threads}", create)
+    return launch(home, port, settings.slots if tuned else 1)
 
 
-def llama_server(settings: Settings, port: int) -> Launch:
-    options = {
-        "model": settings.model,
-        "alias": MODEL_NAME,
-        "host": HOST,
-        "port": port,
-        "gpu-layers": 0,
-        "threads": settings.threads,
-        "threads-batch": settings.threads,
-        "parallel": settings.concurrency,
-        "ctx-size": settings.context * settings.concurrency,
-    }
-    return Launch([peers.llama_server()], options, "/health")
-
-
-def llama_cpp_server(settings: Settings, port: int) -> Launch:
-    options = {
-        "model": settings.model,
-        "model_alias": MODEL_NAME,
-        "host": HOST,
-        "port": port,
-        "n_threads": settings.threads,
-        "n_threads_batch": settings.threads,
-        "n_ctx": settings.context,
-        "flash_attn": True,  # the others' default
-        "interrupt_requests": False,  # else each new request cuts the running one short
-        "verbose": False,
-    }
+def llama_cpp_server(settings: Settings, threads: int, port: int, tuned: bool) -> Launch:
+    command = [sys.executable, "-S", "-m", "llama_cpp.server", "--model", settings.model]
+    command += [
+        "--host",
+        HOST,
+        "--port",
+        port,
+        "--n_ctx",
+        min(settings.cache, 2 * settings.context),
+    ]
+    command += ["--n_threads", threads, "--n_threads_batch", threads, "--verbose", False]
+    # Else each new request cuts the running one short.
+    command += ["--interrupt_requests", False, "--embedding", settings.embeds]
+    command += ["--flash_attn", True, "--logits_all", False] if tuned else []
     packages = peers.llama_cpp_python()
     return Launch(
-        [sys.executable, "-S", "-m", "llama_cpp.server"],
-        options,
+        command,
         "/v1/models",
         folder=packages / "llama_cpp/lib",  # llama.cpp looks for its backends here
         environment={"PYTHONPATH": packages},
+        schema_type="json_object",
     )
 
 
-# The first is the one that the others are compared with.
+Server = Callable[[Settings, int, int, bool], Launch | None]
 SERVERS: dict[str, Server] = {
     "kubefit": kubefit,
     "llama-server": llama_server,
+    "Ollama": ollama,
     "llama_cpp.server": llama_cpp_server,
 }
-
-
-@contextmanager
-def running(server: Server, settings: Settings) -> Iterator[str]:
-    """Starts the server and gives its URL once it is ready."""
-    port = _free_port()
-    launch = server(settings, port)
-    url = f"http://{HOST}:{port}"
-    command = ["env", *(f"{k}={v}" for k, v in launch.environment.items()), *launch.program]
-    for name, value in launch.options.items():
-        command += [f"--{name}", str(value)]
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as log,
-        subprocess.Popen(command, cwd=launch.folder, stdout=log, stderr=log) as process,
-    ):
-        try:
-            _await_ready(process, url + launch.ready_path)
-            yield url
-        except Exception as error:
-            log.seek(0)
-            error.add_note(f"The server's log ends:\n{log.read()[-3000:]}")
-            raise
-        finally:
-            process.terminate()
-
-
-def _free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
-        return int(probe.getsockname()[1])
-
-
-def _await_ready(process: subprocess.Popen[bytes], url: str) -> None:
-    deadline = time.monotonic() + _START_SECONDS
-    while process.poll() is None and time.monotonic() < deadline:
-        with suppress(httpx2.TransportError):
-            if httpx2.get(url, trust_env=False).is_success:
-                return
-        time.sleep(0.2)
-    raise RuntimeError(f"{url} did not become ready")

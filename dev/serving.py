@@ -22,6 +22,7 @@ from kubefit_core.planner import plan_on
 from kubefit_core.spec import ModelSpec
 
 T = TypeVar("T")
+_START_SECONDS = 600
 
 
 def eventually(read: Callable[[], T | None], seconds: float = 120) -> T:
@@ -45,7 +46,7 @@ class Server:
         self._log = Path(self._folder.name, "log")
         self.termination_log = Path(self._folder.name, "termination-log")
         environment[pod.TERMINATION_LOG_ENV] = str(self.termination_log)
-        command = [Path(sys.executable).with_name("kubefit"), "serve", "--port", 0, *arguments]
+        command = [sys.executable, "-m", "kubefit_cli", "serve", "--port", 0, *arguments]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 list(map(str, command)), stdout=log, stderr=log, env=os.environ | environment
@@ -70,7 +71,7 @@ class Server:
                 raise RuntimeError(f"kubefit serve ended:\n{self.log}")
             return found
 
-        return eventually(search)
+        return eventually(search, _START_SECONDS)
 
     def ready(self) -> Self:
         self.logged("is ready")
@@ -98,6 +99,16 @@ class Server:
             if sample.name == f"kubefit_{name}" and labels.items() <= sample.labels.items()
         ]
         return sum(values) if values else None
+
+    def peak_bytes(self) -> int:
+        """The sum of each process's highest resident memory, less the files that it maps."""
+        total = 0
+        front = psutil.Process(self.process.pid)
+        for process in (front, *front.children()):
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            fields = dict(re.findall(r"(\w+):\s+(\d+) kB", status))
+            total += 1024 * (int(fields["VmHWM"]) - int(fields["RssFile"]))
+        return total
 
     def __enter__(self) -> Self:
         return self

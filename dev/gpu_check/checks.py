@@ -1,16 +1,16 @@
 """The checks themselves. Each yields its findings as it makes them."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bench.servers import HOST, MODEL_NAME, Launch, Settings, running
-from dev.gpu_check import nvml, serving
+from bench.running import HOST, Launch, free_port, running
+from dev.gpu_check import loads, nvml
+from dev.serving import Server
 from kubefit_core.errors import KubefitError
 from kubefit_core.plan import Plan
 from kubefit_core.planner import plan_here
@@ -42,17 +42,18 @@ def _planned(model: Path, **fields: Any) -> tuple[ModelSpec, Plan]:
 def accuracy(model: Path, **fields: Any) -> Iterator[Finding]:
     spec, plan = _planned(model, **fields)
     watch = nvml.growth() if plan.gpus else nullcontext(list[int]())
-    with watch as peaks, serving.kubefit(spec, plan) as url:
-        serving.worst_load(url, plan)
-        used = serving.metric(url, "memory_used_bytes", "device", "part")
-        restarts = sum(serving.metric(url, "engine_restarts_total", "reason").values())
-        yield Finding(not restarts, f"{restarts} restarts under the worst load")
-        if plan.gpus:
-            yield from _nvml_metrics(url)
     devices = {"host": plan.host} | {f"gpu{index}": gpu for index, gpu in enumerate(plan.gpus)}
-    for device, memory in devices.items():
-        for part in ("weights", "cache", "compute"):
-            planned, real = getattr(memory, f"{part}_bytes"), used[device, part]
+    with watch as peaks, Server.as_pod("check", spec, plan) as server:
+        loads.worst_load(server.ready().url, plan)
+        restarts = server.metric("engine_restarts_total")
+        yield Finding(not restarts, f"{restarts:.0f} restarts under the worst load")
+        peak, limit = server.peak_bytes(), plan.host_bytes
+        yield Finding(peak <= limit, f"host: planned {limit // MIB:,} MiB, peak {peak // MIB:,}")
+        if plan.gpus:
+            yield from _nvml_metrics(server)
+        for (device, memory), part in product(devices.items(), ("weights", "cache", "compute")):
+            planned = getattr(memory, f"{part}_bytes")
+            real = int(server.metric("memory_used_bytes", device=device, part=part) or 0)
             # Fusions that the stand-in does not follow may move a compute buffer a little.
             allowed = memory.planned_bytes // 100 if plan.gpus and part == "compute" else 0
             text = f"{device} {part}: planned {planned:,} bytes, the engine has {real:,}"
@@ -63,28 +64,26 @@ def accuracy(model: Path, **fields: Any) -> Iterator[Finding]:
         yield Finding(peak <= total, f"planned {total // MIB:,} MiB, NVML's peak {peak // MIB:,}")
 
 
-def _nvml_metrics(url: str) -> Iterator[Finding]:
+def _nvml_metrics(server: Server) -> Iterator[Finding]:
     for column, name in enumerate(("gpu_memory_used_bytes", "gpu_memory_total_bytes")):
-        reported = sorted(serving.metric(url, name, "gpu").values())
-        read = sorted(card[column] for card in nvml.memory())
-        agree = all(any(abs(a - b) <= b // 50 for b in read) for a in reported)
-        yield Finding(bool(reported) and agree, f"{name} is {reported}, NVML says {read}")
+        reported, read = server.metric(name) or 0, sum(card[column] for card in nvml.memory())
+        yield Finding(abs(reported - read) <= read // 50, f"{name} is {reported}, NVML says {read}")
 
 
 def out_of_memory(model: Path) -> Iterator[Finding]:
     """A plan that fills a card, started twice. CUDA_VISIBLE_DEVICES leaves it no other."""
     spec, plan = _planned(model, **_FILLER)
-    run = partial(subprocess.run, capture_output=True, text=True, timeout=600)
-    with serving.kubefit(spec, plan) as url:
+    with Server.as_pod("first", spec, plan) as first:
+        first.ready()
         yield Finding(True, f"filled the card with {format_bytes(plan.gpus[0].planned_bytes)}")
-        pod = os.environ | serving.environment(spec, plan)
-        second = run([*serving.COMMAND, "--port", "0"], env=pod)
-        said = second.stderr.strip().rpartition("\n")[2]
-        yield Finding(second.returncode == 1 and "short" in said, f"a second server said: {said}")
-        forced = run([sys.executable, "-c", _LOAD_UNVERIFIED, plan.to_json()])
+        with Server.as_pod("second", spec, plan) as second:
+            status, said = second.process.wait(600), second.termination_log.read_text()
+        yield Finding(status == 1 and "short" in said, f"a second server said: {said}")
+        command = [sys.executable, "-c", _LOAD_UNVERIFIED, plan.to_json()]
+        forced = subprocess.run(command, capture_output=True, text=True, timeout=600)
         said = forced.stderr.strip().rpartition("\n")[2]
         yield Finding("LoadError" in said, f"a load with no check said: {said}")
-        yield Finding(serving.tokens_per_second(url, 1) > 0, "the first server still answers")
+        yield Finding(loads.tokens_per_second(first.url, 1) > 0, "the first server still answers")
 
 
 def speed(model: Path, llama_server: Path, placement: str) -> Iterator[Finding]:
@@ -92,16 +91,12 @@ def speed(model: Path, llama_server: Path, placement: str) -> Iterator[Finding]:
         model, context=1024, concurrency=16, cache_tokens=16384, placement=placement
     )
 
-    def peer(settings: Settings, port: int) -> Launch:
-        options = {"model": model, "alias": MODEL_NAME, "host": HOST, "port": port}
-        options |= {"gpu-layers": plan.gpu_layers, "threads": plan.cpu}
-        options |= {"parallel": plan.concurrency, "ctx-size": plan.cache_tokens}
-        return Launch([llama_server], options, "/health")
-
+    peer = [llama_server, "--model", model, "--host", HOST, "--gpu-layers", plan.gpu_layers]
+    peer += ["--threads", plan.cpu, "--parallel", plan.concurrency, "--ctx-size", plan.cache_tokens]
     for clients in (1, 16):
-        with serving.kubefit(spec, plan) as url:
-            ours = serving.tokens_per_second(url, clients)
-        with running(peer, serving.settings(plan)) as url:
-            theirs = serving.tokens_per_second(url, clients)
+        with Server.as_pod("check", spec, plan) as server:
+            ours = loads.tokens_per_second(server.ready().url, clients)
+        with running(Launch([*peer, "--port", port := free_port()], "/health"), port) as other:
+            theirs = loads.tokens_per_second(other.url, clients)
         text = f"{clients} at once: {ours:.0f} tokens/s, llama-server {theirs:.0f}"
         yield Finding(ours > 0 and theirs > 0, f"{text} ({ours / theirs:.2f}×)")

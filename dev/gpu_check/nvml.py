@@ -13,7 +13,8 @@ def memory() -> list[tuple[int, int]]:
     """Used and total bytes of each card."""
     pynvml.nvmlInit()
     handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-    return [(info.used, info.total) for info in map(pynvml.nvmlDeviceGetMemoryInfo, handles)]
+    infos = [pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2) for handle in handles]
+    return [(info.used, info.total) for info in infos]
 
 
 @contextmanager

@@ -15,7 +15,7 @@ def test_a_server_under_its_worst_load_keeps_the_planned_buffers(family, tmp_pat
         checks.accuracy(tiny.make(family, tmp_path), context=512, placement="cpu", cpu=1)
     )
     assert [text for passed, text in findings if not passed] == []
-    assert len(findings) == 4
+    assert len(findings) == 5
 
 
 def test_nvmls_peak_is_counted_from_the_start_and_kept(monkeypatch):

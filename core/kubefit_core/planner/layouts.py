@@ -12,7 +12,7 @@ DEFAULT_CONTEXT = 8192
 DEFAULT_CONCURRENCY = 8
 MICRO_BATCH = 512
 # Sequences beyond the running ones keep prefixes, and their rows of logits check guessed tokens.
-# Past 8 rows Maxwell and Pascal widen the whole output matrix, and from 64 so does Volta.
+# Past 8 rows Maxwell and the P100 widen the whole output matrix, and from 64 so does Volta.
 FEW_SEQUENCES, MANY_SEQUENCES = 8, 48
 EMBEDDING_SEQUENCES = 32
 CACHE_STEP = 1024

@@ -1,0 +1,41 @@
+"""Models with random weights, beside the two real ones of `dev.models`."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gguf
+
+from dev import models, tiny, writer
+from dev.cache import cached
+from dev.shapes import Shape
+
+# The shape of Llama 3.2 1B, with half its layers, and SmolLM2's tokenizer and template.
+_LARGER = Shape("llama", 8, 2048, 32, 8, 64, 8192, 49152, 8192, "Q4_0")
+
+
+def larger() -> Path:
+    return cached("models/random-700M-Q4_0.gguf", lambda path: _write(path, _LARGER))
+
+
+def costless() -> Path:
+    """So small that a server's own work is nearly all there is."""
+    shape = replace(
+        _LARGER, layers=1, width=32, heads=1, kv_heads=1, head=32, ffn=32, context=32768
+    )
+    return cached("models/random-3M.gguf", lambda path: _write(path, shape))
+
+
+def _write(path: Path, shape: Shape) -> None:
+    fields = gguf.GGUFReader(models.chat()).fields
+    metadata: dict[str, Any] = {k: f.contents() for k, f in fields.items() if "tokenizer." in k}
+    words = [bool(re.fullmatch("Ġ[a-z]+", token)) for token in metadata["tokenizer.ggml.tokens"]]
+
+    def fill(name: str, dimensions: tuple[int, ...], kind: gguf.GGMLQuantizationType) -> Any:
+        values = tiny.random_tensor(name, dimensions, kind)
+        if name == "output.weight":  # it says only whole words, and never ends its turn
+            values[[not word for word in words]] = 0
+        return values
+
+    writer.write(path, replace(shape, types={"^output": "Q8_0"}), metadata, fill)

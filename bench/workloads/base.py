@@ -1,0 +1,25 @@
+"""What every workload has."""
+
+from abc import ABC, abstractmethod
+
+from bench.client import Client, asking
+from bench.servers import Settings
+from bench.texts import Texts
+
+
+class Workload(ABC):
+    title: str
+    unit = "s"
+    """Less is better for `s` and `×`, and more for anything a second."""
+    target = 1.0
+    """How many times better than the best peer at its defaults kubefit should be."""
+    counts_prompt_tokens = False
+
+    @abstractmethod
+    def settings(self) -> Settings: ...
+
+    @abstractmethod
+    async def measure(self, client: Client, texts: Texts) -> float: ...
+
+    async def warm_up(self, client: Client) -> None:
+        await client.chat(asking("Say a few words about the weather.", "Be brief."), 8)

@@ -1,0 +1,101 @@
+"""Workloads where the time goes into writing answers."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bench.client import Client, Failed, asking, timed
+from bench.servers import Settings
+from bench.texts import Texts, tokens
+from bench.workloads.base import Workload
+from dev import models
+
+
+@dataclass
+class Throughput(Workload):
+    """No prompt is used twice."""
+
+    clients: int
+    requests: int
+    sampling: dict[str, Any]
+    model: Callable[[], Path] = models.chat
+    answer_tokens: int = 96
+    unit = "tokens/s"
+
+    def __post_init__(self) -> None:
+        kind = "top-p" if self.sampling["temperature"] else "greedy"
+        subject = "Unrelated prompts" if self.model is models.chat else "Larger model"
+        self.title = f"{subject}, {self.clients} client{'s' * (self.clients > 1)}, {kind}"
+
+    def settings(self) -> Settings:
+        return Settings(self.model(), self.clients, context=512, cache=8192)
+
+    async def measure(self, client: Client, texts: Texts) -> float:
+        ask = partial(client.chat, count=self.answer_tokens, **self.sampling)
+        jobs = [partial(ask, asking(prompt)) for prompt in texts.prompts[: self.requests]]
+        seconds, answers = await timed(self.clients, jobs)
+        # Counted here, the same way for all: not every server reports usage in a stream.
+        return sum(len(tokens(answer)) for answer in answers) / seconds
+
+
+class Editing(Workload):
+    title = "Editing: output that mostly repeats the prompt"
+    unit = "tokens/s"
+    target = 2.0
+
+    def settings(self) -> Settings:
+        return Settings(models.chat(), 1, 1024, 8192, hints=("--spec-type", "ngram-simple"))
+
+    async def measure(self, client: Client, texts: Texts) -> float:
+        # A model this small follows an example, and not an instruction.
+        def order(text: str) -> str:
+            return f"Copy this text, writing 'that' for 'which':\n\n{text}"
+
+        sample = (
+            "The list, which is sorted first, is returned. Items which are equal keep their order."
+        )
+        example = [
+            *asking(order(sample)),
+            {"role": "assistant", "content": sample.replace("which", "that")},
+        ]
+        chats = [[*example, {"role": "user", "content": order(d)}] for d in texts.documents(3, 250)]
+        seconds, answers = await timed(1, [partial(client.chat, chat, 240) for chat in chats])
+        return sum(len(tokens(answer)) for answer in answers) / seconds
+
+
+class Schema(Workload):
+    title = "Output under a JSON Schema"
+    unit = "answers/s"
+    target = 1.5
+
+    def settings(self) -> Settings:
+        return Settings(models.chat(), 1, 512, 8192)
+
+    async def measure(self, client: Client, texts: Texts) -> float:
+        properties = {
+            "short_title": {"type": "string", "maxLength": 40},
+            "kind_of_request": {"enum": ["story", "explanation", "advice", "description"]},
+            "suitable_for_children": {"type": "boolean"},
+            "minutes_to_answer": {"type": "integer", "minimum": 1, "maximum": 60},
+            "main_keywords": {
+                "type": "array",
+                "items": {"type": "string", "maxLength": 16},
+                "maxItems": 3,
+            },
+        }
+        schema: dict[str, Any] = {"type": "object", "properties": properties, "required": list(properties)}
+        schema["additionalProperties"] = False
+        wanted: dict[str, Any] = {"type": client.server.launch.schema_type, "schema": schema}
+        wanted["json_schema"] = {"name": "request", "schema": schema}
+        chats = [asking(f"Describe this request in JSON: {prompt}") for prompt in texts.prompts[:8]]
+        jobs = [partial(client.chat, chat, 300, response_format=wanted) for chat in chats]
+        seconds, answers = await timed(1, jobs)
+        try:
+            if all(json.loads(answer).keys() == properties.keys() for answer in answers):
+                return len(answers) / seconds
+        except ValueError:
+            pass
+        raise Failed("an answer does not follow the schema")
