@@ -1,0 +1,1 @@
+"""The Grafana dashboards. `python -m dev.generate` writes them into the chart."""

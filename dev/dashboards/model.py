@@ -1,0 +1,93 @@
+"""One model: memory planned against used, then its users, its engine and its cards."""
+
+from grafana_foundation_sdk.builders import timeseries
+from grafana_foundation_sdk.builders.dashboard import Dashboard
+
+from dev.dashboards.panels import frame, graph, quantile, rate, with_rows
+
+_IN = 'namespace="$namespace", model="$model"'
+
+
+def _of(name: str, *matchers: str) -> str:
+    return f"kubefit_{name}{{{', '.join([_IN, *matchers])}}}"
+
+
+def _each(name: str, *labels: str, where: tuple[str, ...] = (), prefix: str = "") -> dict[str, str]:
+    """A line for each value of `labels`: the largest among the replicas, unless `pod` is one."""
+    legend = " ".join([prefix, *(f"{{{{{label}}}}}" for label in labels)]).strip()
+    return {legend: f"max by ({', '.join(labels)}) ({_of(name, *where)})"}
+
+
+def _memory() -> list[timeseries.Panel]:
+    gpu = {
+        "{{pod}} used": f"sum by (pod) ({_of('gpu_memory_used_bytes')})",
+        "planned": "max(" + _of("model_planned_bytes", 'memory="gpu"') + ")",
+        "{{pod}} total": f"sum by (pod) ({_of('gpu_memory_total_bytes')})",
+    }
+    host = _each("host_memory_used_bytes", "pod", prefix="used") | {
+        "planned": "max(" + _of("model_planned_bytes", 'memory="host"') + ")",
+        "limit": f"max({_of('host_memory_limit_bytes')})",
+    }
+    parts = _each("memory_planned_bytes", "device", "part", prefix="planned")
+    parts |= _each("memory_used_bytes", "device", "part", prefix="used")
+    cards = "Over a pod's cards. On a shared card, what is used includes the neighbours."
+    return [
+        graph("GPU memory, planned against used", "bytes", cards, gpu),
+        graph("Host memory, planned against used", "bytes", "Resident in each pod.", host),
+        graph("By part", "bytes", "Of the fullest replica. A GPU's reserve has no reading.", parts),
+    ]
+
+
+def _latency(title: str, histogram: str, about: str) -> timeseries.Panel:
+    shares = {"median": 0.5, "95th percentile": 0.95}
+    queries = {name: quantile(share, histogram, f"{{{_IN}}}") for name, share in shares.items()}
+    return graph(title, "s", about, queries)
+
+
+def _users() -> list[timeseries.Panel]:
+    now = {state: f"sum({_of(f'requests_{state}')})" for state in ("running", "waiting")}
+    ended = {"{{outcome}}": rate(_of("requests_total"), "outcome")}
+    return [
+        graph("Requests now", "none", "Waiting ones are queued, or paused for want of cache.", now),
+        _latency("Queue time", "queue_time", "From a request's arrival to its first step."),
+        _latency("Time to first token", "time_to_first_token", "From a request's arrival."),
+        graph("Requests ended", "reqps", "`refused` is the client's fault; `error`, ours.", ended),
+        _latency("Request time", "request_duration", "From a request's arrival to its end."),
+        _latency("Time per token", "time_per_output_token", "Each request's mean after its first."),
+    ]
+
+
+def _engine() -> list[timeseries.Panel]:
+    replicas = {kind: f"max({_of(f'model_replicas_{kind}')})" for kind in ("desired", "ready")}
+    replicas["engines up"] = f"sum({_of('up')})"
+    tokens = {"{{kind}}": rate(_of("tokens_total"), "kind")}
+    cache = _each("cache_usage_ratio", "pod")
+    restarts = f"sum by (reason) (increase({_of('engine_restarts_total')}[1h]))"
+    pauses = {"pauses": rate(_of("request_pauses_total"))}
+    start, layers = _each("load_duration_seconds", "phase"), _each("layers", "placement")
+    return [
+        graph("Replicas", "none", "Asked for, ready, and able to answer.", replicas, 6),
+        graph("Tokens", "cps", "The cached ones are among the prompt's.", tokens, 6),
+        graph("Cache in use", "percentunit", "Held by running requests.", cache, 6),
+        graph("Pauses", "cps", "Requests set aside because the cache was full.", pauses, 6),
+        graph("Engine restarts", "none", "In the last hour.", {"{{reason}}": restarts}),
+        graph("Start-up time", "s", "The last start of the slowest replica.", start),
+        graph("Layers", "none", "Those on the CPU slow a GPU model down.", layers),
+    ]
+
+
+def _cards() -> list[timeseries.Panel]:
+    return [
+        graph(title, unit, about, _each(name, "pod", "gpu"))
+        for title, unit, name, about in (
+            ("Utilization", "percentunit", "gpu_utilization_ratio", "MIG slices report none."),
+            ("Temperature", "celsius", "gpu_temperature_celsius", "A hot card slows itself down."),
+            ("Power", "watt", "gpu_power_watts", "Drawn by the whole card."),
+        )
+    ]
+
+
+def dashboard() -> Dashboard:
+    page = frame("model", "One model's memory, users, engine and cards.", several=False)
+    rows = {"Memory": _memory(), "Users": _users(), "Engine": _engine(), "Cards": _cards()}
+    return with_rows(page, rows)

@@ -1,0 +1,26 @@
+"""The chart's rules and dashboards, and the metrics that a text names."""
+
+import json
+import re
+
+import yaml
+
+from dev.generate import DASHBOARDS, ROOT
+
+RULE_FILE = ROOT / "charts/kubefit/files/alerts.yaml"
+RULES = [
+    rule for group in yaml.safe_load(RULE_FILE.read_text())["groups"] for rule in group["rules"]
+]
+PAGES = {path.stem: json.loads(path.read_text()) for path in sorted(DASHBOARDS.glob("*.json"))}
+
+
+def panels(page):
+    return [panel for panel in page["panels"] if panel["type"] != "row"]
+
+
+def queries(page):
+    return [target["expr"] for panel in panels(page) for target in panel["targets"]]
+
+
+def metrics_in(text):
+    return {name.removesuffix("_bucket") for name in re.findall(r"kubefit_\w+", text)}
