@@ -50,8 +50,10 @@ FROM runtime
 COPY --from=dependencies /opt/kubefit /opt/kubefit
 COPY --from=package /package/ /
 # The user has no passwd entry, which kopf needs unless USER is set. /tmp is the one folder that
-# must be writable. NVIDIA's runtime mounts libcuda for `compute` and NVML for `utility`.
+# must be writable. NVIDIA's runtime mounts libcuda for `compute` and NVML for `utility`. GKE
+# mounts them in /usr/local/nvidia instead, which NVIDIA's base images no longer search.
 ENV PATH=/opt/kubefit/bin:$PATH \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/cuda/lib64 \
     USER=kubefit \
     HOME=/tmp \
     PYTHONUNBUFFERED=1 \
