@@ -7,8 +7,10 @@ from typing import Any, NoReturn
 import typer
 from typer.core import TyperGroup
 
+from kubefit_cli.download import download
 from kubefit_cli.plan import plan
 from kubefit_cli.serve import serve
+from kubefit_cli.status import status
 from kubefit_core.errors import KubefitError
 
 
@@ -41,6 +43,8 @@ app = typer.Typer(
 )
 app.command()(plan)
 app.command()(serve)
+app.command()(status)
+app.command()(download)
 
 
 @app.command()

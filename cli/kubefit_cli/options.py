@@ -35,6 +35,7 @@ class SpecOptions:
     gpu_headroom: Annotated[str | None, _option("Memory to leave on each card.", "SIZE")] = None
     task: Annotated[str | None, _option("generate or embed.", "TASK", "--task")] = None
     cpu: Annotated[int | None, _option("Cores, and so threads.", "CORES")] = None
+    sha256: Annotated[str | None, _option("The digest to insist on.", "HEX", "--sha256")] = None
 
     def spec(self, model: str, **others: Any) -> ModelSpec:
         """`others` are further fields of the spec; those that are None are left out."""
@@ -57,6 +58,7 @@ class SpecOptions:
             "placement": _word(self.placement),
             "task": _word(self.task),
             "cpu": self.cpu,
+            "sha256": _word(self.sha256),
             "gpu": (own if isinstance(own, dict) else {}) | _stated(gpu) if _stated(gpu) else None,
         }
         try:

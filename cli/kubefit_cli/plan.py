@@ -13,7 +13,7 @@ from kubefit_core.plan import Plan, PlanAnswer, PlanRequest, Refusal
 from kubefit_core.pod import PLAN_REQUEST_ENV
 from kubefit_core.spec import ModelSpec
 
-MODEL_HELP = "A GGUF file's path or URL, hf://org/repo:QUANT or hf://org/repo/path.gguf."
+MODEL_HELP = "A GGUF file's path, hf://org/repo:QUANT, ollama://name:tag or another URL."
 
 
 @with_spec_options

@@ -85,5 +85,7 @@ def _plan(spec: ModelSpec) -> Plan:
 
 
 def _file_name(plan: Plan) -> str:
-    name = plan.files[0].url.partition("?")[0].rpartition("/")[2]
+    from kubefit_core.sources.naming import file_name
+
+    name = file_name(plan.files[0])
     return re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", name, flags=re.IGNORECASE) or "model"

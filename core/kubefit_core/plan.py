@@ -16,6 +16,7 @@ class ModelFile(Record):
     size: int
     sha256: str | None = None
     etag: str | None = None
+    """For a file with no digest: its ETag, or else when it was last changed."""
 
 
 class Layout(Record):

@@ -1,5 +1,7 @@
 """What the operator's manifests and the commands inside the pods agree on."""
 
+import re
+
 PORT = 8000
 
 # `kubefit plan` answers a PlanRequest found here with a PlanAnswer.
@@ -15,3 +17,16 @@ API_KEYS_DIR_ENV = "KUBEFIT_API_KEYS_DIR"  # a mounted Secret, a key in each fil
 TERMINATION_LOG_ENV = "KUBEFIT_TERMINATION_LOG"  # where the server writes why it gave up
 
 DRAIN_SECONDS = 300  # how long running requests may take to finish after SIGTERM
+
+SOURCE_DIR_ENV = "KUBEFIT_SOURCE_DIR"  # where the claim of a pvc:// model is mounted
+CACHE_EVICTS_ENV = "KUBEFIT_CACHE_EVICTS"  # set if unused downloads may be deleted to make room
+SECRET_ENV_PREFIX = "KUBEFIT_SECRET_"  # before each key of modelSecret
+CA_BUNDLE_ENV = "KUBEFIT_CA_BUNDLE"  # PEM certificates to trust beside the system's
+REGISTRY_MIRRORS_ENV = "KUBEFIT_REGISTRY_MIRRORS"  # JSON: a registry's host to its mirror's URL
+
+
+def claim_and_path(model: str) -> tuple[str, str] | None:
+    """Of `pvc://claim/path`. None for any other source, and for a path that leaves the claim."""
+    pattern = r"pvc://([a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?)/+([^/].*)"
+    match = re.fullmatch(pattern, model.replace("\ufeff", "").strip(), re.IGNORECASE | re.ASCII)
+    return (match[1].lower(), match[2]) if match and ".." not in match[2].split("/") else None

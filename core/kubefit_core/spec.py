@@ -20,6 +20,8 @@ MAX_TOKENS = 1 << 24
 MAX_CONCURRENCY = 256  # llama.cpp's LLAMA_MAX_SEQ
 
 Quantity = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$")]
+_OBJECT_NAME = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"
+_DIGESTS = r"^\s*(((sha|SHA)256:)?[0-9a-fA-F]{64}[\s,]*)+$"
 
 # What the API server checks too, in the same words.
 SMALL_CACHE = "cacheTokens must be at least context, so that one request fits in the cache"
@@ -64,6 +66,11 @@ class SamplingDefaults(_Stated):
         None, max_length=16
     )
     """Strings that end an answer."""
+
+
+class CacheSpec(_Stated):
+    claim: str = Field(pattern=_OBJECT_NAME, max_length=253)
+    """A PersistentVolumeClaim to keep downloads in. Pods and models may share it."""
 
 
 class PodSpec(_Stated):
@@ -124,7 +131,15 @@ class Sizing(_Stated):
 
 class ModelSpec(Sizing):
     model: str = Field(min_length=1, max_length=2048)
-    """The GGUF file: `hf://org/repo:QUANT`, `hf://org/repo/path.gguf` or an `http(s)://` URL."""
+    """The GGUF file: `hf://org/repo:QUANT`, `hf://org/repo/path.gguf`, `ollama://name:tag`, an
+    `oci://`, `s3://` or `http(s)://` URL, or `pvc://claim/path`."""
+    sha256: str | None = Field(None, pattern=_DIGESTS, max_length=40_000)
+    """The SHA-256 that the file must have; for a split model, each shard's, in order and separated
+    by commas. Left out: whatever the source has when the model is planned."""
+    model_secret: str | None = Field(None, pattern=_OBJECT_NAME, max_length=253)
+    """A Secret with the source's credentials, such as `HF_TOKEN`. Left out: none are sent."""
+    cache: CacheSpec | None = None
+    """Where downloads are kept. Left out: on the pod's own disk, as long as the pod lasts."""
     replicas: int = Field(1, ge=0, le=10_000)
     """Server pods. Left out: 1."""
     aliases: list[Annotated[str, Field(min_length=1, max_length=253)]] | None = Field(

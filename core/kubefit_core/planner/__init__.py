@@ -58,9 +58,14 @@ def _plan(
     most: int,
     files: tuple[ModelFile, ...] | None = None,
 ) -> list[Plan] | Refusal:
-    files = files or sources.resolve(spec.model)
+    files = files or sources.resolve(spec.model, spec.sha256)
     try:
         traits = runner.inspect(sources.read_headers(files))
     except UnsupportedError as error:
         return Refusal(reason=str(error))
-    return choose(Demand(traits, files, spec.sizing()), offers, runner.measure, most)
+    if spec.cache:  # the download takes none of the node's disk
+        offers = [offer.model_copy(update={"disk_bytes": None}) for offer in offers]
+    outcome = choose(Demand(traits, files, spec.sizing()), offers, runner.measure, most)
+    if isinstance(outcome, Refusal) or not spec.cache:
+        return outcome
+    return [plan.model_copy(update={"disk_bytes": 0}) for plan in outcome]

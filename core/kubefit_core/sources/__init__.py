@@ -1,39 +1,70 @@
 """Where models come from: resolving a name to pinned files, and reading or downloading them.
 
-Modules that need an HTTP client are imported on use, so a local model costs none.
+Each source turns a name into ModelFiles, and a file's URL into an HTTP request. From there on one
+client reads headers and one downloader fetches bytes. Modules that need an HTTP client are
+imported on use, so a local model costs none.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from kubefit_core import header
 from kubefit_core.header import Header
 from kubefit_core.plan import ModelFile
 from kubefit_core.sources import local
-from kubefit_core.sources.naming import SourceError, is_remote
+from kubefit_core.sources.naming import HUB_ADDRESS, Progress, SourceError, is_remote
 
 __all__ = ["SourceError", "download", "read_headers", "resolve"]
 
 
-def resolve(model: str) -> tuple[ModelFile, ...]:
+def resolve(model: str, sha256: str | None = None) -> tuple[ModelFile, ...]:
     """The model's files, in order. Naming any shard of a split model brings all of them."""
-    model = model.strip()
+    files = _resolve(model.replace("\ufeff", "").strip())
+    return _insist(files, sha256) if sha256 else files
+
+
+def _resolve(model: str) -> tuple[ModelFile, ...]:
     url = re.fullmatch(r"([a-z][a-z0-9+.-]*)://(.*)", model, re.IGNORECASE | re.DOTALL)
-    if not url:
-        return local.resolve(model)
-    scheme, rest = url[1].lower(), url[2]
-    if scheme == "hf":
+    scheme, rest = (url[1].lower(), url[2]) if url else ("", model)
+    if scheme == "hf" or HUB_ADDRESS.match(model):
         from kubefit_core.sources import hub
 
-        return hub.resolve(rest)
-    if scheme in ("http", "https"):
+        return hub.resolve(model)
+    if not scheme:
+        return local.resolve(model)
+    if scheme == "pvc":
+        return local.resolve_in_claim(model)
+    if scheme in ("oci", "ollama"):
+        from kubefit_core.sources import registry
+
+        return registry.resolve(scheme, rest)
+    if scheme in ("http", "https", "s3"):
         from kubefit_core.sources import web
 
         return web.resolve(f"{scheme}://{rest}")
     raise SourceError(
-        f"{scheme}:// is not a source that kubefit reads; use hf://, https://, http:// or a path"
+        f"{scheme}:// is not a source that kubefit reads; use hf://, ollama://, oci://, s3://, "
+        "https://, http://, pvc:// or a path"
     )
+
+
+def _insist(files: tuple[ModelFile, ...], sha256: str) -> tuple[ModelFile, ...]:
+    digests = re.findall(r"[0-9a-f]{64}", sha256.lower())
+    if len(digests) != len(files):
+        raise SourceError(
+            f"sha256 has {len(digests)} digests for a model of {len(files)} files; give one for "
+            "each file, in order, separated by commas"
+        )
+    pinned = []
+    for file, digest in zip(files, digests, strict=True):
+        if file.sha256 not in (None, digest):
+            raise SourceError(
+                f"the source now has SHA-256 {file.sha256}, not the {digest} in sha256; name the "
+                "revision that has those bytes, or change sha256"
+            )
+        pinned.append(file.model_copy(update={"sha256": digest, "etag": None}))
+    return tuple(pinned)
 
 
 def read_headers(files: Sequence[ModelFile]) -> list[Header]:
@@ -44,12 +75,14 @@ def read_headers(files: Sequence[ModelFile]) -> list[Header]:
     return web.read_headers(files)
 
 
-def download(
-    files: Sequence[ModelFile], progress: Callable[[int, int], None] | None = None
-) -> Path:
-    """The path of the first file, with the others beside it. `progress` gets bytes of a total."""
+def download(files: Sequence[ModelFile], progress: Progress = lambda done, total: None) -> Path:
+    """The path of the first file, with the others beside it. They stay while this process lives."""
     if not is_remote(files[0]):
-        return Path(files[0].url)
-    from kubefit_core.sources import cache
+        return local.verify(files)
+    from kubefit_core.sources import cache, child
 
-    return cache.fetch(files, progress or (lambda done, total: None))
+    entry = cache.Entry(files)
+    entry.hold()
+    if not entry.complete:
+        child.run(files, progress)
+    return entry.paths[0]

@@ -1,45 +1,101 @@
-"""Downloads, kept under what they were pinned to. A file takes its name only once it is whole."""
+"""Downloads, kept under what they were pinned to, in a folder that many pods may share.
+
+An entry has two lock files, which are never deleted: whoever uses the model shares `.use`, and
+whoever downloads it holds `.lock` alone. The kernel frees both when a process dies.
+"""
 
 import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from kubefit_core.plan import ModelFile
-from kubefit_core.pod import CACHE_DIR_ENV
-from kubefit_core.sources import web
-from kubefit_core.sources.naming import SourceError, file_name
-from kubefit_core.units import MIB, format_bytes
+from kubefit_core.pod import CACHE_DIR_ENV, CACHE_EVICTS_ENV
+from kubefit_core.sources.naming import SourceError, shard_names
+from kubefit_core.units import format_bytes
 
-# Dirty pages count against a pod's memory limit and cannot be reclaimed until they are written.
-_MOST_DIRTY_BYTES = 16 * MIB
+PARTIAL, SAVED = ".partial", ".saved"
+
+# A pod holds no lock between two of its containers, nor for the 5 minutes of a crash's back-off.
+IDLE_SECONDS = 600
+_TOUCH_SECONDS = 60
 
 
-def fetch(files: Sequence[ModelFile], progress: Callable[[int, int], None]) -> Path:
-    pins = "\n".join(file.sha256 or file.to_json() for file in files)
-    folder = _root() / hashlib.sha256(pins.encode()).hexdigest()[:32]
-    paths = {file: folder / _stored_name(file) for file in files}
-    total = sum(file.size for file in files)
+def saved_bytes(path: Path) -> int:
+    """How much of the file's start is safely on disk."""
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            missing = [file for file in files if not paths[file].exists()]
-            done = total - sum(file.size for file in missing)
-            _check_room(folder, total - done)
-            progress(done, total)
-            for file in missing:
-                for count in _download(file, paths[file]):
-                    done += count
-                    progress(done, total)
-    except OSError as error:
-        raise SourceError(
-            f"cannot store the model in {folder}: {error.strerror}; "
-            f"set {CACHE_DIR_ENV} to a writable folder with {format_bytes(total)} free"
-        ) from error
-    return paths[files[0]]
+        return min(
+            int(path.with_suffix(SAVED).read_text()), path.with_suffix(PARTIAL).stat().st_size
+        )
+    except (FileNotFoundError, ValueError):
+        return 0
+
+
+def try_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+class Entry:
+    def __init__(self, files: Sequence[ModelFile]) -> None:
+        pins = "\n".join(file.sha256 or file.to_json() for file in files)
+        self.folder = _root() / hashlib.sha256(pins.encode()).hexdigest()[:32]
+        names = shard_names("model", len(files)) if len(files) > 1 else ["model.gguf"]
+        self.paths = [self.folder / name for name in names]
+        self.sizes = [file.size for file in files]
+
+    @property
+    def complete(self) -> bool:
+        return all(map(Path.exists, self.paths)) and [*map(saved_bytes, self.paths)] == self.sizes
+
+    @contextmanager
+    def storing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SourceError(
+                f"cannot store the model in {self.folder.parent}: {error.strerror}; it needs a "
+                f"writable {format_bytes(sum(self.sizes))} there (cache.claim, or {CACHE_DIR_ENV})"
+            ) from error
+
+    def hold(self) -> None:
+        """Keeps it from eviction until this process ends."""
+        with self.storing():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            use = os.open(self.folder / ".use", os.O_RDWR | os.O_CREAT, 0o666)
+            fcntl.flock(use, fcntl.LOCK_SH)
+            os.utime(use)
+        threading.Thread(target=_keep_touching, args=(use,), daemon=True).start()
+
+    def make_room(self) -> None:
+        """Evicts the longest unused first, and nothing unless that makes enough room."""
+        root, needed = self.folder.parent, sum(self.sizes) - _disk_bytes(self.folder)
+        free = shutil.disk_usage(root).free
+        with ExitStack() as locks:
+            victims = []
+            for use in _idle(root) if needed > free and os.environ.get(CACHE_EVICTS_ENV) else ():
+                if needed > free and try_lock(locks.enter_context(use.open("a+"))):
+                    victims += _contents(use.parent)
+                    free += _disk_bytes(use.parent)
+            if needed > free:
+                raise SourceError(
+                    f"the model needs {format_bytes(needed)} of disk and {root} has "
+                    f"{format_bytes(free)} to spare; make room, or use a larger disk "
+                    f"(cache.claim, or {CACHE_DIR_ENV})"
+                )
+            for path in victims:
+                path.unlink()
 
 
 def _root() -> Path:
@@ -48,43 +104,21 @@ def _root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kubefit" / "models"
 
 
-def _stored_name(file: ModelFile) -> str:
-    name = file_name(file)
-    return name if name.endswith(".gguf") else "model.gguf"
+def _keep_touching(use: int) -> None:
+    while True:
+        time.sleep(_TOUCH_SECONDS)
+        with suppress(OSError):
+            os.utime(use)
 
 
-def _check_room(folder: Path, needed: int) -> None:
-    for leftover in folder.glob("*.partial"):
-        leftover.unlink()
-    if needed > (free := shutil.disk_usage(folder).free):
-        raise SourceError(
-            f"the model needs {format_bytes(needed)} of disk and {folder} has "
-            f"{format_bytes(free)} free; make room, or set {CACHE_DIR_ENV} to another disk"
-        )
+def _idle(root: Path) -> list[Path]:
+    used = sorted((use.stat().st_mtime, use) for use in root.glob(f"{'[0-9a-f]' * 32}/.use"))
+    return [use for last, use in used if last < time.time() - IDLE_SECONDS]
 
 
-def _download(file: ModelFile, path: Path) -> Iterator[int]:
-    """Yields the size of each piece as it is written."""
-    partial, digest, flushed = path.with_suffix(".partial"), hashlib.sha256(), 0
-    try:
-        with web.connect() as client, web.get(client, file) as body, partial.open("wb") as out:
-            for chunk in body.iter_bytes(MIB):
-                digest.update(chunk)
-                out.write(chunk)
-                if out.tell() > file.size:
-                    break
-                if out.tell() - flushed >= _MOST_DIRTY_BYTES or out.tell() == file.size:
-                    out.flush()
-                    os.fdatasync(out.fileno())
-                    os.posix_fadvise(out.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-                    flushed = out.tell()
-                yield len(chunk)
-        size, sha256 = partial.stat().st_size, digest.hexdigest()
-        if size != file.size or file.sha256 not in (None, sha256):
-            raise SourceError(
-                f"{web.shown(file.url)} gave {size:,} bytes with SHA-256 {sha256}, not the planned "
-                f"{file.size:,} with {file.sha256 or 'any'}; try again, or plan again if it changed"
-            )
-        partial.rename(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _contents(folder: Path) -> list[Path]:
+    return list(folder.glob("model*"))
+
+
+def _disk_bytes(folder: Path) -> int:
+    return sum(512 * path.stat().st_blocks for path in _contents(folder))

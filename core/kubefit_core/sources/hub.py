@@ -1,91 +1,66 @@
-"""`hf://org/repo`, `hf://org/repo:QUANT` and `hf://org/repo/path.gguf`."""
+"""The Hugging Face hub. A file is pinned as `hf://org/repo@commit/path`, whatever the mirror."""
 
 import os
-import re
-from pathlib import PurePosixPath
+from urllib.parse import quote, unquote
+
+import httpx2
 
 from kubefit_core.plan import ModelFile
-from kubefit_core.sources.naming import SourceError, shards
+from kubefit_core.sources import client, credentials, hub_names
+from kubefit_core.sources.client import Address
 
-DEFAULT_QUANTIZATION = "Q4_K_M"
-_TIMEOUT_SECONDS = 30
-
-_REFERENCE = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:\s*:\s*([\w.-]+)|/(.+))?/?", re.ASCII)
-_QUANTIZATION = re.compile(
-    r"(?<![A-Z0-9])((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|B?FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?))"
-    r"(?![A-Z0-9])"
-)
+_KEYS = "HF_TOKEN"
 
 
-def authorization(url: str) -> dict[str, str]:
-    """The user's token, for the hub's own addresses only."""
-    if not url.startswith(f"{_endpoint()}/"):
-        return {}
-    from huggingface_hub import get_token
-
-    token = get_token()
-    return {"Authorization": f"Bearer {token}"} if token else {}
-
-
-def resolve(reference: str) -> tuple[ModelFile, ...]:
-    import httpx2
-    from huggingface_hub import HfApi, RepoFile, hf_hub_url
+def resolve(model: str) -> tuple[ModelFile, ...]:
+    from huggingface_hub import HfApi, RepoFile, set_client_factory
     from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
-    match = _REFERENCE.fullmatch(reference)
-    if not match:
-        raise SourceError(
-            f"hf://{reference} is not a model; write hf://org/repo:QUANT or hf://org/repo/path.gguf"
-        )
-    repository, quantization, path = match.groups()
+    reference = hub_names.parse(model)
+    repository, revision = reference.repository, reference.revision
+    where = f"hf://{repository}" + (f"@{revision}" if revision else "")
+    set_client_factory(client.connect)
     try:
-        api = HfApi(_endpoint())
-        commit = api.model_info(repository, timeout=_TIMEOUT_SECONDS).sha
+        api = HfApi(_endpoint(), token=_token() or False)
+        commit = api.model_info(repository, revision=revision, timeout=client.TIMEOUT_SECONDS).sha
         tree = api.list_repo_tree(repository, recursive=True, revision=commit)
         listed = {entry.path: entry for entry in tree if isinstance(entry, RepoFile)}
     except HfHubHTTPError as error:
-        raise SourceError(
-            f"the hub answered {error.response.status_code} for hf://{repository}; check the name, "
-            "and set HF_TOKEN if the repository is private or gated"
-        ) from error
-    except (httpx2.HTTPError, HFValidationError) as error:
-        raise SourceError(f"cannot look up hf://{repository} at {_endpoint()}: {error}") from error
+        raise client.refusal(where, _KEYS, error.response) from error
+    except (httpx2.HTTPError, HFValidationError, ValueError) as error:  # the last, for no JSON
+        raise client.unreachable(where, error) from error
 
-    files = []
-    for name in shards(path or _choose(repository, list(listed), quantization)):
-        if not (entry := listed.get(name)):
-            raise SourceError(f"hf://{repository} has no {name}; {_contents(list(listed))}")
-        url = hf_hub_url(repository, name, revision=commit, endpoint=_endpoint())
-        sha256 = entry.lfs.sha256 if entry.lfs else None
-        files.append(ModelFile(url=url, size=entry.size, sha256=sha256))
-    return tuple(files)
+    entries = [listed[name] for name in hub_names.choose(reference, list(listed))]
+    return tuple(
+        ModelFile(
+            url=f"hf://{repository}@{commit}/{quote(entry.path)}",
+            size=entry.size,
+            sha256=_digest(entry.lfs.sha256) if entry.lfs else None,
+        )
+        for entry in entries
+    )
+
+
+def address(url: str) -> Address:
+    repository, _, rest = url.removeprefix("hf://").partition("@")
+    name, token = f"hf://{repository}/{unquote(rest.partition('/')[2])}", _token()
+    return Address(
+        name, f"{_endpoint()}/{repository}/resolve/{rest}", _KEYS, token and f"Bearer {token}"
+    )
+
+
+def _digest(listed: str) -> str | None:
+    """A gated repository may list asterisks in its place."""
+    return listed if listed.isalnum() else None
 
 
 def _endpoint() -> str:
-    from huggingface_hub.constants import ENDPOINT
-
-    return (os.environ.get("HF_ENDPOINT") or ENDPOINT).rstrip("/")
+    return (os.environ.get("HF_ENDPOINT", "").strip() or "https://huggingface.co").rstrip("/")
 
 
-def _choose(repository: str, names: list[str], quantization: str | None) -> str:
-    wanted = (quantization or DEFAULT_QUANTIZATION).upper()
-    models = _models(names)
-    for label in (wanted, f"UD-{wanted}"):
-        if found := [name for name, has in models.items() if has == label]:
-            return min(found, key=lambda name: (len(shards(name)), len(name), name))
-    raise SourceError(f"hf://{repository} has no {wanted} file; {_contents(names)}")
+def _token() -> str | None:
+    if stated := credentials.token(_KEYS, or_variable=True) or credentials.token("token"):
+        return stated
+    from huggingface_hub import get_token
 
-
-def _models(names: list[str]) -> dict[str, str]:
-    """Each GGUF file but the projectors, with its quantization, or its name if it tells none."""
-    return {
-        name: (_QUANTIZATION.findall(name.upper()) or [name])[-1]
-        for name in names
-        if name.lower().endswith(".gguf") and "mmproj" not in PurePosixPath(name).name.lower()
-    }
-
-
-def _contents(names: list[str]) -> str:
-    if choices := sorted(set(_models(names).values())):
-        return f"choose from {', '.join(choices[:40])}"
-    return "it holds no GGUF model at all, so name a repository that does (often ending in -GGUF)"
+    return get_token()

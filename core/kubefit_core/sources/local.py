@@ -1,23 +1,63 @@
-"""Models on this machine's disk."""
+"""Models on this machine's disk, or on a volume that the operator has mounted."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
+from kubefit_core import pod
 from kubefit_core.plan import ModelFile
 from kubefit_core.sources.naming import SourceError, shards
 
 
 def resolve(model: str) -> tuple[ModelFile, ...]:
     # Links stay as they are: shards are found by the name, which a link's target may not have.
-    return tuple(_pin(Path(path)) for path in shards(str(Path(model).expanduser().absolute())))
+    paths = map(Path, shards(str(Path(model).expanduser().absolute())))
+    advice = "name a GGUF file, hf://org/repo or a URL"
+    return tuple(ModelFile(url=str(path), size=_stat(path, advice).st_size) for path in paths)
 
 
-def _pin(path: Path) -> ModelFile:
+def resolve_in_claim(model: str) -> tuple[ModelFile, ...]:
+    if not (named := pod.claim_and_path(model)):
+        raise SourceError(f"{model} is not a file in a claim; write pvc://claim/path.gguf")
+    if not (mount := os.environ.get(pod.SOURCE_DIR_ENV)):
+        raise SourceError(f"{model} can be read only by a ModelDeployment; here, name a path")
+    files = []
+    for name in shards(named[1]):
+        path = Path(mount, name)
+        stat = _stat(path, f"put {name} in claim {named[0]}, readable by every user")
+        files.append(ModelFile(url=str(path), size=stat.st_size, etag=_version(stat)))
+    return tuple(files)
+
+
+def verify(files: Sequence[ModelFile]) -> Path:
+    """The first file's path, if all are still what was planned."""
+    for file in files:
+        stat = _stat(Path(file.url), "put the planned file back")
+        same = stat.st_size == file.size and file.etag in (None, _version(stat))
+        if not same or (file.sha256 and file.sha256 != _sha256(Path(file.url))):
+            advice = "change sha256" if file.sha256 else "plan again (kubefit.dev/refresh)"
+            raise SourceError(
+                f"{file.url} is not the file that was planned; restore it or {advice}"
+            )
+    return Path(files[0].url)
+
+
+def _version(stat: os.stat_result) -> str:
+    return str(int(stat.st_mtime))
+
+
+def _sha256(path: Path) -> str:
+    import hashlib
+
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _stat(path: Path, advice: str) -> os.stat_result:
     try:
-        size = path.stat().st_size
+        stat = path.stat()
     except OSError as error:
-        raise SourceError(
-            f"cannot read {path}: {error.strerror}; name a GGUF file, hf://org/repo or a URL"
-        ) from error
+        raise SourceError(f"cannot read {path}: {error.strerror}; {advice}") from error
     if not path.is_file():
         raise SourceError(f"{path} is not a file; name the model's .gguf file")
-    return ModelFile(url=str(path), size=size)
+    return stat

@@ -1,6 +1,7 @@
 """What every source shares: the names of files and shards, and the error."""
 
 import re
+from collections.abc import Callable
 from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
@@ -9,7 +10,16 @@ from kubefit_core.plan import ModelFile
 
 MAX_SHARDS = 512
 
+HUB_ADDRESS = re.compile(
+    r"(?:(?:https?|ollama)://)?(?:www\.)?(?:hf|huggingface)\.co/(?!(?:datasets|spaces|buckets)/)",
+    re.IGNORECASE,
+)
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.DOTALL)
+# What llama.cpp leaves out too. Letter case counts: `Model-MTP-Q4_K_M.gguf` is a whole model.
+_COMPANION = re.compile(r"(?i:mmproj)|imatrix|(?:mtp|dflash|eagle3|dspark)-")
+
+Progress = Callable[[int, int], None]
+"""Takes the bytes done and their total."""
 
 
 class SourceError(KubefitError):
@@ -20,9 +30,24 @@ def is_remote(file: ModelFile) -> bool:
     return not file.url.startswith("/")
 
 
+def is_model(path: str) -> bool:
+    """Not a projector, a draft model or an importance matrix, which are GGUF files too."""
+    return path.lower().endswith(".gguf") and not _COMPANION.search(PurePosixPath(path).name)
+
+
 def file_name(file: ModelFile) -> str:
     path = unquote(urlsplit(file.url).path) if is_remote(file) else file.url
-    return PurePosixPath(path).name
+    return PurePosixPath(path).name.partition("@sha256:")[0]
+
+
+def shown(url: str) -> str:
+    """Without the password or the signature that an address may hold."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def shard_names(stem: str, count: int) -> list[str]:
+    return [f"{stem}-{index:05d}-of-{count:05d}.gguf" for index in range(1, count + 1)]
 
 
 def shards(path: str) -> list[str]:
@@ -33,4 +58,4 @@ def shards(path: str) -> list[str]:
     count = int(match[2])
     if not 1 <= count <= MAX_SHARDS:
         raise SourceError(f"{path} names {count} shards; a model may have 1 to {MAX_SHARDS}")
-    return [f"{match[1]}-{index:05d}-of-{count:05d}.gguf" for index in range(1, count + 1)]
+    return shard_names(match[1], count)

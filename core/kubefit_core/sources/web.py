@@ -1,40 +1,36 @@
-"""Files behind an `http(s)://` address, which is where hub references end up too."""
+"""Remote files. Whatever its source, a pinned file is read by HTTP requests for its ranges."""
 
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from urllib.parse import urlsplit, urlunsplit
+from urllib.parse import quote, urlsplit, urlunsplit
 
 import httpx2
 
 from kubefit_core import header
 from kubefit_core.header import Header
 from kubefit_core.plan import ModelFile
-from kubefit_core.sources import hub
-from kubefit_core.sources.naming import SourceError, file_name, shards
+from kubefit_core.sources import credentials, hub, registry, s3
+from kubefit_core.sources.client import Address, connect, request
+from kubefit_core.sources.naming import SourceError, file_name, shards, shown
 
-_TIMEOUT_SECONDS = 30
 _SHARDS_AT_ONCE = 8
-_ADVICE = {
-    401: "it needs credentials (HF_TOKEN, for the hub)",
-    403: "access is denied; check the credentials, and accept the terms of a gated model",
-    404: "check the address",
-}
-
-
-def connect() -> httpx2.Client:
-    # The client drops Authorization when a redirect leaves the host.
-    return httpx2.Client(
-        follow_redirects=True, timeout=_TIMEOUT_SECONDS, headers={"Accept-Encoding": "identity"}
-    )
+_SOURCES = {"hf": hub.address, "oci": registry.address, "s3": s3.address}
 
 
 def resolve(url: str) -> tuple[ModelFile, ...]:
+    """For sources that list no digests: the size, and the ETag or else the date."""
     try:
-        parts = urlsplit(url)
+        parts = urlsplit(f"s3://{quote(url[5:])}" if url.startswith("s3://") else url)
     except ValueError as error:
         raise SourceError(f"the model's address is not a URL: {error}") from error
+    if "@" in parts.netloc:
+        raise SourceError(
+            "a password in the model's address would show in its status; move it to modelSecret, "
+            "as username and password"
+        )
     urls = [urlunsplit(parts._replace(path=path)) for path in shards(parts.path)]
     with connect() as client, ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
         return tuple(pool.map(partial(_pin, client), urls))
@@ -46,52 +42,68 @@ def read_headers(files: Sequence[ModelFile]) -> list[Header]:
 
 
 @contextmanager
-def get(client: httpx2.Client, file: ModelFile, span: str = "") -> Iterator[httpx2.Response]:
-    """A response that is still the pinned file's, as far as its headers tell."""
-    with _request(client, file.url, span) as response:
-        size, etag = _size(response), response.headers.get("ETag")
-        if size not in (None, file.size) or (file.etag and etag and etag != file.etag):
+def get(client: httpx2.Client, file: ModelFile, start: int, end: int) -> Iterator[httpx2.Response]:
+    """Still the pinned file, as far as headers tell: that part if `is_part`, else the whole."""
+    span = {} if (start, end) == (0, file.size) else {"Range": f"bytes={start}-{end - 1}"}
+    address = _address(file.url)
+    with request(client, address, **span) as response:
+        (first, size), version = _extent(response), _version(response)
+        if size != file.size:
+            _refuse_page(address, response)
+        if size not in (None, file.size) or (file.etag and version and version != file.etag):
             raise SourceError(
-                f"{shown(file.url)} has changed since it was planned ({file.size:,} bytes, ETag "
-                f"{file.etag}; now {size} bytes, ETag {etag}); restore it or plan again"
+                f"{address.name} has changed since it was planned ({file.size:,} bytes, version "
+                f"{file.etag}; now {size} bytes, version {version}); restore it or plan again "
+                "(kubefit.dev/refresh)"
             )
+        if is_part(response) and first != start:
+            raise SourceError(f"{address.name} sent another range than asked; check the server")
         yield response
 
 
-def shown(url: str) -> str:
-    """Without the password or the signature that an address may hold."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+def is_part(response: httpx2.Response) -> bool:
+    """rclone's S3 server sends a part with status 200."""
+    partial_content = response.status_code == httpx2.codes.PARTIAL_CONTENT
+    return partial_content or "Content-Range" in response.headers
 
 
-@contextmanager
-def _request(client: httpx2.Client, url: str, span: str) -> Iterator[httpx2.Response]:
-    headers = hub.authorization(url) | ({"Range": f"bytes={span}"} if span else {})
-    try:
-        with client.stream("GET", url, headers=headers) as response:
-            if not response.is_success:
-                advice = _ADVICE.get(response.status_code, "try again later")
-                raise SourceError(f"{shown(url)} answered {response.status_code}: {advice}")
-            yield response
-    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        reason = str(error) or type(error).__name__
+def _address(url: str) -> Address:
+    if source := _SOURCES.get(url.partition("://")[0]):
+        return source(url)
+    authorization = credentials.bearer() or credentials.basic()
+    return Address(shown(url), url, "token, or username and password,", authorization)
+
+
+def _extent(response: httpx2.Response) -> tuple[int | None, int | None]:
+    """Where the body starts, and the size of the whole file."""
+    if not is_part(response):
+        length = response.headers.get("Content-Length", "")
+        return 0, int(length) if length.isdecimal() else None
+    match = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("Content-Range", ""))
+    if not match:
+        return None, None
+    return int(match[1]), None if match[2] == "*" else int(match[2])
+
+
+def _version(response: httpx2.Response) -> str | None:
+    return response.headers.get("ETag") or response.headers.get("Last-Modified") or None
+
+
+def _refuse_page(address: Address, response: httpx2.Response) -> None:
+    if not is_part(response) and "text/html" in response.headers.get("Content-Type", "").lower():
         raise SourceError(
-            f"cannot read {shown(url)}: {reason}; check the address and the network"
-        ) from error
-
-
-def _size(response: httpx2.Response) -> int | None:
-    ranged = response.status_code == httpx2.codes.PARTIAL_CONTENT
-    total = response.headers.get("Content-Range" if ranged else "Content-Length", "")
-    total = total.rpartition("/")[2]
-    return int(total) if total.isdecimal() else None
+            f"{address.name} gave a web page, such as a login, and not the model; link to the "
+            f".gguf file itself, or put its {address.keys} in modelSecret"
+        )
 
 
 def _pin(client: httpx2.Client, url: str) -> ModelFile:
-    with _request(client, url, "0-0") as response:
-        if (size := _size(response)) is None:
-            raise SourceError(f"{shown(url)} does not tell its size; link to the .gguf file itself")
-        return ModelFile(url=url, size=size, etag=response.headers.get("ETag"))
+    address = _address(url)
+    with request(client, address, Range="bytes=0-0") as response:
+        _refuse_page(address, response)
+        if (size := _extent(response)[1]) is None:
+            raise SourceError(f"{address.name} does not tell its size; link to the .gguf file")
+        return ModelFile(url=url, size=size, etag=_version(response))
 
 
 def _read_header(client: httpx2.Client, file: ModelFile) -> Header:
@@ -100,8 +112,8 @@ def _read_header(client: httpx2.Client, file: ModelFile) -> Header:
     def fetch(start: int, end: int) -> bytes:
         nonlocal whole
         if whole is None:
-            response = stack.enter_context(get(client, file, f"{start}-{end - 1}"))
-            if response.status_code == httpx2.codes.PARTIAL_CONTENT:
+            response = stack.enter_context(get(client, file, start, end))
+            if is_part(response):
                 return b"".join(_until(response.iter_bytes(), end - start))
             whole = response.iter_bytes()
         return b"".join(_until(whole, end - start))

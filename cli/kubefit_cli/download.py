@@ -1,0 +1,30 @@
+"""`kubefit download`: fills the cache ahead of time, and in a pod alone holds the credentials."""
+
+import os
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from kubefit_cli.plan import MODEL_HELP
+from kubefit_core import pod
+from kubefit_core.plan import Plan
+
+
+def download(
+    model: Annotated[str | None, typer.Argument(help=MODEL_HELP, metavar="MODEL")] = None,
+    sha256: Annotated[str | None, typer.Option(help="The digest to insist on.")] = None,
+) -> None:
+    """Download a model into the cache, and print its path."""
+    from kubefit_core import sources
+    from kubefit_core.sources import progress
+
+    if model:
+        files = sources.resolve(model, sha256)
+    elif pod.PLAN_ENV in os.environ:
+        files = Plan.model_validate_json(os.environ[pod.PLAN_ENV]).files
+    else:
+        raise typer.BadParameter("give a MODEL")
+    with progress.shown(partial(typer.echo, err=True)) as report:
+        path = sources.download(files, report)
+    print(path)

@@ -1,0 +1,88 @@
+"""The ways to name a model on the hub, and which of a repository's files such a name means."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import parse_qs, unquote
+
+from kubefit_core.sources.naming import HUB_ADDRESS, SourceError, is_model, shards
+
+DEFAULT_QUANTIZATION = "Q4_K_M"
+
+_REPOSITORY = r"(?P<repository>\w[\w.-]*/\w[\w.-]*)"
+_REVISION = r"refs/(?:pr|heads|tags|convert)/[\w.-]+|[\w.%-]+"
+_REFERENCE = re.compile(
+    rf"{_REPOSITORY}(?:\s*@\s*(?P<revision>{_REVISION}))?"
+    rf"(?:\s*:\s*(?P<tag>[\w.-]+)|/(?P<path>.+?))?(?:\s*@\s*(?P<last>{_REVISION}))?/?",
+    re.ASCII,
+)
+_PAGE = re.compile(
+    rf"{_REPOSITORY}/(?:blob|resolve|raw|tree)/(?P<revision>{_REVISION})(?:/(?P<path>.+?))?/?",
+    re.ASCII,
+)
+_QUANTIZATION = re.compile(
+    r"(?<![A-Z0-9])((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|B?FP?16|FP?32|(?:MX|NV)FP4(?:_MOE)?))"
+    r"(?![A-Z0-9])"
+)
+
+
+class Reference(NamedTuple):
+    repository: str
+    revision: str | None = None
+    quantization: str | None = None
+    path: str | None = None
+    """A file, or a folder to choose in."""
+
+
+def parse(model: str) -> Reference:
+    shown_file = None
+    if address := HUB_ADDRESS.match(model):
+        text, _, query = model[address.end() :].partition("#")[0].partition("?")
+        text, shown_file = unquote(text), parse_qs(query).get("show_file_info", [None])[0]
+        match = _PAGE.fullmatch(text) or _REFERENCE.fullmatch(text)
+    else:
+        match = _REFERENCE.fullmatch(text := model.partition("://")[2].strip())
+    if not match:
+        raise SourceError(
+            f"hf://{text} is not a model; write hf://org/repo:QUANT or hf://org/repo/path.gguf"
+        )
+    found = match.groupdict()
+    revision, tag = found["revision"] or found.get("last"), (found.get("tag") or "latest")
+    path = found["path"] or shown_file
+    if tag.lower().endswith(".gguf"):  # Ollama takes a file's name as a tag
+        tag, path = "latest", tag
+    quantization = None if tag.lower() == "latest" else tag.upper()
+    return Reference(found["repository"], revision and unquote(revision), quantization, path)
+
+
+def choose(reference: Reference, names: list[str]) -> list[str]:
+    """The model's shards, out of all the repository's files."""
+    path, where = reference.path, f"hf://{reference.repository}"
+    in_folder = [name for name in names if name.startswith(f"{path}/")]
+    if path and not in_folder:
+        chosen = path
+    else:
+        models = _models(in_folder or names)
+        wanted = reference.quantization or DEFAULT_QUANTIZATION
+        if in_folder and len(labels := set(models.values())) == 1:
+            (wanted,) = labels
+        found = [name for name, label in models.items() if label in (wanted, f"UD-{wanted}")]
+        if not found:
+            raise SourceError(f"{where} has no {wanted} file; {_contents(in_folder or names)}")
+        chosen = min(found, key=lambda n: (models[n] != wanted, len(shards(n)), len(n), n))
+    if missing := sorted(set(shards(chosen)) - set(names)):
+        raise SourceError(f"{where} has no {missing[0]}; {_contents(names)}")
+    return shards(chosen)
+
+
+def _models(names: list[str]) -> dict[str, str]:
+    """Each model file with its quantization, or its name if it tells none."""
+    return {n: (_QUANTIZATION.findall(n.upper()) or [n])[-1] for n in names if is_model(n)}
+
+
+def _contents(names: list[str]) -> str:
+    if choices := sorted(set(_models(names).values())):
+        return f"choose from {', '.join(choices[:40])}"
+    return (
+        f"it holds no GGUF model at all ({', '.join(names[:8]) or 'it is empty'}), so name a "
+        "repository that does (often ending in -GGUF)"
+    )

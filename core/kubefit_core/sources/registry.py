@@ -1,0 +1,119 @@
+"""`oci://` and `ollama://`, which both speak the OCI distribution protocol.
+
+A file is pinned as `oci://host/name@sha256:digest`, with the digest of its layer.
+"""
+
+import hashlib
+import json
+import os
+import re
+
+from pydantic import Field, ValidationError
+
+from kubefit_core.plan import ModelFile
+from kubefit_core.pod import REGISTRY_MIRRORS_ENV
+from kubefit_core.record import Record
+from kubefit_core.sources import client, credentials
+from kubefit_core.sources.client import Address
+from kubefit_core.sources.naming import SourceError, is_model, shards
+from kubefit_core.sources.registry_login import login
+from kubefit_core.units import MIB
+
+OLLAMA_HOST = "registry.ollama.ai"
+
+_KEYS = "username and password"
+_MAX_MANIFEST_BYTES = 4 * MIB
+_MANIFESTS = (
+    "application/vnd.oci.image.manifest.v1+json, "
+    "application/vnd.docker.distribution.manifest.v2+json"
+)
+_MODEL_LAYERS = ("application/vnd.ollama.image.model", "application/vnd.docker.ai.gguf.v3")
+_TITLES = ("org.opencontainers.image.title", "org.cncf.model.filepath")
+_REFERENCE = re.compile(
+    r"(?:(?P<host>localhost(?::\d+)?|[\w.-]+:\d+|[\w-]+(?:\.[\w-]+)+)/)?"
+    r"(?P<name>\w[\w.-]*(?:/\w[\w.-]*)*)"
+    r"(?:\s*:\s*(?P<tag>\w[\w.-]{0,127}))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?",
+    re.ASCII | re.IGNORECASE,
+)
+
+
+class _Layer(Record):
+    media_type: str = ""
+    digest: str = Field(pattern=r"^sha256:[0-9a-f]{64}$")
+    size: int = Field(ge=0)
+    annotations: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return next(filter(None, map(self.annotations.get, _TITLES)), "")
+
+    @property
+    def holds_model(self) -> bool:
+        """`oras push` calls a plain file a tar, so a title counts for more than that type."""
+        packed = re.search(r"gzip|zstd|weight\.v1\.tar|lora|mmproj", self.media_type)
+        return self.media_type in _MODEL_LAYERS or (is_model(self.title) and not packed)
+
+
+class _Manifest(Record):
+    layers: tuple[_Layer, ...]
+
+
+def parse(scheme: str, reference: str) -> tuple[str, str, str]:
+    """The host, the repository, and the tag or digest."""
+    match = _REFERENCE.fullmatch(reference.strip())
+    if not match or (scheme == "oci" and not match["host"]):
+        form = "oci://host/name:tag" if scheme == "oci" else "ollama://name:tag"
+        raise SourceError(f"the model's address is not valid; write {form}")
+    name = match["name"].lower()
+    if scheme == "ollama" and "/" not in name:
+        name = f"library/{name}"
+    version = (match["digest"] or "").lower() or match["tag"] or "latest"
+    return (match["host"] or OLLAMA_HOST).lower(), name, version
+
+
+def resolve(scheme: str, reference: str) -> tuple[ModelFile, ...]:
+    host, name, version = parse(scheme, reference)
+    where = f"{scheme}://{reference.strip()}"
+    manifest, body = _address(where, host, name, f"manifests/{version}"), b""
+    with client.connect() as http, client.request(http, manifest, Accept=_MANIFESTS) as response:
+        for chunk in response.iter_bytes():
+            if len(body := body + chunk) > _MAX_MANIFEST_BYTES:
+                raise SourceError(f"{where} has a manifest of over 4 MiB; name a model's tag")
+    if ":" in version and version != f"sha256:{hashlib.sha256(body).hexdigest()}":
+        raise SourceError(f"{where} gave a manifest with another digest; check the registry")
+    try:
+        layers = _Manifest.model_validate_json(body).layers
+    except ValidationError as error:
+        raise SourceError(f"{where} is not one artifact's manifest; name a model's tag") from error
+    return tuple(
+        ModelFile(url=f"oci://{host}/{name}@{each.digest}", size=each.size, sha256=each.digest[7:])
+        for each in _model_layers(where, layers)
+    )
+
+
+def _model_layers(where: str, layers: tuple[_Layer, ...]) -> list[_Layer]:
+    models = sorted((layer for layer in layers if layer.holds_model), key=lambda it: it.title)
+    titles = [layer.title for layer in models]
+    if models and (not any(titles) or titles == shards(titles[0])):
+        return models
+    held = ", ".join(sorted({layer.title or layer.media_type for layer in layers})[:12])
+    raise SourceError(
+        f"{where} holds {held or 'nothing'}, which is not one GGUF model; name a tag that has "
+        "the .gguf file, or all its shards, as uncompressed layers"
+    )
+
+
+def address(url: str) -> Address:
+    host, name, digest = parse("oci", url.removeprefix("oci://"))
+    return _address(url, host, name, f"blobs/{digest}")
+
+
+def _address(shown: str, host: str, name: str, path: str) -> Address:
+    mirrors = json.loads(os.environ.get(REGISTRY_MIRRORS_ENV) or "{}")
+    local = host.partition(":")[0] in ("localhost", "127.0.0.1")
+    base = mirrors.get(host) or f"{'http' if local else 'https'}://{host}"
+    scheme, _, rest = base.strip().rstrip("/").partition("://")
+    server, slash, prefix = rest.partition("/")
+    repository = f"{scheme}://{server}/v2{slash}{prefix}/{name}"
+    auth = login(repository, credentials.for_registry(server.lower()))
+    return Address(shown, f"{repository}/{path}", _KEYS, auth=auth)

@@ -1,0 +1,68 @@
+"""A registry's login: it answers 401, and either takes the password or names a token service."""
+
+from collections.abc import Generator
+from functools import cache
+from urllib.request import parse_http_list, parse_keqv_list
+
+import httpx2
+
+from kubefit_core.sources.naming import SourceError
+
+
+@cache
+def login(repository: str, basic: str | None) -> httpx2.Auth:
+    """One for each repository, so that its token serves every request until it expires."""
+    return _Login(basic)
+
+
+class _Login(httpx2.Auth):
+    def __init__(self, basic: str | None) -> None:
+        self._basic = basic
+        self._authorization: str | None = None
+
+    def sync_auth_flow(
+        self, request: httpx2.Request
+    ) -> Generator[httpx2.Request, httpx2.Response, None]:
+        if self._authorization:
+            request.headers["Authorization"] = self._authorization
+        response = yield request
+        # Storage that the registry redirects to has no say in where the password goes.
+        if response.status_code != 401 or response.url.netloc != request.url.netloc:
+            return
+        kind, _, challenge = response.headers.get("WWW-Authenticate", "").partition(" ")
+        if kind.lower() == "bearer":
+            answer = yield self._token_request(request, challenge)
+            if not answer.is_success:
+                return
+            self._authorization = f"Bearer {_token_in(answer)}"
+        elif self._basic:
+            self._authorization = self._basic
+        else:
+            return
+        request.headers["Authorization"] = self._authorization
+        yield request
+
+    def _token_request(self, request: httpx2.Request, challenge: str) -> httpx2.Request:
+        pairs = [item for item in parse_http_list(challenge) if item.partition("=")[2]]
+        fields = {name.lower(): value for name, value in parse_keqv_list(pairs).items()}
+        realm = httpx2.URL(fields.get("realm", ""))
+        if realm.scheme not in ("https", request.url.scheme):
+            raise SourceError(
+                f"{request.url.host} names no token service with TLS; fix the registry's realm"
+            )
+        query = {name: value for name, value in fields.items() if name in ("service", "scope")}
+        return httpx2.Request(
+            "GET",
+            realm.copy_merge_params(query),
+            headers={"Authorization": self._basic} if self._basic else {},
+            extensions=request.extensions,
+        )
+
+
+def _token_in(answer: httpx2.Response) -> str:
+    answer.read()
+    try:
+        body = answer.json()
+        return str(body.get("token") or body["access_token"]).strip()
+    except (ValueError, KeyError, AttributeError):
+        raise SourceError(f"{answer.url.host} gave no token; check the registry") from None

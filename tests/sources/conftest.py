@@ -1,0 +1,59 @@
+import hashlib
+import os
+import random
+
+import pytest
+
+from dev import faulty
+from kubefit_core import sources
+from kubefit_core.units import MIB
+
+CONTENT = b"GGUF" + random.Random(7).randbytes(12 * MIB)
+NOWHERE = "http://127.0.0.1:9"
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    """A cache of the test's own, none of the user's credentials, and no public endpoint."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "KUBEFIT_SECRET_", "HF_TOKEN")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", NOWHERE)
+    monkeypatch.setenv("KUBEFIT_REGISTRY_MIRRORS", f'{{"registry.ollama.ai": "{NOWHERE}"}}')
+    monkeypatch.setenv("KUBEFIT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def secret(monkeypatch):
+    def put(**keys):
+        for key, value in keys.items():
+            monkeypatch.setenv(f"KUBEFIT_SECRET_{key}", value)
+
+    return put
+
+
+@pytest.fixture
+def served(tmp_path):
+    (tmp_path / "served").mkdir()
+    return tmp_path / "served"
+
+
+@pytest.fixture
+def content(served):
+    (served / "m.gguf").write_bytes(CONTENT)
+    return CONTENT
+
+
+@pytest.fixture
+def web(served):
+    with faulty.serving(served) as faults:
+        yield faults
+
+
+@pytest.fixture
+def files(web, content):
+    """m.gguf, pinned to its digest."""
+    pinned = sources.resolve(f"{web.url}/m.gguf", hashlib.sha256(content).hexdigest())
+    web.sent.clear()
+    return pinned
