@@ -37,6 +37,16 @@ patience:
   unschedulableSeconds: 60
   poolSeconds: 600  # for a pod that one of gpuPools could take
 
+# How pods reach models; see docs/sources.md. Changing these restarts the models' pods.
+sources:
+  hubEndpoint: ""  # a mirror of the Hugging Face hub
+  s3Endpoint: ""
+  # For oci:// and ollama://, such as {registry.ollama.ai: https://harbor.example.com/ollama}.
+  registryMirrors: {}
+  proxy: ""  # such as http://proxy.example.com:3128
+  noProxy: ""  # hosts and domains, separated by commas
+  caBundle: ""  # PEM certificates to trust beside the usual ones
+
 # See docs/monitoring.md.
 monitoring:
   # PodMonitors and a PrometheusRule. They need the Prometheus operator's CRDs.

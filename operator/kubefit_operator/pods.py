@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from kubefit_operator.manifests.source import DOWNLOAD
 from kubefit_operator.names import REVISION, Object
 from kubefit_operator.reasons import Finding, Reason, sentence
 
@@ -28,7 +29,8 @@ def is_unschedulable(pod: Object) -> bool:
 
 
 def is_running(pod: Object) -> bool:
-    return any("running" in c.get("state", {}) for c in pod["status"].get("containerStatuses", ()))
+    containers = [*pod["status"].get("containerStatuses", ()), container_status(pod, DOWNLOAD)]
+    return any("running" in container.get("state", {}) for container in containers)
 
 
 def refused_its_slices(pod: Object) -> bool:
@@ -36,12 +38,16 @@ def refused_its_slices(pod: Object) -> bool:
 
 
 def container_status(pod: Object, name: str) -> Object:
-    return next((c for c in pod["status"].get("containerStatuses", ()) if c["name"] == name), {})
+    kind = "initContainerStatuses" if name == DOWNLOAD else "containerStatuses"
+    return next((c for c in pod["status"].get(kind, ()) if c["name"] == name), {})
 
 
 def trouble(pod: Object, container: str) -> Finding | None:
     """None for a pod that is serving or on its way."""
     name, status = pod["metadata"]["name"], container_status(pod, container)
+    download = container_status(pod, DOWNLOAD)
+    if download and download.get("state", {}).get("terminated", {}).get("exitCode") != 0:
+        status = download
     if is_ready(pod):
         return None
     if is_unschedulable(pod):
@@ -71,6 +77,8 @@ def trouble(pod: Object, container: str) -> Finding | None:
     if ended.get("reason") == "OOMKilled":
         return Finding(Reason.OUT_OF_MEMORY, f"Pod {name} was killed at its memory limit.")
     last_words = ended.get("message", "").strip().rpartition("\n")[2]
+    if status is download and last_words.startswith("error: "):
+        return Finding(Reason.SOURCE_ERROR, sentence(last_words.removeprefix("error: ")))
     said = sentence(last_words or f"See `kubectl logs {name}`")
     return Finding(Reason.CRASHING, f"Pod {name} exited with status {ended['exitCode']}: {said}")
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pydantic import ValidationError
 
 from kubefit_core.spec import ModelSpec
-from kubefit_operator import api, events, planning, rollout, status
+from kubefit_operator import api, downloads, events, planning, rollout, status
 from kubefit_operator.children import Children
 from kubefit_operator.hardware.market import Inventory, market
 from kubefit_operator.manifests import job, scheduling, server
@@ -90,7 +90,10 @@ class _Pass:
             return _RECHECK_SECONDS
 
         self.metrics.count_replan(found.stored, after.stored)
-        at_rest = await self._report(after, news)
+        if downloads.may_be_downloading(after.pods):
+            delay = min(delay, downloads.POLL_SECONDS)
+        download = await downloads.under_way(self.children.cluster, after.pods)
+        at_rest = await self._report(replace(after, download=download), news)
         await self.children.delete_jobs(but=after.progress.job)
         failure = after.progress.failure
         if failure and failure.retry_at and failure.retry_at > self.now:
@@ -132,8 +135,9 @@ class _Pass:
 
         files = stored.pinned_files(inputs) if stored else None
         owner, jobs = self.children.owner, self.children.jobs
+        shared = await downloads.shared_claims(self.children.cluster, owner.namespace, spec)
         wanted = job.planning_job(
-            owner, spec, offered.offers + offered.cpus, files, refresh, self.settings
+            owner, spec, offered.offers + offered.cpus, files, refresh, self.settings, shared
         )
         last = Failure.on(self.model)
         progress = await planning.advance(self.children.cluster, wanted, jobs, last, self.now)
@@ -152,7 +156,8 @@ class _Pass:
             return planned, []
         owner, running = self.children.owner, bool(found.pods.ready)
         stored = planned.stored.with_runtime_class(self.settings, self.inventory, running=running)
-        template = server.server_template(owner, stored, self.settings)
+        shared = await downloads.shared_claims(self.children.cluster, owner.namespace, stored.spec)
+        template = server.server_template(owner, stored, self.settings, shared)
         pods = Pods.sort(self.children.pods, template, self.now)
         # Room made for one template is not owed to the next.
         same = bool(pods.current)

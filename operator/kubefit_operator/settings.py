@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from kubefit_core.offer import Sharing
 from kubefit_core.record import Record
 
@@ -28,6 +30,15 @@ class Patience(Record):
     pool_seconds: int = 600
 
 
+class Sources(Record):
+    hub_endpoint: str = ""
+    s3_endpoint: str = ""
+    registry_mirrors: dict[str, str] = Field(default_factory=dict)
+    proxy: str = ""
+    no_proxy: str = ""
+    ca_bundle: str = ""
+
+
 class Settings(Record):
     image: str = "kubefit"
     cuda_image: str = "kubefit-cuda"
@@ -39,4 +50,5 @@ class Settings(Record):
     gpu_pools: tuple[GpuPool, ...] = ()
     multiple_slices: bool = True
     patience: Patience = Patience()
+    sources: Sources = Sources()
     scrape_annotations: bool = True

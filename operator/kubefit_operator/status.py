@@ -38,6 +38,8 @@ class Situation:
     deployment: Object
     """As it was read; empty if there is none."""
     replicas: int
+    download: str | None = None
+    """How far a pod is with it."""
 
 
 def hardware(plan: Plan, site: Site) -> str:
@@ -102,7 +104,11 @@ def _ready(now: Situation, planned: Finding) -> Finding:
     if now.replicas == 0:
         return Finding(Reason.SCALED_TO_ZERO, "replicas is 0.")
     starting = "The server is starting; `kubectl describe pod` and its log show how far it is."
-    return _trouble(now) or Finding(Reason.STARTING, starting)
+    trouble = _trouble(now)
+    # A restarted download that gets somewhere outranks the error that stopped the last one.
+    if now.download and not (trouble and "(0%" in now.download):
+        return Finding(Reason.STARTING, f"The server is {now.download}.")
+    return trouble or Finding(Reason.STARTING, starting)
 
 
 def _degraded(now: Situation, planned: Finding, ready: Finding) -> Finding:

@@ -24,8 +24,8 @@ class Inputs(Record):
         reach = nodes.node_selector(spec), nodes.tolerations(spec, gpu_taints=False)
         on_gpus = settings.cuda_image, settings.multiple_slices
         return cls(
-            source=digest(spec.model, refresh),
-            sizing=digest(spec.sizing().to_dict(), reach),
+            source=digest(spec.model, refresh, spec.sha256),
+            sizing=digest(spec.sizing().to_dict(), reach, bool(spec.cache)),
             engine=digest(PLAN_VERSION, settings.image, spec.placement == "cpu" or on_gpus),
         )
 

@@ -129,14 +129,39 @@ spec:
                 type: integer
                 description: 'Cores; the thread count follows it. Left out: chosen for the placement.'
               model:
-                description: 'The GGUF file: `hf://org/repo:QUANT`, `hf://org/repo/path.gguf` or an `http(s)://`
-                  URL.'
+                description: 'The GGUF file: `hf://org/repo:QUANT`, `hf://org/repo/path.gguf`, `ollama://name:tag`,
+                  an `oci://`, `s3://` or `http(s)://` URL, or `pvc://claim/path`.'
                 maxLength: 2048
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
                 - rule: self.matches('^(hf://[^/]+/[^/]|https?://[^/])')
                   message: must be hf://org/repo:QUANT, hf://org/repo/path.gguf or an http(s):// URL
+              sha256:
+                maxLength: 40000
+                pattern: ^\s*(((sha|SHA)256:)?[0-9a-fA-F]{64}[\s,]*)+$
+                type: string
+                description: 'The SHA-256 that the file must have; for a split model, each shard''s, in
+                  order and separated by commas. Left out: whatever the source has when the model is planned.'
+              modelSecret:
+                maxLength: 253
+                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                type: string
+                description: 'A Secret with the source''s credentials, such as `HF_TOKEN`. Left out: none
+                  are sent.'
+              cache:
+                properties:
+                  claim:
+                    description: A PersistentVolumeClaim to keep downloads in. Pods and models may share
+                      it.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    type: string
+                required:
+                - claim
+                type: object
+                description: 'Where downloads are kept. Left out: on the pod''s own disk, as long as the
+                  pod lasts.'
               replicas:
                 default: 1
                 description: 'Server pods. Left out: 1.'

@@ -33,7 +33,11 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # A planning Job answers in its log.
+  # Whether several nodes may mount a model's claim.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
+  # A planning Job answers in its log, and a download tells its progress there.
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

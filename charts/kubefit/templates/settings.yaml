@@ -1,5 +1,5 @@
 {{- /* Read as kubefit_operator.settings.Settings, by the operator and by `kubefit plan -f`. */}}
-{{- $settings := pick .Values "architecture" "minComputeCapability" "imagePullSecrets" "runtimeClassName" "gpuPools" "multipleSlices" "patience" }}
+{{- $settings := pick .Values "architecture" "minComputeCapability" "imagePullSecrets" "runtimeClassName" "gpuPools" "multipleSlices" "patience" "sources" }}
 {{- $_ := set $settings "image" (include "kubefit.image" .) }}
 {{- $_ := set $settings "cudaImage" (include "kubefit.cudaImage" .) }}
 {{- $_ := set $settings "imagePullPolicy" .Values.image.pullPolicy }}

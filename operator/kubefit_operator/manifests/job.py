@@ -6,6 +6,7 @@ from kubefit_core.plan import ModelFile, PlanRequest
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import nodes
 from kubefit_operator.hardware.site import ARCHITECTURE, LINUX, pin
+from kubefit_operator.manifests import source
 from kubefit_operator.manifests.template import pod_template, unique, verbatim
 from kubefit_operator.names import Object, Owner, digest
 from kubefit_operator.settings import Settings
@@ -29,9 +30,12 @@ def planning_job(
     files: tuple[ModelFile, ...] | None,
     refresh: str,
     settings: Settings,
+    shared_claims: frozenset[str] = frozenset(),
 ) -> Object:
     """Named by its inputs, so that asking the same question twice finds the first Job."""
-    sizing = ModelSpec(model=spec.model, **dict(spec.sizing()))
+    sizing = ModelSpec(
+        model=spec.model, sha256=spec.sha256, cache=spec.cache, **dict(spec.sizing())
+    )
     request = PlanRequest(spec=sizing, offers=offers, files=files)
     # Any node will do, so it wakes no GPU pool, yet it runs where all nodes are GPU nodes.
     pool_tolerations = [t for pool in settings.gpu_pools for t in pool.tolerations]
@@ -61,6 +65,7 @@ def planning_job(
             },
         },
     )
+    source.equip_job(template, spec, shared_claims)
     name = owner.name_with(f"plan-{digest(template, refresh, owner.uid)}")
     return {
         "apiVersion": "batch/v1",

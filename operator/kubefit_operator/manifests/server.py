@@ -1,7 +1,7 @@
 """The Deployment and the Service of a model."""
 
 from kubefit_core import pod
-from kubefit_operator.manifests import scheduling
+from kubefit_operator.manifests import scheduling, source
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.manifests.template import CACHE_DIR, pod_template, verbatim
 from kubefit_operator.names import PLAN, REVISION, Object, Owner, digest
@@ -22,9 +22,13 @@ def _probe(path: str, period: int, failures: int) -> Object:
     return {"httpGet": {"path": path, "port": "http"}} | timing
 
 
-def server_template(owner: Owner, stored: Stored, settings: Settings) -> Object:
+def server_template(
+    owner: Owner, stored: Stored, settings: Settings, shared_claims: frozenset[str] = frozenset()
+) -> Object:
     # Without `replicas`, so that scaling restarts nothing.
-    spec = stored.spec.model_dump_json(exclude_none=True, exclude={"replicas", "pod"})
+    spec = stored.spec.model_dump_json(
+        exclude_none=True, exclude={"replicas", "pod", "model_secret"}
+    )
     env = {
         pod.NAME_ENV: owner.name,
         pod.SPEC_ENV: verbatim(spec),
@@ -55,6 +59,7 @@ def server_template(owner: Owner, stored: Stored, settings: Settings) -> Object:
     template = pod_template(
         owner, SERVER, stored.spec, settings, env=env, container=container, pod_fields=fields
     )
+    source.equip_server(template, stored.spec, shared_claims)
     if settings.scrape_annotations:
         template["metadata"]["annotations"] = _SCRAPE | template["metadata"]["annotations"]
     template["metadata"]["annotations"][REVISION] = digest(template)

@@ -2,6 +2,7 @@
 
 from kubefit_core import pod
 from kubefit_core.spec import ModelSpec, PodSpec
+from kubefit_operator.manifests import source
 from kubefit_operator.names import Object, Owner
 from kubefit_operator.settings import Settings
 
@@ -42,7 +43,9 @@ def pod_template(
 ) -> Object:
     """A pod with one container, named after its component."""
     stated, marks = spec.pod or PodSpec(), owner.marks(component)
-    env = {pod.CACHE_DIR_ENV: CACHE_DIR} | env
+    theirs = {variable["name"] for variable in stated.env or ()}
+    defaults = {k: v for k, v in source.environment(settings).items() if k not in theirs}
+    env = defaults | {pod.CACHE_DIR_ENV: CACHE_DIR} | env
     mounts = [{"name": "cache", "mountPath": CACHE_DIR}, {"name": "tmp", "mountPath": "/tmp"}]
     volumes = [
         {"name": "cache", "emptyDir": {}},

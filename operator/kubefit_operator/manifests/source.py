@@ -1,0 +1,100 @@
+"""What a pod needs to reach a model's bytes: credentials, mirrors and claims."""
+
+import json
+
+from kubefit_core import pod
+from kubefit_core.spec import ModelSpec
+from kubefit_operator.names import Object, digest
+from kubefit_operator.settings import Settings
+
+DOWNLOAD = "download"
+
+_SOURCE_DIR, _SHARED_CACHE_DIR = "/source", "/models"
+_GROUP = 65532  # the images' user
+_INHERITED = "image", "imagePullPolicy", "env", "securityContext", "terminationMessagePolicy"
+
+
+def source_claim(spec: ModelSpec) -> str | None:
+    named = pod.claim_and_path(spec.model)
+    return named[0] if named else None
+
+
+def cache_claim(spec: ModelSpec) -> str | None:
+    """None, too, for a model that is read where it lies."""
+    return spec.cache.claim if spec.cache and not source_claim(spec) else None
+
+
+def environment(settings: Settings) -> dict[str, str]:
+    """From the Helm values. A model's own `pod.env` comes first."""
+    stated = settings.sources
+    variables = {
+        "HF_ENDPOINT": stated.hub_endpoint,
+        "AWS_ENDPOINT_URL": stated.s3_endpoint,
+        "HTTP_PROXY": stated.proxy,
+        "HTTPS_PROXY": stated.proxy,
+        "NO_PROXY": stated.no_proxy,
+        pod.CA_BUNDLE_ENV: stated.ca_bundle,
+        pod.REGISTRY_MIRRORS_ENV: json.dumps(stated.registry_mirrors, sort_keys=True),
+    }
+    return {name: text.strip() for name, text in variables.items() if text not in ("", "{}")}
+
+
+def equip_job(template: Object, spec: ModelSpec, shared: frozenset[str]) -> None:
+    """It never mounts the cache, which a server on another node may hold."""
+    template["spec"]["containers"][0] |= _credentials(spec)
+    _mount_source(template, spec, shared)
+
+
+def equip_server(template: Object, spec: ModelSpec, shared: frozenset[str]) -> None:
+    """Credentials go to an init container, which leaves the model in the cache."""
+    fields, server = template["spec"], template["spec"]["containers"][0]
+    _mount_source(template, spec, shared)
+    if claim := cache_claim(spec):
+        _mount(template, "models", claim, _SHARED_CACHE_DIR, shared, read_only=False)
+        _set(server, pod.CACHE_DIR_ENV, _SHARED_CACHE_DIR)
+        _set(server, pod.CACHE_EVICTS_ENV, "1")
+        fields["securityContext"] |= {"fsGroup": _GROUP, "fsGroupChangePolicy": "OnRootMismatch"}
+    if spec.model_secret and not source_claim(spec):
+        # No more than the server's, so they add nothing to the pod's.
+        resources = {
+            kind: {name: amounts[name] for name in ("cpu", "memory") if name in amounts}
+            for kind, amounts in server["resources"].items()
+            if kind != "claims"
+        }
+        mounts = [mount for mount in server["volumeMounts"] if not mount.get("readOnly")]
+        own = {"name": DOWNLOAD, "args": [DOWNLOAD], "resources": resources, "volumeMounts": mounts}
+        fields["initContainers"] = [{k: server[k] for k in _INHERITED} | own | _credentials(spec)]
+
+
+def _credentials(spec: ModelSpec) -> Object:
+    """Variables, unlike files, are fresh at each restart, and a missing Secret shows in status."""
+    secret = {"prefix": pod.SECRET_ENV_PREFIX, "secretRef": {"name": spec.model_secret}}
+    return {"envFrom": [secret]} if spec.model_secret else {}
+
+
+def _set(container: Object, name: str, value: str) -> None:
+    others = [variable for variable in container["env"] if variable["name"] != name]
+    container["env"] = [*others, {"name": name, "value": value}]
+
+
+def _mount_source(template: Object, spec: ModelSpec, shared: frozenset[str]) -> None:
+    if claim := source_claim(spec):
+        _mount(template, "source", claim, _SOURCE_DIR, shared, read_only=True)
+        _set(template["spec"]["containers"][0], pod.SOURCE_DIR_ENV, _SOURCE_DIR)
+
+
+def _mount(
+    template: Object, name: str, claim: str, path: str, shared: frozenset[str], *, read_only: bool
+) -> None:
+    fields, mode = template["spec"], {"readOnly": True} if read_only else {}
+    fields["volumes"].append({"name": name, "persistentVolumeClaim": {"claimName": claim} | mode})
+    fields["containers"][0]["volumeMounts"].append({"name": name, "mountPath": path} | mode)
+    if claim in shared:
+        return
+    # The scheduler does not know that such a volume attaches to one node at a time. A pod that
+    # matches its own affinity may go anywhere if it is the first; the others then join it.
+    label = {f"kubefit.dev/claim-{digest(claim)}": "mounted"}
+    template["metadata"]["labels"] |= label
+    term = {"labelSelector": {"matchLabels": label}, "topologyKey": "kubernetes.io/hostname"}
+    together = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+    fields["affinity"] = fields.get("affinity", {}) | {"podAffinity": together}

@@ -1,0 +1,79 @@
+import json
+from dataclasses import replace
+
+from kubefit_operator import pods, status
+from kubefit_operator.manifests import job, server
+from kubefit_operator.planning import Progress
+from kubefit_operator.settings import Settings
+from kubefit_operator.stored import Inputs
+from tests.operator import builders as b
+from tests.operator import machines as m
+
+
+def templates(settings=None, shared=frozenset(), **fields):
+    """The pod of the Job, and of the server."""
+    settings, stored = Settings(**settings or {}), b.stored(m.whole("a", "L4"), **fields)
+    planning = job.planning_job(b.OWNER, stored.spec, (), None, "", settings, shared)
+    return planning["spec"]["template"], server.server_template(b.OWNER, stored, settings, shared)
+
+
+def variables(template):
+    return {each["name"]: each["value"] for each in template["spec"]["containers"][0]["env"]}
+
+
+def test_credentials_reach_the_job_and_the_download_alone():
+    planning, serving = templates(modelSecret="hub-login", apiKeySecret="keys")
+    (download,) = serving["spec"]["initContainers"]
+    assert download["envFrom"] == planning["spec"]["containers"][0]["envFrom"]
+    assert download["envFrom"][0]["secretRef"] == {"name": "hub-login"}
+    assert "hub-login" not in json.dumps(serving["spec"]["containers"])
+    assert [mount["name"] for mount in download["volumeMounts"]] == ["cache", "tmp"]
+    assert list(download["resources"]["limits"]) == ["memory"]
+
+
+def test_the_job_never_mounts_the_cache_and_only_a_one_node_claim_ties_pods_together():
+    planning, serving = templates(cache={"claim": "models"})
+    assert "persistentVolumeClaim" not in json.dumps(planning)
+    (term,) = serving["spec"]["affinity"]["podAffinity"].popitem()[1]
+    assert term["labelSelector"]["matchLabels"].items() <= serving["metadata"]["labels"].items()
+    _, serving = templates(cache={"claim": "models"}, shared=frozenset(["models"]))
+    assert "podAffinity" not in serving["spec"]["affinity"]
+
+
+def test_helm_values_reach_both_pods_unless_the_model_has_its_own():
+    stated = {"hubEndpoint": "https://mirror.example", "proxy": "http://proxy.example:3128 "}
+    own = {"env": [{"name": "HF_ENDPOINT", "value": "https://own.example"}]}
+    for template in templates({"sources": stated}, pod=own):
+        assert variables(template)["HTTPS_PROXY"] == "http://proxy.example:3128"
+        assert variables(template)["HF_ENDPOINT"] == "https://own.example"
+        assert "AWS_ENDPOINT_URL" not in variables(template)
+
+
+def test_a_new_digest_resolves_again_and_a_new_secret_does_not():
+    def inputs(**fields):
+        return Inputs.of(b.spec(**fields), "", Settings())
+
+    assert inputs(modelSecret="login") == inputs()
+    assert inputs(sha256="0" * 64).source != inputs().source
+    assert inputs(cache={"claim": "models"}).source == inputs().source
+
+
+def test_a_failed_download_is_the_reason_until_the_next_one_gets_somewhere():
+    ended = {"exitCode": 1, "message": "downloading\nerror: hf://o/r answered 401: fix it\n"}
+    download = {"name": "download", "state": {"running": {}}, "lastState": {"terminated": ended}}
+    pod = {
+        "metadata": {"name": "p"},
+        "spec": {"nodeName": "a"},
+        "status": {"initContainerStatuses": [download]},
+    }
+    stored = b.stored(m.whole("a", "L4"))
+    now = status.Situation(Progress(), stored, pods.Pods([pod], [], [], []), {}, 1)
+    model = {"metadata": {"namespace": "team", "name": "qwen", "uid": "1", "generation": 1}}
+
+    def ready(share):
+        going = replace(now, download=f"downloading the model ({share}% of 4.0 GiB)")
+        condition = status.status(model, going, b.inventory(), b.NOW)["conditions"][1]
+        return condition["reason"], condition["message"]
+
+    assert ready(0) == ("SourceError", "hf://o/r answered 401: fix it.")
+    assert ready(7) == ("Starting", "The server is downloading the model (7% of 4.0 GiB).")
