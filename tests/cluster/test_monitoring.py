@@ -1,0 +1,143 @@
+"""A real Prometheus scrapes a model that serves, one on a stand-in card and one that cannot fit."""
+
+import base64
+import os
+import re
+import subprocess
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from string import Template
+from urllib.parse import urlsplit
+
+import httpx2
+import pytest
+import yaml
+
+from dev import tiny
+from dev.generate import ROOT
+from tests.cluster import scenes, scraping
+from tests.cluster.test_chart import render
+from tests.monitoring.reading import PAGES, RULES, queries
+from tests.operator.machines import card_labels
+
+scene = scenes.scene
+
+
+def rendered(kind, **monitoring):
+    done = render(monitoring=monitoring)
+    assert done.returncode == 0, done.stderr
+    return [each for each in yaml.safe_load_all(done.stdout) if each["kind"] == kind]
+
+
+def test_the_chart_adds_monitors_rules_and_dashboards_only_when_asked():
+    assert not rendered("PodMonitor") and not rendered("PrometheusRule")
+    asked = {"enabled": True, "labels": {"release": "kps"}, "runbookUrl": "https://wiki.test/a"}
+    objects = rendered("PodMonitor", **asked) + rendered("PrometheusRule", **asked)
+    assert [each["metadata"]["labels"]["release"] for each in objects] == ["kps"] * 3
+    link = objects[2]["spec"]["groups"][0]["rules"][0]["annotations"]["runbook_url"]
+    assert link == "https://wiki.test/a#kubefitmodeldown"
+    for values in (asked, {"dashboards": {"enabled": True}}):
+        pages = [
+            yaml.safe_load(text)
+            for each in rendered("ConfigMap", **values)
+            if each["metadata"]["labels"].get("grafana_dashboard") == "1"
+            for text in each["data"].values()
+        ]
+        assert pages == list(PAGES.values())
+
+
+@pytest.fixture
+def endless(tmp_path):
+    """The URL of a model that can be planned, but whose download never ends: so no CUDA is used."""
+    body, over = tiny.make("dense", tmp_path).read_bytes(), threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            with suppress(ConnectionError):
+                if "Range" in self.headers:
+                    self.wfile.write(body)
+                while "Range" not in self.headers and not over.wait(1):
+                    self.wfile.write(b"0")
+
+    node = urlsplit(os.environ["KUBEFIT_FILES_URL"]).hostname
+    with ThreadingHTTPServer((node, 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://{node}:{server.server_port}/model.gguf"
+        over.set()
+        server.shutdown()
+
+
+def give_nvml(scene, name, folder):
+    """The server keeps trying to load the library, so it can arrive late."""
+    library = folder / "nvml.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, ROOT / "dev/nvml.c"], check=True)
+    scene.eventually(lambda: [p for p in scene.pods(name) if p["status"]["phase"] == "Running"])
+    script = "base64 -d >/tmp/part && mv /tmp/part /tmp/libnvidia-ml.so.1"
+    encoded = base64.b64encode(library.read_bytes()).decode()
+    scene.kubectl("exec", "-i", f"deployment/{name}", "--", "sh", "-c", script, stdin=encoded)
+
+
+@pytest.fixture
+def prometheus(tmp_path, monkeypatch):
+    monkeypatch.setenv("HELM_NAMESPACE", "kubefit-system")
+    jobs = [*map(scraping.job_of, rendered("PodMonitor", enabled=True)), scraping.annotated_job()]
+    [rules] = rendered("PrometheusRule", enabled=True)
+    with scraping.running(tmp_path, jobs, rules["spec"]) as read:
+        yield read
+
+
+def test_prometheus_has_data_for_every_query(scene, node_gpus, endless, prometheus, tmp_path):
+    namespace, url = scene.kubectl.namespace, scene.files.add(tiny.make("dense", tmp_path))
+    node_gpus(1, card_labels("L4"))
+    library_path = {"env": [{"name": "LD_LIBRARY_PATH", "value": "/tmp"}]}
+    scene.kubectl.apply(
+        scenes.manifest("chat", url, placement="cpu", cpu=1),
+        scenes.manifest("card", endless, pod=library_path),
+        scenes.manifest("huge", url, gpu={"products": ["H100"]}),
+    )
+    give_nvml(scene, "card", tmp_path)
+    scene.condition("chat", "Ready", "Serving")
+    scene.condition("huge", "Ready", "DoesNotFit")
+
+    def found(query, model="chat"):
+        values = {"namespace": namespace, "model": model, "__rate_interval": "5m"}
+        data = prometheus("query", query=Template(query).safe_substitute(values))
+        return [each for each in data["result"] if each["value"][1] != "NaN"] if data else []
+
+    empty = [query for page in PAGES.values() for query in queries(page)]
+    empty += [
+        f'count(up{{job="{job}", namespace="{where}"}} == 1) == {pods}'
+        for job, where, pods in (("annotated", namespace, 2), ("annotated", "kubefit-system", 1))
+    ]
+    empty += [
+        'ALERTS{alertname="KubefitModelDoesNotFit", namespace="$namespace", model="huge"}',
+        'kubefit_gpu_memory_used_bytes{namespace="$namespace", model="card"} == 5 * 2^30',
+        'kubefit_cluster_gpu_offered_bytes{product="L4"} > (kubefit_cluster_gpu_planned_bytes > 0)',
+    ]
+
+    def all_have_data():
+        # Rates need a request, and a pass of the operator, between two scrapes.
+        body = {"prompt": "A", "max_tokens": 4, "ignore_eos": True}
+        with suppress(httpx2.TransportError):
+            httpx2.post(f"http://chat.{namespace}.svc:8000/v1/completions", json=body)
+        scene.kubectl("annotate", "md", "huge", "--overwrite", f"poke={os.urandom(4).hex()}")
+        empty[:] = [query for query in empty if not (found(query) or found(query, "card"))]
+        print("No data yet:", empty)
+        return not empty
+
+    scene.eventually(all_have_data)
+    [group] = prometheus("rules")["groups"]
+    assert [rule["health"] for rule in group["rules"]] == ["ok"] * len(RULES)
+    for variable in (each for page in PAGES.values() for each in page["templating"]["list"][1:]):
+        series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+        assert {namespace, "huge"} & {each["metric"][label] for each in found(series)}
+
+    table = subprocess.check_output(["kubefit", "status", "-n", namespace], text=True)
+    size = r"[\d.]+ [MG]iB"
+    assert re.search(rf"card +0/1 +L4 +5.0 GiB / {size} +{size} / {size} +Starting", table), table
+    assert re.search(rf"chat +1/1 +CPU +- +{size} / {size} +Serving", table), table
+    assert re.search(r"(?s)huge +0/1 .* DoesNotFit\n.*/huge: .*H100", table), table

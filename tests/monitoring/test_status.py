@@ -1,0 +1,67 @@
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from kubefit_cli.main import app
+from kubefit_core.units import GIB
+from kubefit_operator import overview
+from kubefit_operator.overview import Use, use_in
+from tests.operator import builders, machines
+
+BUFFERS = """
+kubefit_memory_used_bytes{device="host",part="weights"} 100
+kubefit_memory_used_bytes{device="gpu0",part="weights"} 4
+kubefit_memory_used_bytes{device="gpu0",part="cache"} 1
+kubefit_host_memory_used_bytes 120
+"""
+CARD = 'kubefit_gpu_memory_used_bytes{gpu="0"} 9\nkubefit_gpu_shared '
+
+
+def test_use_comes_from_the_card_unless_it_is_shared_or_silent():
+    assert use_in(f"{BUFFERS}{CARD}0\n") == Use(9, 120)
+    assert use_in(f"{BUFFERS}{CARD}1\n") == use_in(BUFFERS) == Use(5, 120)
+    assert use_in("") == Use(None, None)
+
+
+def model(name, *conditions, **status):
+    keys = "type", "status", "reason", "message"
+    status["conditions"] = [dict(zip(keys, each, strict=True)) for each in conditions]
+    return {"metadata": {"namespace": "team", "name": name}, "status": status}
+
+
+def test_the_table_has_the_fullest_replica_and_a_reason_for_each_unwell_model(monkeypatch):
+    plan = builders.stored(machines.whole("a", "L4")).plan.to_dict()
+    serving, edit = ("Ready", "True", "Serving", ""), ("Degraded", "True", "EditNotApplied", "Old.")
+    chat = model("chat", serving, edit, plan=plan, gpu="L4", readyReplicas=1)
+    huge = model("huge", ("Ready", "False", "DoesNotFit", "[red]Too\x1blarge."))
+    found = [
+        overview.overview(chat, [Use(4 * GIB, GIB), Use(3 * GIB, None)], []),
+        overview.overview(huge, [], []),
+        overview.overview(model("new"), [], []),
+    ]
+    monkeypatch.setattr(overview, "current_models", lambda _: found)
+    assert CliRunner().invoke(app, ["status"]).output.splitlines() == [
+        "NAMESPACE  NAME  READY  GPU  GPU USED/PLANNED   HOST USED/PLANNED  STATUS",
+        "team       chat  1/1    L4   4.0 GiB / 5.0 GiB  1.0 GiB / 1.5 GiB  EditNotApplied",
+        "team       huge  0/1    -    -                  -                  DoesNotFit",
+        "team       new   0/1    -    -                  -                  Unknown",
+        "",
+        "team/chat: Old.",
+        "team/huge: [red]Too large.",
+        "team/new: It has no status yet. Is the operator running?",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [(["-n", "a/b"], "is not a namespace"), ([], "Could not list ModelDeployments")],
+)
+@pytest.mark.slow
+def test_a_bad_namespace_or_no_cluster_is_explained(arguments, complaint, tmp_path):
+    command = [sys.executable, "-m", "kubefit_cli", "status", *arguments]
+    environment = {"KUBECONFIG": str(tmp_path / "none")}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert complaint in done.stderr.splitlines()[-1]
