@@ -64,11 +64,15 @@ _ADDITIONS: dict[str, Schema] = {
     # `kubefit serve` also takes a path, which means nothing in a cluster.
     "spec.model": _rules(
         _rule(
-            "self.matches('^(hf://[^/]+/[^/]|https?://[^/])')",
-            "must be hf://org/repo:QUANT, hf://org/repo/path.gguf or an http(s):// URL",
+            "self.trim().matches('(?i)^(((hf|oci|s3|pvc)://[^/]+|(hf|huggingface)[.]co/[^/]+)/+[^/]"
+            "|(https?|ollama)://[^/])')",
+            "must be hf://org/repo:QUANT, hf://org/repo/path.gguf, ollama://name:tag, "
+            "oci://host/name:tag, s3://bucket/path, pvc://claim/path or an http(s):// URL",
         )
     ),
     "spec.apiKeySecret": _OBJECT_NAME,
+    "spec.modelSecret": _OBJECT_NAME,
+    "spec.cache.claim": _OBJECT_NAME,
     "spec.pod.labels": _LABELS,
     "spec.pod.annotations": _KEYS,
     "spec.pod.nodeSelector": _LABELS,

@@ -20,7 +20,6 @@ MAX_TOKENS = 1 << 24
 MAX_CONCURRENCY = 256  # llama.cpp's LLAMA_MAX_SEQ
 
 Quantity = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$")]
-_OBJECT_NAME = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"
 _DIGESTS = r"^\s*(((sha|SHA)256:)?[0-9a-fA-F]{64}[\s,]*)+$"
 
 # What the API server checks too, in the same words.
@@ -69,7 +68,7 @@ class SamplingDefaults(_Stated):
 
 
 class CacheSpec(_Stated):
-    claim: str = Field(pattern=_OBJECT_NAME, max_length=253)
+    claim: str = Field(min_length=1, max_length=253)
     """A PersistentVolumeClaim to keep downloads in. Pods and models may share it."""
 
 
@@ -136,7 +135,7 @@ class ModelSpec(Sizing):
     sha256: str | None = Field(None, pattern=_DIGESTS, max_length=40_000)
     """The SHA-256 that the file must have; for a split model, each shard's, in order and separated
     by commas. Left out: whatever the source has when the model is planned."""
-    model_secret: str | None = Field(None, pattern=_OBJECT_NAME, max_length=253)
+    model_secret: str | None = Field(None, min_length=1, max_length=253)
     """A Secret with the source's credentials, such as `HF_TOKEN`. Left out: none are sent."""
     cache: CacheSpec | None = None
     """Where downloads are kept. Left out: on the pod's own disk, as long as the pod lasts."""

@@ -135,8 +135,9 @@ spec:
                 minLength: 1
                 type: string
                 x-kubernetes-validations:
-                - rule: self.matches('^(hf://[^/]+/[^/]|https?://[^/])')
-                  message: must be hf://org/repo:QUANT, hf://org/repo/path.gguf or an http(s):// URL
+                - rule: self.trim().matches('(?i)^(((hf|oci|s3|pvc)://[^/]+|(hf|huggingface)[.]co/[^/]+)/+[^/]|(https?|ollama)://[^/])')
+                  message: must be hf://org/repo:QUANT, hf://org/repo/path.gguf, ollama://name:tag, oci://host/name:tag,
+                    s3://bucket/path, pvc://claim/path or an http(s):// URL
               sha256:
                 maxLength: 40000
                 pattern: ^\s*(((sha|SHA)256:)?[0-9a-fA-F]{64}[\s,]*)+$
@@ -145,18 +146,20 @@ spec:
                   order and separated by commas. Left out: whatever the source has when the model is planned.'
               modelSecret:
                 maxLength: 253
-                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                minLength: 1
                 type: string
                 description: 'A Secret with the source''s credentials, such as `HF_TOKEN`. Left out: none
                   are sent.'
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
               cache:
                 properties:
                   claim:
                     description: A PersistentVolumeClaim to keep downloads in. Pods and models may share
                       it.
                     maxLength: 253
-                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    minLength: 1
                     type: string
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 required:
                 - claim
                 type: object

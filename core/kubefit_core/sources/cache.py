@@ -49,7 +49,7 @@ def try_lock(file: IO[str]) -> bool:
 
 class Entry:
     def __init__(self, files: Sequence[ModelFile]) -> None:
-        pins = "\n".join(file.sha256 or file.to_json() for file in files)
+        pins = "\n".join(f"{file.sha256 or file.to_json()} {file.size}" for file in files)
         self.folder = _root() / hashlib.sha256(pins.encode()).hexdigest()[:32]
         names = shard_names("model", len(files)) if len(files) > 1 else ["model.gguf"]
         self.paths = [self.folder / name for name in names]
