@@ -40,7 +40,7 @@ def _run(command: list[str], folder: Path) -> tuple[float, int]:
             with suppress(psutil.Error):
                 family = process, *process.children()
                 peak = max(peak, sum(each.memory_info().rss for each in family))
-            time.sleep(0.05)
+                process.wait(0.5)  # its timeout is one of those errors
         if process.returncode:
             raise SystemExit(f"this failed: {' '.join(command)}")
         return time.perf_counter() - began, peak

@@ -74,22 +74,15 @@ def test_a_download_killed_at_random_points_resumes(web, files, content):
     assert sources.download(files).read_bytes() == content
 
 
-def test_a_download_that_gave_up_fetches_only_the_rest(web, files, content):
-    path = Entry(files).paths[0]
-
-    def refuse_the_end(request):
-        if request.headers["Range"].startswith(f"bytes={12 * MIB}"):
-            while sum(web.sent) < 12 * MIB:
-                time.sleep(0.01)
-            return 404, {}, b""
-        return None
-
-    web.instead = refuse_the_end
+def test_a_download_that_gave_up_fetches_only_the_rest(web, files, content, monkeypatch):
+    monkeypatch.setattr(transfer, "CONNECTIONS", 1)
+    web.instead = lambda request: f"={7 * MIB}-" in request.headers["Range"] and (404, {}, b"")
     with pytest.raises(SourceError, match="404"):
         here(files)
-    saved, web.instead, web.sent = saved_bytes(path), lambda request: None, []
+    assert saved_bytes(Entry(files).paths[0]) == 7 * MIB
+    web.instead, web.sent = lambda request: None, []
     assert here(files).read_bytes() == content
-    assert saved > 0 and sum(web.sent) <= len(content) - saved + 1
+    assert sum(web.sent) == len(content) - 7 * MIB + 1
 
 
 def test_a_corrupted_byte_is_caught_and_nothing_is_kept(served, files, content, cache):
