@@ -27,6 +27,7 @@ from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.spec import ModelSpec
 from kubefit_server.engine.generation import Generation
 from kubefit_server.engine.messages import Generate, Sampling
+from kubefit_server.engine.pace import Pace
 from kubefit_server.engine.sampling import Sampler
 from kubefit_server.wire import frame
 
@@ -53,7 +54,7 @@ def step_seconds(model: Path, streams: int) -> float:
         patch.object(llama_cpp, "llama_process", apart(llama_cpp.llama_process)),
         patch.object(Sampler, "pick", apart(Sampler.pick)),
     ):
-        work, steps = Generation(Runner(loaded), plan, 0.01), []
+        work, steps = Generation(Runner(loaded), plan, Pace({1: 0.01, 512: 0.1})), []
         for id in range(streams):
             prompt = array("i", random.Random(id).choices(range(32, 127), k=200))
             work.add(Generate(id, prompt.tobytes(), 200, 300, Sampling(seed=id, temperature=3)))

@@ -26,8 +26,8 @@ WORKLOADS: dict[str, Workload] = {
     "embed-short": Embeddings(clients=1, batch=1, length=16, requests=400),
     "embed-short-16": Embeddings(clients=16, batch=1, length=16, requests=800),
     "embed-short-batched": Embeddings(clients=1, batch=64, length=16, requests=12),
-    "embed-long": Embeddings(clients=1, batch=1, length=400, requests=32),
-    "embed-long-batched": Embeddings(clients=1, batch=16, length=400, requests=2),
+    "embed-long": Embeddings(clients=1, batch=1, length=300, requests=32),
+    "embed-long-batched": Embeddings(clients=1, batch=16, length=300, requests=2),
     "start": Start(),
     "growth": Growth(),
     # Greedy text from random weights soon loops, which guessing would turn to its advantage.

@@ -10,7 +10,7 @@ from bench.texts import Texts
 class Workload(ABC):
     title: str
     unit = "s"
-    """Less is better for `s` and `×`, and more for anything a second."""
+    """Less is better for `s`, and more for anything a second."""
     target = 1.0
     """How many times better than the best peer at its defaults kubefit should be."""
     counts_prompt_tokens = False

@@ -50,19 +50,10 @@ class Editing(Workload):
         return Settings(models.chat(), 1, 1024, 8192, hints=("--spec-type", "ngram-simple"))
 
     async def measure(self, client: Client, texts: Texts) -> float:
-        # A model this small follows an example, and not an instruction.
-        def order(text: str) -> str:
-            return f"Copy this text, writing 'that' for 'which':\n\n{text}"
-
-        sample = (
-            "The list, which is sorted first, is returned. Items which are equal keep their order."
-        )
-        example = [
-            *asking(order(sample)),
-            {"role": "assistant", "content": sample.replace("which", "that")},
-        ]
-        chats = [[*example, {"role": "user", "content": order(d)}] for d in texts.documents(3, 250)]
-        seconds, answers = await timed(1, [partial(client.chat, chat, 240) for chat in chats])
+        order = "\n\nRewrite the text above, correcting any spelling mistakes."
+        drafts = [text.partition(". ")[2] for text in texts.documents(4, 280)]
+        chats = [asking(draft.replace(" the ", " teh ", 2) + order) for draft in drafts]
+        seconds, answers = await timed(1, [partial(client.chat, chat, 200) for chat in chats])
         return sum(len(tokens(answer)) for answer in answers) / seconds
 
 

@@ -61,8 +61,7 @@ class Start(Workload):
 class Growth(Workload):
     """On a model that costs next to nothing."""
 
-    title = "Time of a 20,000-token request over a 2,000-token one"
-    unit = "×"
+    title = "Time added by a prompt of 20,000 tokens in place of 2,000"
 
     def settings(self) -> Settings:
         return Settings(random_models.costless(), 1, 24576, 24576)
@@ -71,4 +70,4 @@ class Growth(Workload):
         parts = texts.documents(10, 2000)
         chats = asking(f"One: {parts[0]}"), asking(f"All: {' '.join(parts)}")
         short, long = [(await timed(1, [partial(client.chat, chat, 64)]))[0] for chat in chats]
-        return long / short
+        return long - short

@@ -45,6 +45,11 @@ class Metrics:
             "time_per_output_token", "Each request's mean, after its first token.", _PER_TOKEN
         )
 
+    def expect(self, endpoint: str) -> None:
+        """A series must start at zero for `rate` to see its first request."""
+        for outcome in ("ok", "refused", "overloaded", "error", "cancelled"):
+            self._requests.labels(self._model, endpoint, outcome)
+
     def count_restart(self, reason: str) -> None:
         self._restarts.labels(self._model, reason).inc()
 

@@ -17,6 +17,11 @@ def noise(seed, length):
     return "".join(random.Random(seed).choices(string.ascii_uppercase, k=length))
 
 
+def steps(server):
+    """Those of a `faulty` server since it became Ready."""
+    return server.log.partition("is ready")[2].count("step")
+
+
 def alone(path):
     """llama.cpp's greedy answers, each from an empty cache."""
     library.start()
@@ -80,7 +85,7 @@ def test_guessed_tokens_change_nothing(faulty, tmp_path, family):
     server = faulty(model=str(path), context=1024).ready()
     fields = {"logit_bias": {"65": 100, "66": 100}, "temperature": 2, "seed": 1, "logprobs": 0}
     (choice,) = server.complete("START", max_tokens=400, **fields).json()["choices"]
-    assert server.log.count("step") < 380
+    assert steps(server) < 380
 
     library.start()
     llama = llama_cpp.Llama(str(path), n_ctx=1024, n_threads=1, logits_all=True, verbose=False)
@@ -97,5 +102,5 @@ def test_tokens_that_a_grammar_forces_take_no_steps_and_change_nothing(faulty):
     schema |= {"type": "object", "additionalProperties": False}
     wanted = {"response_format": {"type": "json_object", "schema": schema}}
     quick = server.text("START", **wanted)
-    assert server.log.count("step") <= 1 + 1 + len(names)
+    assert steps(server) <= 1 + len(names)
     assert quick == server.text("START", logprobs=0, **wanted)

@@ -46,6 +46,7 @@ class Routes:
                 del body
             return await respond()
 
+        self.state.metrics.expect(path)
         self._shapes.add(shape)
         schema = {"$ref": _REFERENCE.format(model=shape.__name__)}
         content = {"application/json": {"schema": schema}}

@@ -13,6 +13,7 @@ from kubefit_core.planner import verify
 from kubefit_server.engine.embedding import Embedding
 from kubefit_server.engine.generation import Generation
 from kubefit_server.engine.messages import Cancel, Event, Order, Ready, Report
+from kubefit_server.engine.pace import Pace
 from kubefit_server.engine.rehearsal import rehearse
 from kubefit_server.wire import Channel, Fatal
 
@@ -35,11 +36,13 @@ def prepare(channel: Channel[Order]) -> Work:
     loaded = load(path, plan, devices, threads=plan.cpu)
     runner = Runner(loaded)
     loaded_at = time.monotonic()
-    rehearse(runner, plan)
+    timings = rehearse(runner, plan)
     host, gpus = loaded.breakdown()
     seconds = loaded_at - began, time.monotonic() - loaded_at
     channel.send(Ready([host, *gpus], runner.embedding_length, *seconds))
-    return Embedding(runner, plan) if plan.task == "embed" else Generation(runner, plan, seconds[1])
+    return (
+        Embedding(runner, plan) if plan.task == "embed" else Generation(runner, plan, Pace(timings))
+    )
 
 
 def serve(channel: Channel[Order], work: Work) -> None:

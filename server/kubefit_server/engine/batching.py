@@ -74,17 +74,16 @@ class Batcher:
             slot.computed = len(slot.tokens)
         return step
 
-    def guess(self, chunks: list[Chunk], chunk: Chunk, tokens: "array[int]") -> int:
-        """Adds what it can of `tokens` to one of a step's chunks, and says how many."""
+    def guess(self, chunks: list[Chunk], chunk: Chunk, tokens: "array[int]") -> None:
+        """Adds what it can of `tokens` to one of a step's chunks."""
         tokens = tokens[: self._micro_batch - sum(len(each.tokens) for each in chunks)]
         if not chunk.outputs or not self._cache.make_room(len(tokens)):
-            return 0
+            return
         slot = self.running[chunk.request]
         self._cache.extend(slot, tokens)
         slot.computed = len(slot.tokens)
         chunk.tokens += tokens
         chunk.outputs += len(tokens)
-        return len(tokens)
 
     def retract(self, chunk: Chunk) -> None:
         """Takes the guesses that proved wrong out of the cache."""

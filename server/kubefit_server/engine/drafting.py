@@ -10,6 +10,7 @@ from array import array
 _SHORTEST, _LONGER, _LONGEST = 3, 6, 16  # matches, in tokens
 _SEARCHED_TOKENS = 1 << 15
 _MOST_GUESSES = 31
+_LEAST_CHANCE = 0.1
 _WEIGHT = 1 / 64
 
 
@@ -39,12 +40,18 @@ class Drafter:
                 return
         self._search()
 
-    def draft(self, break_even: float) -> "array[int]":
-        count, chance = 0, self._odds[self._length]
-        while self._length and chance > break_even and count < _MOST_GUESSES:
-            count += 1
-            chance *= self._odds[min(self._length + count, _LONGEST)]
-        return self._tokens[self._next : self._next + count]
+    def chances(self, most: int) -> list[float]:
+        """For each token that could be guessed, the chance that the guess holds that far."""
+        chances, chance = [], 1.0
+        for ahead in range(min(most, _MOST_GUESSES, len(self._tokens) - self._next)):
+            chance *= self._odds[min(self._length + ahead, _LONGEST)]
+            if chance < _LEAST_CHANCE:
+                break
+            chances.append(chance)
+        return chances
+
+    def draft(self, length: int) -> "array[int]":
+        return self._tokens[self._next : self._next + length]
 
     def _search(self) -> None:
         tokens, length = self._tokens, 0

@@ -2,6 +2,7 @@
 
 import time
 from array import array
+from collections import Counter
 
 from kubefit_core.limits import GRAMMAR_BYTES
 from kubefit_core.llama.runner import Run, Runner
@@ -17,13 +18,13 @@ from kubefit_server.engine.pace import Pace
 
 
 class Generation:
-    def __init__(self, runner: Runner, layout: Layout, rehearsal_seconds: float) -> None:
+    def __init__(self, runner: Runner, layout: Layout, pace: Pace) -> None:
         self._runner = runner
         self._outputs = layout.sequences
         self._cache = Cache(layout.cache_tokens, layout.sequences, runner)
         micro_batch = min(layout.micro_batch, layout.cache_tokens)
         self._batcher = Batcher(self._cache, layout.concurrency, micro_batch)
-        self._pace = Pace(rehearsal_seconds / micro_batch)
+        self._pace = pace
         self._odds = Odds()
         self._orders: dict[int, tuple[Generate, Request]] = {}
         self._answering: dict[int, Answering] = {}
@@ -46,18 +47,28 @@ class Generation:
             self._answering.pop(id, None)
 
     def plan(self) -> list[Event]:
-        limit = self._pace.prompt_tokens + len(self._answering) if self._answering else None
+        limit = self._pace.longest_step if self._answering else None
         self._chunks, admitted, paused = self._batcher.plan(limit)
         self._pauses += len(paused)
         for request in paused:
             self._answering.pop(request.id, None)
         # A step with a prompt in it has no idle capacity to spend on guesses.
-        if len(self._chunks) == len(self._answering) and self._runner.can_guess:
+        if self._only_decoding and self._runner.can_guess:
             self._guess()
         return [Started(request.id, cached) for request, cached in admitted]
 
     def run(self) -> list[Event]:
-        chunks, began = self._chunks, time.perf_counter()
+        chunks = self._chunks
+        singly = self._only_decoding and self._pace.prefers_singly(len(chunks))
+        batches = [[chunk] for chunk in chunks] if singly else [chunks]
+        return [event for batch in batches for event in self._run(batch)] + self._bound_grammars()
+
+    @property
+    def _only_decoding(self) -> bool:
+        return sum([len(chunk.tokens) for chunk in self._chunks]) == len(self._answering)
+
+    def _run(self, chunks: list[Chunk]) -> list[Event]:
+        began = time.perf_counter()
         ends = self._runner.process(
             [Run(c.sequence, c.position, c.tokens, c.outputs) for c in chunks]
         )
@@ -76,7 +87,7 @@ class Generation:
                 except ArithmeticError as error:
                     self.remove(id)
                     events.append(Failed(id, 500, f"No token could be picked: {error}."))
-        return events + self._bound_grammars()
+        return events
 
     def report(self, events: list[Event]) -> Report:
         pauses, self._pauses = self._pauses, 0
@@ -84,15 +95,15 @@ class Generation:
         return Report(events, len(self._batcher.running), usage, pauses)
 
     def _guess(self) -> None:
-        spare = self._outputs - len(self._chunks)
-        break_even = self._pace.break_even(len(self._chunks))
-        for left, chunk in zip(range(len(self._chunks), 0, -1), self._chunks, strict=True):
-            answering = self._answering[chunk.request.id]
-            if draft := answering.drafter.draft(break_even):
-                share = -(-spare // left)
-                spare -= self._batcher.guess(
-                    self._chunks, chunk, draft[: min(share, answering.room - 1)]
-                )
+        chunks = self._chunks
+        answers = [self._answering[chunk.request.id] for chunk in chunks]
+        guesses = [
+            (c, n) for n, each in enumerate(answers) for c in each.drafter.chances(each.room - 1)
+        ]
+        guesses = sorted(guesses, reverse=True)[: self._outputs - len(chunks)]
+        count = self._pace.worth_guessing(len(chunks), [chance for chance, _ in guesses])
+        for n, length in Counter(n for _, n in guesses[:count]).items():
+            self._batcher.guess(chunks, chunks[n], answers[n].drafter.draft(length))
 
     def _advance(self, chunk: Chunk, end: int, events: list[Event]) -> None:
         request = chunk.request
