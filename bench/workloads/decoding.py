@@ -77,7 +77,11 @@ class Schema(Workload):
                 "maxItems": 3,
             },
         }
-        schema: dict[str, Any] = {"type": "object", "properties": properties, "required": list(properties)}
+        schema: dict[str, Any] = {
+            "type": "object",
+            "properties": properties,
+            "required": list(properties),
+        }
         schema["additionalProperties"] = False
         wanted: dict[str, Any] = {"type": client.server.launch.schema_type, "schema": schema}
         wanted["json_schema"] = {"name": "request", "schema": schema}

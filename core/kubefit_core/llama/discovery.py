@@ -2,8 +2,6 @@
 
 from contextlib import suppress
 
-import pynvml
-
 from kubefit_core import cards as products
 from kubefit_core.llama import library
 from kubefit_core.llama.library import Device
@@ -30,6 +28,8 @@ def cards() -> dict[Device, Gpu]:
 
 def _capabilities() -> dict[str, str]:
     """By product, since NVML and CUDA number their devices differently."""
+    import pynvml  # takes 40 ms, which a start without GPUs is spared
+
     found = {}
     with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()

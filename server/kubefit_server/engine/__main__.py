@@ -33,12 +33,13 @@ def prepare(channel: Channel[Order]) -> Work:
     plan = Plan.model_validate_json(channel.start.plan)
     began = time.monotonic()
     devices = verify.check(path, plan)
+    checked_at = time.monotonic()
     loaded = load(path, plan, devices, threads=plan.cpu)
     runner = Runner(loaded)
-    loaded_at = time.monotonic()
+    loading = time.monotonic() - checked_at
     timings = rehearse(runner, plan)
     host, gpus = loaded.breakdown()
-    seconds = loaded_at - began, time.monotonic() - loaded_at
+    seconds = loading, time.monotonic() - began - loading
     channel.send(Ready([host, *gpus], runner.embedding_length, *seconds))
     return (
         Embedding(runner, plan) if plan.task == "embed" else Generation(runner, plan, Pace(timings))
