@@ -1,7 +1,7 @@
 # The CPU image as it stands; the CUDA image with three other arguments (see docs/images.md).
 # Both bases are Debian or Ubuntu, with Python 3.11 or newer in their package archive.
-ARG BUILD_BASE=docker.io/library/debian:bookworm-slim
-ARG BASE=docker.io/library/debian:bookworm-slim
+ARG BUILD_BASE=debian:bookworm-slim
+ARG BASE=debian:bookworm-slim
 
 FROM ${BUILD_BASE} AS compiler
 RUN apt-get update \

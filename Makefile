@@ -58,7 +58,7 @@ bench: models ## Compare throughput with llama-server and llama_cpp.server
 generate: setup ## Write the CRD and its reference page from the spec
 	$(BIN)/python -m dev.generate
 
-gpu-check: models ## Check plans against this machine's GPUs
+gpu-check: setup ## Check plans against this machine's GPUs
 	$(BIN)/python -m dev.gpu_check
 
 constraints: ## Pin the newest versions of every dependency in constraints.txt
@@ -70,11 +70,11 @@ DOCKER ?= docker
 IMAGE ?= kubefit
 CUDA_IMAGE ?= $(IMAGE)-cuda
 TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
-CUDA_BUILD_BASE ?= docker.io/nvidia/cuda:12.8.1-devel-ubuntu24.04
-CUDA_BASE ?= docker.io/nvidia/cuda:12.8.1-runtime-ubuntu24.04
+CUDA_BUILD_BASE ?= nvidia/cuda:12.8.1-devel-ubuntu24.04
+CUDA_BASE ?= nvidia/cuda:12.8.1-runtime-ubuntu24.04
 # Machine code for every card. llama.cpp's default leaves the T4, A100 and H100 to the driver's
 # compiler, which would run at each start of each pod, in host memory that no plan counts.
-CUDA_ARCHITECTURES ?= 61-real;70-real;75-real;80-real;86-real;89-real;90;100-real;120a-real
+CUDA_ARCHITECTURES ?= 60-real;61-real;70-real;75-real;80-real;86-real;89-real;90;100-real;120a-real
 # NCCL serves only a split mode that kubefit does not use.
 CUDA_FLAGS = -DGGML_CUDA=ON -DGGML_CUDA_NCCL=OFF -DCMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES)
 

@@ -82,5 +82,5 @@ def test_serve_answers(kubefit, monkeypatch):
             max_tokens=20,
         )
 
-    assert server.process.args[0] == str(kubefit)
+    assert server.process.args[0] == str(kubefit.with_name("python"))
     assert "Paris" in answer.choices[0].message.content

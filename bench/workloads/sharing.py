@@ -93,7 +93,8 @@ class Choices(Workload):
             client.server.launch.most_choices,
         )
         jobs = [
-            partial(client.chat, chat, 48, **SAMPLED | {"n": n, "seed": s}) for s in range(0, 8, n)
+            partial(client.chat, chat, 48, None, **SAMPLED | {"n": n, "seed": s})
+            for s in range(0, 8, n)
         ]
         return (await timed(8, jobs))[0]
 

@@ -46,6 +46,7 @@ sources:
   proxy: ""  # such as http://proxy.example.com:3128
   noProxy: ""  # hosts and domains, separated by commas
   caBundle: ""  # PEM certificates to trust beside the usual ones
+  cacheGroup: 65532  # the fsGroup of pods with cache.claim; 0 leaves it to the cluster (OpenShift)
 
 # See docs/monitoring.md.
 monitoring:

@@ -28,6 +28,11 @@ def is_unschedulable(pod: Object) -> bool:
     return not node_of(pod) and _condition(pod, "PodScheduled").get("reason") == "Unschedulable"
 
 
+def is_kept_away_by_affinity(pod: Object) -> bool:
+    """The scheduler tests this after a node's labels, room and volumes, so that node has all."""
+    return "pod affinity rules" in _condition(pod, "PodScheduled").get("message", "")
+
+
 def is_running(pod: Object) -> bool:
     containers = [*pod["status"].get("containerStatuses", ()), container_status(pod, DOWNLOAD)]
     return any("running" in container.get("state", {}) for container in containers)

@@ -13,7 +13,7 @@ from kubefit_operator.manifests import job, scheduling, server
 from kubefit_operator.metrics import Metrics
 from kubefit_operator.names import API_VERSION, KIND, REFRESH, Object, Owner
 from kubefit_operator.planning import Failure, Progress
-from kubefit_operator.pods import Pods
+from kubefit_operator.pods import Pods, node_of
 from kubefit_operator.reasons import Finding, Reason, sentence
 from kubefit_operator.rollout import Remedy
 from kubefit_operator.settings import Settings
@@ -114,7 +114,8 @@ class _Pass:
             return None, min(left, _RECHECK_SECONDS)
         held = rollout.held_nodes(pods, stored, self.inventory)
         nodes = [self.inventory.nodes[name] for name in held]
-        return rollout.remedy(pods, nodes, await self.children.neighbours(held)), _RECHECK_SECONDS
+        neighbours = await self.children.neighbours(set(filter(None, map(node_of, pods.outdated))))
+        return rollout.remedy(pods, nodes, neighbours), _RECHECK_SECONDS
 
     async def _plan(self, found: status.Situation, due: Remedy | None) -> status.Situation:
         """The same situation with the plan to serve now, or with why the spec has none."""

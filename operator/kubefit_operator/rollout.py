@@ -10,9 +10,11 @@ from enum import Enum
 
 from kubefit_operator.hardware.market import Inventory
 from kubefit_operator.hardware.nodes import allocatable, amount, obstacle
+from kubefit_operator.manifests.source import CLAIM_LABEL
 from kubefit_operator.names import Object, digest
 from kubefit_operator.pods import (
     Pods,
+    is_kept_away_by_affinity,
     is_ready,
     is_running,
     is_unschedulable,
@@ -70,9 +72,25 @@ def _would_fit(pods: Pods, node: Object, neighbours: list[Object]) -> bool:
     )
 
 
+def _tied_to_old_node(pods: Pods, neighbours: list[Object]) -> bool:
+    """Whether only our old pods' ReadWriteOnce claim keeps a waiting pod from another node."""
+    waiting = next(filter(is_unschedulable, pods.current))
+    claims = {key for key in waiting["metadata"]["labels"] if key.startswith(CLAIM_LABEL)}
+    holders = {
+        pod["metadata"]["uid"]
+        for pod in neighbours
+        if pod["metadata"].get("namespace") == waiting["metadata"].get("namespace")
+        and claims & pod["metadata"].get("labels", {}).keys()
+    }
+    ours = {pod["metadata"]["uid"] for pod in pods.outdated}
+    return is_kept_away_by_affinity(waiting) and bool(holders) and holders <= ours
+
+
 def remedy(pods: Pods, held: list[Object], neighbours: list[Object]) -> Remedy | None:
-    """For a stuck pod. No old pod is stopped in vain, so `neighbours` has all pods on `held`."""
-    if any(_would_fit(pods, node, neighbours) for node in held):
+    """For a stuck pod. No old pod is stopped in vain, so `neighbours` has all on their nodes."""
+    if any(_would_fit(pods, node, neighbours) for node in held) or _tied_to_old_node(
+        pods, neighbours
+    ):
         return Remedy.MAKE_ROOM
     return None if any(map(node_of, pods.current)) else Remedy.MOVE
 

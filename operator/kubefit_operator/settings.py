@@ -37,6 +37,7 @@ class Sources(Record):
     proxy: str = ""
     no_proxy: str = ""
     ca_bundle: str = ""
+    cache_group: int = 65532  # the images' user
 
 
 class Settings(Record):

@@ -1,5 +1,6 @@
 """The metrics read at each scrape. One that cannot be read is left out, never reported as zero."""
 
+import time
 from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import GaugeMetricFamily
@@ -27,6 +28,7 @@ Values = Mapping[tuple[str, ...], float | None]
 class Gauges(Collector):
     def __init__(self, state: State) -> None:
         self._state = state
+        self._started_at = time.time()
         self._memory_limit = cgroup.memory_limit()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -40,6 +42,7 @@ class Gauges(Collector):
     def _health(self) -> Iterator[GaugeMetricFamily]:
         state, plan = self._state, self._state.plan
         yield self._one("up", "1 when the engine can answer.", state.up)
+        yield self._one("start_time_seconds", "When the server started.", self._started_at)
         lost = state.gpus.lost if plan.gpus else None
         yield self._one("gpu_lost", "1 when a card has fallen off the bus.", lost)
         phases: Values = {(phase,): seconds for phase, seconds in state.load_seconds().items()}

@@ -68,6 +68,9 @@ FIRING = {
     "ModelDown: it served, and is starting again": reasons(("Serving", 80), ("Starting", 10)),
     "ModelDown: its reason changes": reasons(("Serving", 82), ("Crashing", 5), ("Starting", 3)),
     "ModelDown: a first start of over an hour": reasons(("Starting", 90)),
+    "ModelDown: no node comes": reasons(("ScaledToZero", 70), ("Unschedulable", 20)),
+    "ModelDown: its first start fails": reasons(("ScaledToZero", 80), ("Crashing", 10)),
+    "EngineRestarting: killed whole": series("start_time_seconds", "1+0x70 2 3 4+0x17"),
     "ModelDoesNotFit: refused": reasons(("DoesNotFit", 90), condition="Planned"),
     "GpuMemoryNearLimit: full beyond the plan": card(used=97, planned=95),
     "HostMemoryNearLimit: the reserve is spent": host(998),
@@ -84,6 +87,9 @@ QUIET = {
     "ModelDown: a quick restart": reasons(("Serving", 87), ("Starting", 3)),
     "ModelDown: scaled to zero": reasons(("Serving", 60), ("ScaledToZero", 30)),
     "ModelDown: a first download": reasons(("ScaledToZero", 50), ("Starting", 40)),
+    "ModelDown: a pool wakes, and the download follows": reasons(
+        ("ScaledToZero", 50), ("SourceError", 1), ("Unschedulable", 9), ("Starting", 30)
+    ),
     "ModelDown: left to the alert for not fitting": reasons(("DoesNotFit", 90)),
     "ModelDoesNotFit: mended": reasons(("DoesNotFit", 80), ("Fits", 10), condition="Planned"),
     "GpuMemoryNearLimit: filled on purpose": card(used=97, planned=98),

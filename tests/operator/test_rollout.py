@@ -89,3 +89,20 @@ def test_pods_whose_slices_are_refused_are_not_made_for_ever():
     assert rollout.replicas(2, pods(pod("new", node="l4", **REFUSED))) == 0
     assert rollout.replicas(2, pods(pod("old", "old", node="l4", **REFUSED))) == 2
     assert "multipleSlices" in pods(pod("new", node="l4", **REFUSED)).trouble("server").message
+
+
+@pytest.mark.parametrize(
+    ("why", "sharers", "expected"),
+    [
+        ("1 node(s) didn't match pod affinity rules", [], Remedy.MAKE_ROOM),
+        ("1 node(s) didn't match pod affinity rules", ["another model"], Remedy.MOVE),
+        ("1 node(s) didn't match PersistentVolume's node affinity", [], Remedy.MOVE),
+    ],
+)
+def test_an_old_pod_lets_go_of_a_claim_that_alone_keeps_the_new_one_waiting(why, sharers, expected):
+    old, new = pod("old", "old", node="t4", ready=True), pod("new")
+    others = [pod(name, "theirs", node="t4") for name in sharers]
+    for each in (old, new, *others):
+        each["metadata"]["labels"]["kubefit.dev/claim-1"] = "mounted"
+    new["status"]["conditions"][1]["message"] = why
+    assert rollout.remedy(pods(old, new), [], [old, *others]) == expected

@@ -17,7 +17,8 @@ import pytest
 from kubefit_core import sources
 from kubefit_core.sources import SourceError, transfer
 from kubefit_core.sources.__main__ import fill
-from kubefit_core.sources.cache import IDLE_SECONDS, Entry, saved_bytes
+from kubefit_core.sources.cache import IDLE_SECONDS, Entry, saved_bytes, try_lock
+from kubefit_core.sources.naming import is_model
 from kubefit_core.units import MIB
 
 
@@ -58,9 +59,7 @@ def test_a_download_killed_at_random_points_resumes(web, files, content):
         web.stall_after = point
 
         def kill(point=point):
-            while not (data := path.with_suffix(".partial")).exists() or (
-                data.stat().st_size < point - MIB
-            ):
+            while saved_bytes(path) < point - MIB:
                 time.sleep(0.01)
             for child in psutil.Process().children():
                 with suppress(psutil.Error):
@@ -72,6 +71,7 @@ def test_a_download_killed_at_random_points_resumes(web, files, content):
         assert not path.exists()
     web.stall_after = web.bytes_per_second = None
     assert sources.download(files).read_bytes() == content
+    assert sum(web.sent) < len(content) + 3 * 2 * MIB
 
 
 def test_a_download_that_gave_up_fetches_only_the_rest(web, files, content, monkeypatch):
@@ -137,7 +137,9 @@ def test_only_what_no_pod_uses_is_evicted_and_only_from_a_claim(files, cache, mo
         return made.paths[0]
 
     def make_room(size):
-        Entry([files[0].model_copy(update={"size": size})]).make_room()
+        wanted = Entry([files[0].model_copy(update={"size": size})])
+        wanted.hold()
+        wanted.make_room()
 
     paths = entry("1", 9, held=True), entry("2", 3), entry("3", 2), entry("4", 0)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: psutil.disk_usage("/")._replace(free=0))
@@ -162,3 +164,52 @@ def test_a_terminal_shows_a_bar(files):
             while chunk := reader.read(4096):
                 drawn += chunk
     assert b"12.0/12.0 MiB" in drawn and drawn.endswith(b"model.gguf\r\n")
+
+
+def test_room_promised_to_one_download_is_not_given_to_another(files, monkeypatch):
+    first, second = (Entry([files[0].model_copy(update={"sha256": d * 64})]) for d in "12")
+    usage = psutil.disk_usage("/")._replace(free=files[0].size * 3 // 2)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    first.hold(), second.hold()
+    with (first.folder / ".lock").open("a+") as lock:
+        assert try_lock(lock)
+        first.make_room()
+        with pytest.raises(SourceError, match="of disk"):
+            second.make_room()
+    second.make_room()
+
+
+def test_a_cached_file_that_was_touched_is_checked_again(web, files, content):
+    path = here(files)
+    web.sent.clear()
+    path.touch()
+    assert not Entry(files).complete
+    assert here(files) == path and Entry(files).complete and not web.sent
+    path.write_bytes(content[:-1] + b"?")
+    with pytest.raises(SourceError, match="not the planned"):
+        here(files)
+    assert here(files).read_bytes() == content
+
+
+def test_a_file_that_nothing_identifies_needs_a_digest(web, content):
+    pinned = sources.resolve(f"{web.url}/m.gguf")
+    web.instead = lambda request: (200, {}, content)
+    with pytest.raises(SourceError, match="set sha256"):
+        sources.resolve(f"{web.url}/m.gguf")
+    with pytest.raises(SourceError, match="has changed since it was planned"):
+        here(pinned)
+
+
+def test_resolving_outlasts_a_hiccup_and_reports_a_spent_quota(web, content):
+    answers = iter([(503, {}, b"")])
+    web.instead = lambda request: next(answers, None)
+    assert sources.resolve(f"{web.url}/m.gguf")[0].size == len(content)
+    web.instead = lambda request: (429, {"RateLimit": '"resolvers";r=0;t=55'}, b"")
+    with pytest.raises(SourceError) as refusal:
+        sources.resolve(f"{web.url}/m.gguf")
+    assert refusal.value.retry_after == 55
+
+
+@pytest.mark.parametrize("path", ["mmproj/m-F16.gguf", "m-Projector-f16.gguf", "x/mtp-m-F16.gguf"])
+def test_a_companion_is_known_wherever_it_lies(path):
+    assert not is_model(path) and is_model("mtp-folder/m-F16.gguf")

@@ -2,17 +2,25 @@
 groups:
   - name: kubefit
     rules:
-      # A first start may download for an hour. A model that has served or failed gets no such time.
+      # A first start may wait 15 minutes for a node and an hour in all. A model that has served, or
+      # is failing now, gets no such time.
       - alert: KubefitModelDown
         expr: |
           max by (namespace, model) (
             kubefit_model_condition{condition="Ready", reason!~"ScaledToZero|DoesNotFit"}
           ) == 0
           and on (namespace, model) (
-            count_over_time(kubefit_model_condition{
-              condition="Ready", reason!~"Planning|Starting|ScaledToZero|DoesNotFit"
-            }[1h])
-            or kubefit_model_condition{condition="Ready", reason=~"Planning|Starting"} offset 1h
+            count_over_time(kubefit_model_condition{condition="Ready", reason="Serving"}[1h])
+            or kubefit_model_condition{
+              condition="Ready", reason!~"Planning|Starting|Unschedulable"
+            }
+            or (
+              kubefit_model_condition{condition="Ready", reason="Unschedulable"}
+              and kubefit_model_condition{condition="Ready", reason="Unschedulable"} offset 10m
+            )
+            or kubefit_model_condition{
+              condition="Ready", reason!~"ScaledToZero|DoesNotFit"
+            } offset 1h
           )
         for: 5m
         labels: {severity: critical}
@@ -87,9 +95,12 @@ groups:
           summary: "A card of {{ $labels.namespace }}/{{ $labels.pod }} has fallen off the bus."
           runbook_url: docs/runbook.md#kubefitgpulost
 
-      # One request that kills the engine costs three restarts before it is refused.
+      # One request that kills the engine costs three restarts before it is refused. A container
+      # that is killed whole counts none, and shows only by its start time.
       - alert: KubefitEngineRestarting
-        expr: sum by (namespace, model) (increase(kubefit_engine_restarts_total[30m])) > 2.5
+        expr: |
+          sum by (namespace, model) (increase(kubefit_engine_restarts_total[30m])) > 2.5
+          or sum by (namespace, model) (changes(kubefit_start_time_seconds[30m])) > 2
         labels: {severity: warning}
         annotations:
           summary: "The engine of {{ $labels.namespace }}/{{ $labels.model }} keeps restarting."

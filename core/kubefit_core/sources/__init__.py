@@ -6,22 +6,53 @@ imported on use, so a local model costs none.
 """
 
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from kubefit_core import header
 from kubefit_core.header import Header
 from kubefit_core.plan import ModelFile
 from kubefit_core.sources import local
-from kubefit_core.sources.naming import HUB_ADDRESS, Progress, SourceError, is_remote
+from kubefit_core.sources.naming import (
+    HUB_ADDRESS,
+    Progress,
+    SourceError,
+    TransientError,
+    is_remote,
+    shown,
+)
 
 __all__ = ["SourceError", "download", "read_headers", "resolve"]
+
+T = TypeVar("T")
+_PAUSES = (0.2, 1, 3)  # seconds
 
 
 def resolve(model: str, sha256: str | None = None) -> tuple[ModelFile, ...]:
     """The model's files, in order. Naming any shard of a split model brings all of them."""
-    files = _resolve(model.replace("\ufeff", "").strip())
-    return _insist(files, sha256) if sha256 else files
+    files = _despite_hiccups(lambda: _resolve(model.replace("\ufeff", "").strip()))
+    if sha256:
+        return _insist(files, sha256)
+    if any(is_remote(file) and not (file.sha256 or file.etag) for file in files):
+        raise SourceError(
+            f"{shown(files[0].url)} gives neither an ETag nor a date, so a replaced file would go "
+            "unnoticed; set sha256"
+        )
+    return files
+
+
+def _despite_hiccups(attempt: Callable[[], T]) -> T:
+    """A longer wait is left to the user, or to the operator's next try."""
+    for pause in _PAUSES:
+        try:
+            return attempt()
+        except TransientError as error:
+            if error.retry_after is None or error.retry_after > _PAUSES[-1]:
+                raise
+            time.sleep(max(pause, error.retry_after))
+    return attempt()
 
 
 def _resolve(model: str) -> tuple[ModelFile, ...]:
@@ -72,7 +103,7 @@ def read_headers(files: Sequence[ModelFile]) -> list[Header]:
         return [header.read(Path(file.url)) for file in files]
     from kubefit_core.sources import web
 
-    return web.read_headers(files)
+    return _despite_hiccups(lambda: web.read_headers(files))
 
 
 def download(files: Sequence[ModelFile], progress: Progress = lambda done, total: None) -> Path:

@@ -6,9 +6,10 @@ import sys
 import threading
 import time
 from functools import partial
+from pathlib import Path
 
 from kubefit_core.plan import ModelFile
-from kubefit_core.sources.cache import Entry, saved_bytes, try_lock
+from kubefit_core.sources.cache import PARTIAL, SAVED, Entry, is_sealed, saved_bytes, try_lock
 from kubefit_core.sources.client import connect
 from kubefit_core.sources.naming import SourceError
 from kubefit_core.sources.transfer import Transfer
@@ -34,12 +35,21 @@ def fill(files: list[ModelFile]) -> None:
             reports.send(0, sum(map(saved_bytes, entry.paths)))
             time.sleep(_REPORT_SECONDS)
         for file, path in zip(files, entry.paths, strict=True):
-            if saved_bytes(path) != file.size:
-                path.unlink(missing_ok=True)  # someone has cut it short
+            if path.exists() and not (is_sealed(path) and saved_bytes(path) == file.size):
+                _doubt(file, path)
         entry.make_room()
         for index, (file, path) in enumerate(zip(files, entry.paths, strict=True)):
             if not path.exists():
                 Transfer(client, file, partial(reports.send, sum(entry.sizes[:index]))).to(path)
+
+
+def _doubt(file: ModelFile, path: Path) -> None:
+    """It was written to or copied. With a digest it can be checked again, without the source."""
+    if file.sha256 and saved_bytes(path) == file.size:
+        path.rename(path.with_suffix(PARTIAL))
+        path.with_suffix(SAVED).write_text(str(file.size))
+    else:
+        path.unlink()
 
 
 def _end_with_parent() -> None:

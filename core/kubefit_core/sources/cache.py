@@ -1,7 +1,8 @@
 """Downloads, kept under what they were pinned to, in a folder that many pods may share.
 
 An entry has two lock files, which are never deleted: whoever uses the model shares `.use`, and
-whoever downloads it holds `.lock` alone. The kernel frees both when a process dies.
+whoever downloads it holds `.lock` alone. The kernel frees both when a process dies. `.size` has the
+room that a download was promised.
 """
 
 import fcntl
@@ -21,6 +22,8 @@ from kubefit_core.sources.naming import SourceError, shard_names
 from kubefit_core.units import format_bytes
 
 PARTIAL, SAVED = ".partial", ".saved"
+# A verified file is given this time of last change, so any later write shows.
+SEAL = 1_000_000_000
 
 # A pod holds no lock between two of its containers, nor for the 5 minutes of a crash's back-off.
 IDLE_SECONDS = 600
@@ -37,6 +40,10 @@ def saved_bytes(path: Path) -> int:
         )
     except (FileNotFoundError, ValueError):
         return 0
+
+
+def is_sealed(path: Path) -> bool:
+    return path.exists() and path.stat().st_mtime == SEAL
 
 
 def try_lock(file: IO[str]) -> bool:
@@ -57,7 +64,7 @@ class Entry:
 
     @property
     def complete(self) -> bool:
-        return all(map(Path.exists, self.paths)) and [*map(saved_bytes, self.paths)] == self.sizes
+        return all(map(is_sealed, self.paths)) and [*map(saved_bytes, self.paths)] == self.sizes
 
     @contextmanager
     def storing(self) -> Iterator[None]:
@@ -81,8 +88,10 @@ class Entry:
     def make_room(self) -> None:
         """Evicts the longest unused first, and nothing unless that makes enough room."""
         root, needed = self.folder.parent, sum(self.sizes) - _disk_bytes(self.folder)
-        free = shutil.disk_usage(root).free
         with ExitStack() as locks:
+            fcntl.flock(locks.enter_context((root / ".room").open("a+")), fcntl.LOCK_EX)
+            (self.folder / ".size").unlink(missing_ok=True)
+            free = max(0, shutil.disk_usage(root).free - _promised(root))
             victims = []
             for use in _idle(root) if needed > free and os.environ.get(CACHE_EVICTS_ENV) else ():
                 if needed > free and try_lock(locks.enter_context(use.open("a+"))):
@@ -96,6 +105,7 @@ class Entry:
                 )
             for path in victims:
                 path.unlink()
+            (self.folder / ".size").write_text(str(sum(self.sizes)))
 
 
 def _root() -> Path:
@@ -114,6 +124,16 @@ def _keep_touching(use: int) -> None:
 def _idle(root: Path) -> list[Path]:
     used = sorted((use.stat().st_mtime, use) for use in root.glob(f"{'[0-9a-f]' * 32}/.use"))
     return [use for last, use in used if last < time.time() - IDLE_SECONDS]
+
+
+def _promised(root: Path) -> int:
+    """What the downloads under way have yet to write."""
+    total = 0
+    for size in root.glob("*/.size"):
+        with size.with_name(".lock").open("a+") as lock:
+            if not try_lock(lock):
+                total += max(0, int(size.read_text() or 0) - _disk_bytes(size.parent))
+    return total
 
 
 def _contents(folder: Path) -> list[Path]:

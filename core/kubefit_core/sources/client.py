@@ -1,6 +1,7 @@
 """The HTTP client of every source, and its failures in plain words."""
 
 import os
+import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import httpx2
 
 from kubefit_core.pod import CA_BUNDLE_ENV
-from kubefit_core.sources.naming import SourceError
+from kubefit_core.sources.naming import SourceError, TransientError
 
 TIMEOUT_SECONDS = 30
 _BUSY = (408, 429, 500, 502, 503, 504)
@@ -24,12 +25,6 @@ class Address(NamedTuple):
     """The keys of `modelSecret` that this source takes."""
     authorization: str | None = None
     auth: httpx2.Auth | None = None
-
-
-class TransientError(SourceError):
-    """The same request may work in a moment."""
-
-    retry_after: int | None = None
 
 
 def connect() -> httpx2.Client:
@@ -85,8 +80,11 @@ def refusal(name: str, keys: str, response: httpx2.Response) -> SourceError:
         return SourceError(f"{answered}: set AWS_REGION to {region} in modelSecret")
     if status in _BUSY:
         busy = TransientError(f"{answered}: try again later")
-        if (seconds := headers.get("Retry-After", "")).isdecimal():
-            busy.retry_after = int(seconds[:9])
+        # The hub says in RateLimit when its count of requests starts again.
+        wait = re.fullmatch(r"(\d+)", headers.get("Retry-After", "")) or re.search(
+            r"\br=0;\s*t=(\d+)", headers.get("RateLimit", "")
+        )
+        busy.retry_after = int(wait[1][:9]) if wait else 0
         return busy
     advice = {
         401: f"check the name, and if it is private put a valid {keys} in modelSecret",

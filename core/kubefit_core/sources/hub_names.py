@@ -82,6 +82,8 @@ def _models(names: list[str]) -> dict[str, str]:
 def _contents(names: list[str]) -> str:
     if choices := sorted(set(_models(names).values())):
         return f"choose from {', '.join(choices[:40])}"
+    if others := [name for name in names if name.lower().endswith(".gguf")]:
+        return f"none of {', '.join(others[:8])} looks like a whole model, so name one by its path"
     return (
         f"it holds no GGUF model at all ({', '.join(names[:8]) or 'it is empty'}), so name a "
         "repository that does (often ending in -GGUF)"

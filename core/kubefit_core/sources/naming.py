@@ -16,7 +16,7 @@ HUB_ADDRESS = re.compile(
 )
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.DOTALL)
 # What llama.cpp leaves out too. Letter case counts: `Model-MTP-Q4_K_M.gguf` is a whole model.
-_COMPANION = re.compile(r"(?i:mmproj)|imatrix|(?:mtp|dflash|eagle3|dspark)-")
+_COMPANION = re.compile(r"(?i:mmproj|projector)|(?:imatrix|(?:mtp|dflash|eagle3|dspark)-)[^/]*$")
 
 Progress = Callable[[int, int], None]
 """Takes the bytes done and their total."""
@@ -26,13 +26,20 @@ class SourceError(KubefitError):
     """The model's bytes could not be had; trying again may help."""
 
 
+class TransientError(SourceError):
+    """The same request may work in a moment."""
+
+    retry_after: int | None = None
+    """The seconds that a busy server asked for; None if no server answered."""
+
+
 def is_remote(file: ModelFile) -> bool:
     return not file.url.startswith("/")
 
 
 def is_model(path: str) -> bool:
     """Not a projector, a draft model or an importance matrix, which are GGUF files too."""
-    return path.lower().endswith(".gguf") and not _COMPANION.search(PurePosixPath(path).name)
+    return path.lower().endswith(".gguf") and not _COMPANION.search(path)
 
 
 def file_name(file: ModelFile) -> str:

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from kubefit_core.plan import ModelFile
-from kubefit_core.sources.cache import PARTIAL, SAVED, saved_bytes
+from kubefit_core.sources.cache import PARTIAL, SAVED, SEAL, saved_bytes
 from kubefit_core.sources.naming import SourceError, shown
 from kubefit_core.units import MIB
 
@@ -24,8 +24,7 @@ class Partial:
     def __init__(self, file: ModelFile, path: Path) -> None:
         self._file, self._path = file, path
         self._data, self._mark = path.with_suffix(PARTIAL), path.with_suffix(SAVED)
-        # With nothing to tell two versions apart, a resumed file could be half of each.
-        self.saved = saved_bytes(path) if file.sha256 or file.etag else 0
+        self.saved = saved_bytes(path)
         self._descriptor = os.open(self._data, os.O_RDWR | os.O_CREAT, 0o666)
         self._digest, self._checked = hashlib.sha256(), 0
         self._counting, self._dirty = threading.Lock(), 0
@@ -41,9 +40,7 @@ class Partial:
         with self._counting:
             self._dirty += len(chunk)
             if self._dirty >= _DIRTY_BYTES or time.monotonic() > self._due:
-                self._flushed.result()
-                self._dirty, self._due = 0, time.monotonic() + _SAVE_SECONDS
-                self._flushed = self._flusher.submit(self._save, max(self._checked, self.saved))
+                self._start_saving()
 
     def check(self, end: int) -> None:
         """Everything before `end` has been written."""
@@ -54,6 +51,8 @@ class Partial:
             self._digest.update(chunk)
             self._checked += len(chunk)
         self._checked = end
+        with self._counting:
+            self._start_saving()
 
     def finish(self) -> None:
         self._flushed.result()
@@ -65,6 +64,7 @@ class Partial:
         elif not expected and os.pread(self._descriptor, 4, 0) != b"GGUF":
             fault = "something that is not a GGUF file"
         else:
+            os.utime(self._descriptor, (SEAL, SEAL))
             self._data.rename(self._path)
             return
         self._data.unlink()
@@ -80,6 +80,11 @@ class Partial:
                 self._save(max(self._checked, self.saved))
         finally:
             os.close(self._descriptor)
+
+    def _start_saving(self) -> None:
+        self._flushed.result()
+        self._dirty, self._due = 0, time.monotonic() + _SAVE_SECONDS
+        self._flushed = self._flusher.submit(self._save, max(self._checked, self.saved))
 
     def _save(self, end: int) -> None:
         """The mark follows the bytes to the disk, so a crash leaves it short and never long."""

@@ -13,8 +13,7 @@ import httpx2
 
 from kubefit_core.plan import ModelFile
 from kubefit_core.sources import web
-from kubefit_core.sources.client import TransientError
-from kubefit_core.sources.naming import SourceError, shown
+from kubefit_core.sources.naming import SourceError, TransientError, shown
 from kubefit_core.sources.partial import Partial
 from kubefit_core.units import MIB
 
@@ -97,8 +96,7 @@ class Transfer:
                 if failures > len(_PAUSES):
                     raise
                 pause = _PAUSES[failures - 1] * random.uniform(0.5, 1)
-                asked = pause if error.retry_after is None else error.retry_after
-                self._stopped.wait(min(max(asked, _PAUSES[0]), _LONGEST_PAUSE))
+                self._stopped.wait(min(max(pause, error.retry_after or 0), _LONGEST_PAUSE))
 
     def _count(self, count: int) -> None:
         self._raise_if_stopped()

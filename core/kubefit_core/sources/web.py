@@ -50,7 +50,7 @@ def get(client: httpx2.Client, file: ModelFile, start: int, end: int) -> Iterato
         (first, size), version = _extent(response), _version(response)
         if size != file.size:
             _refuse_page(address, response)
-        if size not in (None, file.size) or (file.etag and version and version != file.etag):
+        if size not in (None, file.size) or file.etag not in (None, version):
             raise SourceError(
                 f"{address.name} has changed since it was planned ({file.size:,} bytes, version "
                 f"{file.etag}; now {size} bytes, version {version}); restore it or plan again "

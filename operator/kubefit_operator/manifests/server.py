@@ -59,7 +59,7 @@ def server_template(
     template = pod_template(
         owner, SERVER, stored.spec, settings, env=env, container=container, pod_fields=fields
     )
-    source.equip_server(template, stored.spec, shared_claims)
+    source.equip_server(template, stored.spec, shared_claims, settings)
     if settings.scrape_annotations:
         template["metadata"]["annotations"] = _SCRAPE | template["metadata"]["annotations"]
     template["metadata"]["annotations"][REVISION] = digest(template)

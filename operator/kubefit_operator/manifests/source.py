@@ -8,9 +8,9 @@ from kubefit_operator.names import Object, digest
 from kubefit_operator.settings import Settings
 
 DOWNLOAD = "download"
+CLAIM_LABEL = "kubefit.dev/claim-"
 
 _SOURCE_DIR, _SHARED_CACHE_DIR = "/source", "/models"
-_GROUP = 65532  # the images' user
 _INHERITED = "image", "imagePullPolicy", "env", "securityContext", "terminationMessagePolicy"
 
 
@@ -45,7 +45,9 @@ def equip_job(template: Object, spec: ModelSpec, shared: frozenset[str]) -> None
     _mount_source(template, spec, shared)
 
 
-def equip_server(template: Object, spec: ModelSpec, shared: frozenset[str]) -> None:
+def equip_server(
+    template: Object, spec: ModelSpec, shared: frozenset[str], settings: Settings
+) -> None:
     """Credentials go to an init container, which leaves the model in the cache."""
     fields, server = template["spec"], template["spec"]["containers"][0]
     _mount_source(template, spec, shared)
@@ -53,7 +55,9 @@ def equip_server(template: Object, spec: ModelSpec, shared: frozenset[str]) -> N
         _mount(template, "models", claim, _SHARED_CACHE_DIR, shared, read_only=False)
         _set(server, pod.CACHE_DIR_ENV, _SHARED_CACHE_DIR)
         _set(server, pod.CACHE_EVICTS_ENV, "1")
-        fields["securityContext"] |= {"fsGroup": _GROUP, "fsGroupChangePolicy": "OnRootMismatch"}
+        fields["securityContext"]["fsGroupChangePolicy"] = "OnRootMismatch"
+        if group := settings.sources.cache_group:
+            fields["securityContext"]["fsGroup"] = group
     if spec.model_secret and not source_claim(spec):
         # No more than the server's, so they add nothing to the pod's.
         resources = {
@@ -93,7 +97,7 @@ def _mount(
         return
     # The scheduler does not know that such a volume attaches to one node at a time. A pod that
     # matches its own affinity may go anywhere if it is the first; the others then join it.
-    label = {f"kubefit.dev/claim-{digest(claim)}": "mounted"}
+    label = {f"{CLAIM_LABEL}{digest(claim)}": "mounted"}
     template["metadata"]["labels"] |= label
     term = {"labelSelector": {"matchLabels": label}, "topologyKey": "kubernetes.io/hostname"}
     together = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
