@@ -71,7 +71,7 @@ def test_plan_sizes_a_model_for_a_card(kubefit):
 
 
 def test_serve_answers(kubefit, monkeypatch):
-    # Server runs the command that it finds beside the interpreter.
+    # Server runs the command in this interpreter.
     monkeypatch.setattr(sys, "executable", str(kubefit.with_name("python")))
     with Server(models.chat(), "--name", "small", "--cpu", 1) as server:
         client = openai.OpenAI(base_url=f"{server.ready().url}/v1", api_key="none")

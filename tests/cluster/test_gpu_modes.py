@@ -138,11 +138,12 @@ def test_an_edit_replaces_the_claim_template(modes):
     before = templates()
     modes.edit("dra", context=None, gpu={"products": ["T4"]})
     modes.condition("dra", "Planned", "Fits", "T4")
-    modes.eventually(lambda: len(templates()) == 1 and templates() != before)
-    assert (
-        modes.bound("dra")[0]["spec"]["resourceClaims"][0]["resourceClaimTemplateName"]
-        in templates()
-    )
+    # No pod becomes ready on these nodes, so the old one stays, and its template with it.
+    claims = [pod["spec"]["resourceClaims"][0] for pod in modes.bound("dra", 2)]
+    both = {claim["resourceClaimTemplateName"] for claim in claims}
+    assert templates() == both > before
+    modes.edit("dra", replicas=0)
+    modes.eventually(lambda: templates() == both - before)
 
 
 def test_unified_memory_counts_against_the_pod(modes):

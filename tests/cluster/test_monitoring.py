@@ -56,6 +56,7 @@ def endless(tmp_path):
         def do_GET(self):
             self.send_response(200)
             self.send_header("Content-Length", str(len(body)))
+            self.send_header("ETag", '"1"')
             self.end_headers()
             with suppress(ConnectionError):
                 if "Range" in self.headers:

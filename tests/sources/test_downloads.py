@@ -69,9 +69,12 @@ def test_a_download_killed_at_random_points_resumes(web, files, content):
         with ThreadPoolExecutor() as pool, pytest.raises(SourceError, match="with status -9"):
             sources.download(files, lambda done, total: pool.submit(kill))
         assert not path.exists()
+    saved, asked = saved_bytes(path), []
     web.stall_after = web.bytes_per_second = None
+    web.instead = lambda request: asked.append(request.headers["Range"])
     assert sources.download(files).read_bytes() == content
-    assert sum(web.sent) < len(content) + 3 * 2 * MIB
+    starts = [int(span[6:].partition("-")[0]) for span in asked if span != "bytes=0-0"]
+    assert min(starts) == saved > 0
 
 
 def test_a_download_that_gave_up_fetches_only_the_rest(web, files, content, monkeypatch):
