@@ -103,16 +103,16 @@ def main() -> None:
             seconds = sampling_seconds(top_p=0.9, top_k=top_k, min_p=0)
             rows[f"Top-p over 150,000 tokens, with {name}"] = f"{seconds * 1e3:.3f} ms"
 
-        spec = _spec(model, context=512, cache_tokens=16384, concurrency=32)
+        spec = _spec(model, context=512, cache_tokens=16384, concurrency=16)
         with Server.as_pod("bench", spec, cpu_plan(spec)).ready() as server:
 
             def run(clients: int, requests: int, tokens: int) -> float:
                 runs = (seconds_for(server.url, clients, requests, tokens) for _ in range(3))
                 return median(map(asyncio.run, runs)) / requests
 
-            rows["Streamed over HTTP, 32 clients"] = f"{256 / run(32, 128, 256):,.0f} tokens/s"
+            rows["Streamed over HTTP, 16 clients"] = f"{256 / run(16, 128, 256):,.0f} tokens/s"
             for waiting in (10, 1000):
-                seconds = run(32 + waiting, 3000, 16)
+                seconds = run(16 + waiting, 3000, 16)
                 rows[f"A 16-token request, with {waiting:,} waiting"] = f"{seconds * 1e3:.2f} ms"
     print("| Measure | Figure |\n|---|---|")
     print(*(f"| {name} | {figure} |" for name, figure in rows.items()), sep="\n")
