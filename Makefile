@@ -52,7 +52,7 @@ test-fast: setup ## Run the tests that need neither a real model nor a cluster
 demo: ## Go from `kubectl apply` to a streamed answer on a throw-away cluster
 	@KUBEFIT_CLUSTER=demo dev/cluster once python -m dev.demo
 
-bench: models ## Compare throughput with llama-server and llama_cpp.server
+bench: models ## Compare speed with llama-server, Ollama and llama_cpp.server
 	@$(BIN)/python -m bench $(ARGS)
 
 generate: setup ## Write the CRD and its reference page from the spec
