@@ -48,8 +48,11 @@ class Runner:
         batch = llama_cpp.llama_batch_ext_init(self._context)
         assert batch is not None
         self._batch = batch
-        self._position = (llama_cpp.llama_pos * 1)()
         pointer = ctypes.c_void_p
+        self._handle = pointer(batch)
+        self._add = library.brief_function("llama_batch_ext_add_token")
+        self._place = library.brief_function("llama_batch_ext_set_pos")
+        self._position = ctypes.c_int32()
         self._logits = library.function("llama_get_logits_ith", pointer, pointer, ctypes.c_int32)
         self._pooled = library.function(
             "llama_get_embeddings_seq", pointer, pointer, ctypes.c_int32
@@ -57,16 +60,16 @@ class Runner:
 
     def process(self, runs: Iterable[Run]) -> list[int]:
         """Returns the batch index of each run's last token."""
-        batch, position = self._batch, self._position
-        add, place = llama_cpp.llama_batch_ext_add_token, llama_cpp.llama_batch_ext_set_pos
+        batch, handle, add, place = self._batch, self._handle, self._add, self._place
+        position, at_position = self._position, ctypes.byref(self._position)
         llama_cpp.llama_batch_ext_clear(batch)
         ends = []
         for sequence, start, tokens, outputs in runs:
-            for position[0], token in enumerate(tokens, start):
-                index = add(batch, sequence, token)
+            for position.value, token in enumerate(tokens, start):
+                index = add(handle, sequence, token)
                 if index < 0:
                     raise KubefitError(f"llama.cpp refused a token of the batch (code {index})")
-                place(batch, index, position)
+                place(handle, index, at_position)
             for output in range(outputs):
                 llama_cpp.llama_batch_ext_set_output_logits(batch, index - output, True)
             ends.append(index)

@@ -53,7 +53,9 @@ class Tokenizer:
         longest = max(map(len, guarded), default=1)
         # A token's start at the very end counts too: the next field might complete it.
         cut_short = rf"[<\[][^<>\[\]\s]{{0,{longest}}}\s*\Z"
-        self._guarded = re.compile(f"(?={_any_of(guarded)}|{cut_short}).", re.DOTALL)
+        # Opening with a set of characters lets the search skip plain text.
+        first = re.escape("".join({"<", "[", *(text[0] for text in guarded)}))
+        self._guarded = re.compile(f"[{first}](?<=(?={_any_of(guarded)}|{cut_short}).)", re.DOTALL)
         self._line_break = vocabulary.tokenize("\n")
         framed, plain = vocabulary.tokenize("a", framed=True), vocabulary.tokenize("a")
         at = framed.index(plain[0]) if plain else 0
