@@ -15,7 +15,7 @@ PARTS = ("core", "server", "cli")
 MOST_PACKED_BYTES = 50 * 10**6
 
 _FOLDER = ".gpu-check"
-_NOT_FOR_SERVING = ("huggingface-hub", "kopf", "kubernetes", "llama-cpp-python")
+_NOT_FOR_SERVING = ("huggingface-hub", "kopf", "kubernetes", "llama-cpp-python", "obstore")
 _TOOLS = ("cmake", "filelock", "gguf", "diskcache")  # the last is llama-cpp-python's
 _UNUSED = (
     *(

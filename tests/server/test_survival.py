@@ -136,10 +136,14 @@ def waiting_client(server, **fields):
 def test_a_full_queue_is_a_429_and_clients_that_leave_free_it(faulty):
     server = faulty(concurrency=1).ready()
     with ExitStack() as clients:
-        for number in range(MAX_WAITING // 64 + 1):
+        clients.enter_context(waiting_client(server, n=64))
+        eventually(lambda: server.metric("requests_running"))
+        server.child("engine").suspend()
+        clients.callback(server.child("engine").resume)
+        for number in range(MAX_WAITING // 64):
             clients.enter_context(waiting_client(server, n=64, stream=number % 2 == 0))
-        eventually(lambda: server.metric("requests_waiting") >= MAX_WAITING)
-        refusal = server.complete("A")
+        eventually(lambda: server.metric("requests_waiting") > MAX_WAITING)
+        refusal = server.complete("A", max_tokens=1)
         assert (refusal.status_code, refusal.headers["Retry-After"]) == (429, "1")
     eventually(lambda: server.metric("requests_total", outcome="cancelled") == 17)
     eventually(lambda: server.metric("requests_running") == 0)

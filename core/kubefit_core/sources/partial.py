@@ -89,4 +89,6 @@ class Partial:
     def _save(self, end: int) -> None:
         """The mark follows the bytes to the disk, so a crash leaves it short and never long."""
         os.fdatasync(self._descriptor)
-        self._mark.write_text(str(end))
+        draft = self._mark.with_suffix(".saving")
+        draft.write_text(str(end))
+        draft.replace(self._mark)
