@@ -20,8 +20,9 @@ from tests.server.conftest import Served
 
 pytestmark = pytest.mark.slow
 
-# Hot and unfiltered, so that rounding noise cannot tip a choice but a lost draw would.
+# Hot, and between two letters, so that rounding noise hardly tips a choice but a lost draw would.
 SEEDED = {"temperature": 5, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 3}
+SEEDED["logit_bias"] = {"65": 100, "66": 100}
 
 
 def text_of(events):
