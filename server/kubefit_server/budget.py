@@ -25,6 +25,8 @@ class Ticket:
 
     budget: Budget
     held: int = 0
+    caller: bytes = b""
+    """Stands for the key that the request came with. Callers share no cached prompts."""
     body: bytearray = field(default_factory=bytearray)
     on_close: Callable[[], None] | None = None
     on_evict: Callable[[ApiError], None] | None = None

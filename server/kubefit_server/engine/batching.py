@@ -26,6 +26,7 @@ class Request:
     id: int
     tokens: "array[int]"
     """The prompt and the answer so far."""
+    cache_scope: bytes = b""
 
 
 @dataclass(slots=True)

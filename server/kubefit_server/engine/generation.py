@@ -48,7 +48,7 @@ class Generation:
         return bool(self._orders)
 
     def add(self, order: Generate) -> None:
-        request = Request(order.id, array("i", order.tokens))
+        request = Request(order.id, array("i", order.tokens), order.cache_scope)
         order.tokens = b""
         self._orders[order.id] = order, request
         self._batcher.add(request)

@@ -32,6 +32,8 @@ class Generate(Message):
     max_tokens: int
     sampling: Sampling
     grammar: str | None = None
+    cache_scope: bytes = b""
+    """Cached prompts are shared only among requests with the same scope."""
 
 
 class Embed(Message):
