@@ -1,5 +1,6 @@
 """The served model: checks a request, has it tokenized, and hands it to the engine."""
 
+import hashlib
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -52,6 +53,14 @@ def sampling_defaults(spec: ModelSpec, metadata: Mapping[str, Any]) -> Sampling:
     return Sampling(**values)
 
 
+def cache_scope(caller: bytes, salt: str) -> bytes:
+    """Names the requests that may share cached prompts: those with one key and one salt.
+
+    The caller is hashed to a fixed length first, so no salt can make one caller pass for another.
+    """
+    return hashlib.sha256(hashlib.sha256(caller).digest() + salt.encode()).digest()
+
+
 @dataclass(kw_only=True)
 class Model:
     name: str
@@ -80,7 +89,7 @@ class Model:
             raise ApiError(404, "model_not_found", message, "model")
         return name or self.name
 
-    async def generate(self, completion: Completion, ticket: Ticket) -> Answer:
+    async def generate(self, completion: Completion, ticket: Ticket, cache_salt: str) -> Answer:
         self._admit("generate")
         prompt, stated = completion.prompt, self.spec.defaults or SamplingDefaults.model_construct()
         sampling = self._sampling(completion.sampling)
@@ -97,6 +106,7 @@ class Model:
         if count > MAX_CHOICES:
             raise invalid(f"This asks for {count} answers, and the limit is {MAX_CHOICES}.", "n")
 
+        prompt.cache_scope = cache_scope(ticket.caller, cache_salt)
         prepared = await self.prompter.prepare(prompt)
         self._admit("generate")
         # The engine holds a copy of each choice's prompt, grammar and biases.
@@ -114,7 +124,13 @@ class Model:
             for number in range(completion.n):
                 seeded = replace(sampling, seed=(sampling.seed + number) % (1 << 64))
                 order = Generate(
-                    next(self.supervisor.ids), packed, length, room, seeded, prepared.grammar
+                    id=next(self.supervisor.ids),
+                    tokens=packed,
+                    prompt_tokens=length,
+                    max_tokens=room,
+                    sampling=seeded,
+                    grammar=prepared.grammar,
+                    cache_scope=prompt.cache_scope,
                 )
                 reader = reader_for(reasoning, calls, schemas, prepared.thinking)
                 answer.add(order, Choice(reader, stops), new_prompt=not number)

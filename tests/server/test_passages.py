@@ -47,6 +47,16 @@ def test_a_next_turn_tokenizes_only_what_is_new(vocabulary, passages):
     assert [call.args[0] for call in tokenize.mock_calls] == ["<|im_end|>\n<|im_start|>And then?"]
 
 
+def test_a_passage_is_not_remembered_for_another_scope(vocabulary, passages):
+    passage = "A secret. " * 200
+    passages.tokenize(passage, b"one")
+    with patch.object(vocabulary, "tokenize", wraps=vocabulary.tokenize) as tokenize:
+        passages.tokenize(passage, b"one")
+        assert not tokenize.called
+        passages.tokenize(passage, b"two")
+        assert tokenize.called
+
+
 def test_what_is_remembered_is_bounded(passages):
     tracemalloc.start()
     try:

@@ -17,6 +17,8 @@ TokenIds = Items[Annotated[StrictInt, Field(ge=-(1 << 31), lt=1 << 31)]]
 Texts = str | Items[str] | TokenIds | Items[TokenIds]
 TopLogprobs = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
 Stop = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
+CacheSalt = Annotated[str, Field(max_length=1024)]
+"""Requests share cached prompts only if they have the same key and the same salt."""
 Stops = Stop | Annotated[Items[Stop], Field(max_length=MAX_STOPS)]
 
 

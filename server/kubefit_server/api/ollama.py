@@ -26,13 +26,13 @@ from kubefit_server.prompt.messages import Inputs
 
 async def chat(body: OllamaChatRequest, model: Model, ticket: Ticket) -> Respond:
     name, completion = body.name_in(model), body.completion()
-    answer = await model.generate(completion, ticket) if completion else None
+    answer = await model.generate(completion, ticket, body.salt) if completion else None
     return ChatAnswer(answer, name, body.stream)
 
 
 async def generate(body: OllamaGenerateRequest, model: Model, ticket: Ticket) -> Respond:
     name, completion = body.name_in(model), body.completion(bool(model.described.template))
-    answer = await model.generate(completion, ticket) if completion else None
+    answer = await model.generate(completion, ticket, body.salt) if completion else None
     return GenerateAnswer(answer, name, body.stream)
 
 

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from kubefit_server.answer import Completion
 from kubefit_server.api.body import Body
 from kubefit_server.api.fields import (
+    CacheSalt,
     ChatMessage,
     Items,
     SamplingFields,
@@ -25,6 +26,8 @@ class Options(SamplingFields):
 
     num_predict: int | None = None
     num_ctx: int | None = None
+    cache_salt: CacheSalt = ""
+    """Ollama's own clients can send an unknown field only among the options."""
 
 
 class Named(Body):
@@ -58,6 +61,11 @@ class _Generation(_WithOptions):
     think: bool | Literal["low", "medium", "high", "max"] | None = None
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
+    cache_salt: CacheSalt = ""
+
+    @property
+    def salt(self) -> str:
+        return self.cache_salt or self.options.cache_salt
 
     @property
     def _schema(self) -> dict[str, Any] | None:

@@ -25,7 +25,7 @@ async def complete(
     body: ChatCompletionRequest | CompletionRequest, model: Model, ticket: Ticket
 ) -> Respond:
     name = model.named(body.model)
-    answer = await model.generate(body.completion(), ticket)
+    answer = await model.generate(body.completion(), ticket, body.cache_salt)
     shape = ChatAnswer if isinstance(body, ChatCompletionRequest) else TextAnswer
     return shape(answer, name, stream=body.stream, include_usage=body.stream_options.include_usage)
 

@@ -8,6 +8,7 @@ from kubefit_core.limits import MAX_CHOICES
 from kubefit_server.answer import Completion
 from kubefit_server.api.body import Body
 from kubefit_server.api.fields import (
+    CacheSalt,
     ChatMessage,
     Items,
     SamplingFields,
@@ -60,6 +61,7 @@ class _Generation(SamplingFields):
     logit_bias: dict[str, Any] | None = Field(None, max_length=_MAX_BIASES)
     response_format: ResponseFormat = ResponseFormat(type="text")
     ignore_eos: bool | None = None
+    cache_salt: CacheSalt = ""
 
     refused: ClassVar = (
         SamplingFields.refused

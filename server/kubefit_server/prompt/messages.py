@@ -39,6 +39,7 @@ class Chat(Message):
     variables: dict[str, Any] = field(default_factory=dict)
     """For the template, such as `enable_thinking`."""
     max_tokens: int | None = None
+    cache_scope: bytes = b""
 
 
 class Prompts(Message):
@@ -46,6 +47,7 @@ class Prompts(Message):
 
     prompts: list[str | list[int]]
     schema: dict[str, Any] | None = None
+    cache_scope: bytes = b""
 
 
 class Inputs(Message):

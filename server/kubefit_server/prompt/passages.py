@@ -1,7 +1,8 @@
 """Remembers the tokens of recent passages, since each turn of a chat repeats all before it.
 
 llama.cpp cuts a text at its special tokens and tokenizes each part alone, so a cut made before
-one of them changes nothing.
+one of them changes nothing. Passages are remembered for one cache scope only: a quicker reply would
+tell a caller that someone else has sent the same text.
 """
 
 import hashlib
@@ -41,18 +42,18 @@ class Passages:
         self._known: OrderedDict[bytes, array[int]] = OrderedDict()
         self._bytes = 0
 
-    def tokenize(self, text: str) -> "array[int]":
+    def tokenize(self, text: str, scope: bytes = b"") -> "array[int]":
         """Reads control tokens."""
         tokens, start = array("i"), 0
         while cut := self._marker.search(text, start + _SHORTEST):
-            tokens += self._passage(text[start : cut.start()])
+            tokens += self._passage(text[start : cut.start()], scope)
             start = cut.start()
-        return tokens + self._passage(text[start:])
+        return tokens + self._passage(text[start:], scope)
 
-    def _passage(self, text: str) -> "array[int]":
+    def _passage(self, text: str, scope: bytes) -> "array[int]":
         if len(text) < _SHORTEST:
             return self._vocabulary.tokenize(text, control=True)
-        key = hashlib.sha256(text.encode()).digest()
+        key = hashlib.sha256(scope + text.encode()).digest()
         if key in self._known:
             self._known.move_to_end(key)
             return self._known[key]

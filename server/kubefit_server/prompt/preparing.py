@@ -47,8 +47,8 @@ class Preparer:
         match question:
             case Chat():
                 return self._chat(question)
-            case Prompts(prompts, schema):
-                counted = self._each(prompts, "prompt", self._tokenizer.prompt)
+            case Prompts(prompts, schema, scope):
+                counted = self._each(prompts, "prompt", lambda t: self._tokenizer.prompt(t, scope))
                 grammar = None if schema is None else Grammar(self._vocabulary).for_schema(schema)
                 return Prepared([self._fitting(each, "prompt") for each in counted], grammar)
             case Inputs():
@@ -113,7 +113,7 @@ class Preparer:
             )
         turns = self._recent(chat, call_format) if self._drops_oldest else chat.turns
         text = self._render(chat, turns, call_format)
-        prompt = self._tokenizer.prompt(text)
+        prompt = self._tokenizer.prompt(text, chat.cache_scope)
         if not prompt.tokens:
             raise invalid("The chat template made an empty prompt of these messages.", "messages")
         tokens = self._fitting(prompt, "messages")
@@ -139,7 +139,7 @@ class Preparer:
 
         def fits(start: int) -> bool:
             text = self._render(chat, since(start), call_format)
-            return len(self._tokenizer.prompt(text).tokens) <= room
+            return len(self._tokenizer.prompt(text, chat.cache_scope).tokens) <= room
 
         if fits(0):
             return chat.turns

@@ -73,8 +73,8 @@ class Tokenizer:
             return {self.shield(key): self.shield(item) for key, item in value.items()}
         return value
 
-    def prompt(self, text: str) -> Counted:
-        tokens, whole = self._count(text, self._in_pieces)
+    def prompt(self, text: str, scope: bytes) -> Counted:
+        tokens, whole = self._count(text, lambda part: self._in_pieces(part, scope))
         bos = self._vocabulary.bos
         if self._vocabulary.adds_bos and bos >= 0 and bos not in tokens[:1]:
             tokens.insert(0, bos)
@@ -95,16 +95,16 @@ class Tokenizer:
             size *= 2
         return Counted(tokenize(text))
 
-    def _in_pieces(self, text: str) -> "array[int]":
+    def _in_pieces(self, text: str, scope: bytes) -> "array[int]":
         first, *others = text.split(_MARK)
-        tokens = self._passages.tokenize(first)
+        tokens = self._passages.tokenize(first, scope)
         for piece in others:
-            tokens += self._continue(piece)
+            tokens += self._continue(piece, scope)
         return tokens
 
-    def _continue(self, text: str) -> "array[int]":
+    def _continue(self, text: str, scope: bytes) -> "array[int]":
         """Some tokenizers open a text with a space. Opening with a line break absorbs it."""
-        tokens = self._passages.tokenize("\n" + text)
+        tokens = self._passages.tokenize("\n" + text, scope)
         if tokens[: len(self._line_break)] == self._line_break:
             return tokens[len(self._line_break) :]
-        return self._passages.tokenize(text)
+        return self._passages.tokenize(text, scope)
