@@ -1,4 +1,4 @@
-"""Models with random weights, beside the two real ones of `dev.models`."""
+"""Models with random weights, beside the real ones of `dev.models`."""
 
 import re
 from dataclasses import replace

@@ -1,7 +1,7 @@
-"""Two small real models for the demo, the tests and the benchmark.
+"""Three small real models for the demo, the tests and the benchmark.
 
 They are written as GGUF from their publishers' safetensors, because llama.cpp's converter needs
-PyTorch. `python -m dev.models` makes both and prints their paths.
+PyTorch. `python -m dev.models` makes them and prints their paths.
 """
 
 import json
@@ -24,7 +24,12 @@ _HUB_FILES = ["*.json", "vocab.txt", "model.safetensors"]
 
 def chat() -> Path:
     """SmolLM2-135M-Instruct, Q8_0."""
-    return cached("models/SmolLM2-135M-Instruct-Q8_0.gguf", _write_chat)
+    return _smollm2("135M")
+
+
+def larger_chat() -> Path:
+    """SmolLM2-360M-Instruct, Q8_0. Unlike `chat`, it writes JSON when a prompt asks for it."""
+    return _smollm2("360M")
 
 
 def embedder() -> Path:
@@ -44,12 +49,17 @@ def _download(repository: str) -> Path:
     )
 
 
-def _write_chat(path: Path) -> None:
-    source = _download("HuggingFaceTB/SmolLM2-135M-Instruct")
+def _smollm2(size: str) -> Path:
+    name = f"models/SmolLM2-{size}-Instruct-Q8_0.gguf"
+    return cached(name, lambda path: _write_smollm2(path, size))
+
+
+def _write_smollm2(path: Path, size: str) -> None:
+    source = _download(f"HuggingFaceTB/SmolLM2-{size}-Instruct")
     config = _read_json(source / "config.json")
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
 
-    writer = _start(path, gguf.MODEL_ARCH.LLAMA, "SmolLM2 135M Instruct", config)
+    writer = _start(path, gguf.MODEL_ARCH.LLAMA, f"SmolLM2 {size} Instruct", config)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_head_count_kv(heads["k_proj"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
@@ -175,4 +185,4 @@ def _add_tensor(
 
 
 if __name__ == "__main__":
-    print(chat(), embedder(), sep="\n")
+    print(chat(), larger_chat(), embedder(), sep="\n")
