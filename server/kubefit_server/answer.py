@@ -14,6 +14,7 @@ from kubefit_server.engine.messages import Event, Generate, Started, Token
 from kubefit_server.inbox import Inbox
 from kubefit_server.metrics import Metrics
 from kubefit_server.prompt.messages import Chat, Prompts
+from kubefit_server.reply.checking import Checker
 from kubefit_server.reply.choice import Choice, Finish
 
 _TOKEN_BYTES = 16  # a token that was read: kept for resuming, and as text
@@ -60,19 +61,27 @@ class _Running:
     choice: Choice
     counts_cache: bool
     calls: int = 0
+    content: bytearray = field(default_factory=bytearray)
+    """Kept only if it must meet a schema."""
 
 
 class Answer:
-    def __init__(self, inbox: Inbox, ticket: Ticket, metrics: Metrics) -> None:
+    def __init__(
+        self, inbox: Inbox, ticket: Ticket, metrics: Metrics, checker: Checker | None = None
+    ) -> None:
         self.dropped_messages = 0
         self._inbox, self.ticket, self._metrics = inbox, ticket, metrics
+        self._checker = checker
         self._running: dict[int, _Running] = {}
+        self._by_index: list[_Running] = []
 
     def add(self, order: Generate, choice: Choice, new_prompt: bool) -> None:
         if new_prompt:
             self.ticket.prompt_tokens += order.prompt_tokens
             self._metrics.prompt_tokens.inc(order.prompt_tokens)
-        self._running[order.id] = _Running(self.ticket.choices, choice, new_prompt)
+        running = _Running(self.ticket.choices, choice, new_prompt)
+        self._running[order.id] = running
+        self._by_index.append(running)
         self.ticket.choices += 1
         self._inbox.submit(order)
 
@@ -91,6 +100,8 @@ class Answer:
                     self._metrics.first_token.observe(
                         self.ticket.first_token_at - self.ticket.arrived
                     )
+            if self._checker:
+                await self._check(self._checker, deltas)
             if deltas or time.monotonic() - spoke_at > _KEEP_ALIVE_SECONDS / 2:
                 spoke_at = time.monotonic()
                 yield deltas
@@ -119,6 +130,17 @@ class Answer:
         for whole, (content, reasoning) in zip(wholes, texts, strict=True):
             whole.content, whole.reasoning = content.decode(), reasoning.decode()
         return wholes
+
+    async def _check(self, checker: Checker, deltas: list[Delta]) -> None:
+        """Runs before the deltas are sent, so no client sees a bad call or a bad answer's end."""
+        for delta in deltas:
+            running = self._by_index[delta.index]
+            if checker.reads_content:
+                running.content += delta.content.encode()
+            for call in delta.calls:
+                await checker.check_call(call.name, call.arguments)
+            if delta.finish:
+                await checker.check_ending(running.choice, running.content)
 
     def _read(self, event: Event) -> Delta | None:
         running = self._running[event.id]

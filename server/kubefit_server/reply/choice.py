@@ -18,6 +18,8 @@ class Choice:
 
     def __init__(self, reader: Reader, stops: Sequence[str]) -> None:
         self.finish: Finish | None = None
+        self.stopped_by: str | None = None
+        """The stop string that ended the content, if one did."""
         self._reader = reader
         self.stops = stops
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
@@ -54,6 +56,6 @@ class Choice:
             if part.text:
                 kept.append(part)
             if stop:
-                self.finish = "stop"
+                self.finish, self.stopped_by = "stop", stop
                 break
         return kept

@@ -1,0 +1,48 @@
+"""Which keywords of a schema restrict a value, and which hold other schemas."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Schema = dict[str, Any] | bool
+
+# Each of these holds a schema or a list of schemas.
+_HOLDS_SCHEMAS = {
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+}
+_DEFINITIONS = {"$defs", "definitions"}
+# Each of these maps names to schemas.
+_NAMES_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
+
+RESTRICTING = {
+    *_HOLDS_SCHEMAS,
+    *_NAMES_SCHEMAS,
+    *("$ref", "$dynamicRef", "$recursiveRef", "type", "const", "enum"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "pattern", "format"),
+    *("minItems", "maxItems", "uniqueItems", "minContains", "maxContains"),
+    *("required", "dependentRequired", "minProperties", "maxProperties"),
+}
+ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "$comment"}
+
+
+def map_subschemas(schema: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """A copy of the schema in which `change` has replaced each schema directly inside it."""
+    result = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in _HOLDS_SCHEMAS:
+            result[keyword] = list(map(change, value)) if isinstance(value, list) else change(value)
+        elif keyword in _NAMES_SCHEMAS | _DEFINITIONS and isinstance(value, dict):
+            result[keyword] = {name: change(each) for name, each in value.items()}
+    return result
+
+
+def descend(schema: Any) -> Iterator[dict[str, Any]]:
+    """The schema and all those inside it, without following references."""
+    if isinstance(schema, dict):
+        yield schema
+        children: list[Any] = []
+        map_subschemas(schema, children.append)
+        for child in children:
+            yield from descend(child)
