@@ -6,6 +6,7 @@ import re
 import subprocess
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from string import Template
 from urllib.parse import urlsplit
@@ -15,7 +16,7 @@ import pytest
 import yaml
 
 from dev import tiny
-from dev.generate import ROOT
+from dev.cuda import hollow
 from tests.cluster import gateways, rendering, scenes, scraping
 from tests.monitoring.reading import PAGES, RULES, queries
 from tests.operator.machines import card_labels
@@ -80,12 +81,14 @@ def endless(tmp_path):
 
 def give_nvml(scene, name, folder):
     """The server keeps trying to load the library, so it can arrive late."""
-    library = folder / "nvml.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, ROOT / "dev/nvml.c"], check=True)
+    library = hollow.build_nvml(folder)
     scene.eventually(lambda: [p for p in scene.pods(name) if p["status"]["phase"] == "Running"])
+    card = replace(hollow.GENERATIONS["ada"], neighbour_bytes=5 << 30)
+    pod = "exec", "-i", f"deployment/{name}", "--", "sh", "-c"
+    scene.kubectl(*pod, "cat >/tmp/cards", stdin=hollow.describe([card]))
     script = "base64 -d >/tmp/part && mv /tmp/part /tmp/libnvidia-ml.so.1"
     encoded = base64.b64encode(library.read_bytes()).decode()
-    scene.kubectl("exec", "-i", f"deployment/{name}", "--", "sh", "-c", script, stdin=encoded)
+    scene.kubectl(*pod, script, stdin=encoded)
 
 
 @pytest.fixture
@@ -101,7 +104,9 @@ def test_prometheus_has_data_for_every_query(
 ):
     namespace, url = scene.kubectl.namespace, scene.files.add(tiny.make("dense", tmp_path))
     node_gpus(1, card_labels("L4"))
-    library_path = {"env": [{"name": "LD_LIBRARY_PATH", "value": "/tmp"}]}
+    library_path = {
+        "env": [{"name": n, "value": "/tmp"} for n in ("LD_LIBRARY_PATH", "HOLLOW_CUDA")]
+    }
     scene.kubectl.apply(
         scenes.manifest("chat", url, placement="cpu", cpu=1),
         scenes.manifest("card", endless, pod=library_path),

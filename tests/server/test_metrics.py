@@ -1,12 +1,12 @@
 import json
 import signal
 import socket
-import subprocess
 from contextlib import ExitStack
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 
+from dev.cuda import hollow
 from dev.serving import eventually
 from kubefit_core import pod
 from kubefit_core.cards import find
@@ -61,25 +61,25 @@ def test_a_request_leaves_one_line_with_its_id_timings_and_counts(serve, dense):
 @pytest.fixture
 def on_cards(dense, tmp_path):
     """Starts a server planned for a GPU, which stays in its download: no CUDA is needed yet."""
-    source = Path(__file__).parents[2] / "dev/nvml.c"
-    library = tmp_path / "libnvidia-ml.so.1"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    hollow.build_nvml(tmp_path)
+    card = replace(hollow.GENERATIONS["ada"], total_bytes=24 << 30, neighbour_bytes=5 << 30)
     spec = ModelSpec(model=str(dense))
-    environment = {"LD_LIBRARY_PATH": str(tmp_path), pod.CACHE_DIR_ENV: str(tmp_path)}
     with socket.create_server(("127.0.0.1", 0)) as silent, ExitStack() as servers:
         file = ModelFile(url=f"http://127.0.0.1:{silent.getsockname()[1]}/model.gguf", size=1000)
 
-        def start(cards, **offer):
+        def start(*states, **offer):
+            machine = hollow.Machine(tmp_path, tmp_path, (replace(card, state=s) for s in states))
+            environment = machine.environment | {pod.CACHE_DIR_ENV: str(tmp_path)}
             plan = plan_on(spec, [Offer(id="l4", gpus=(find("L4"),), **offer)])
             plan = plan.model_copy(update={"files": (file,)})
-            server = Served.as_pod("test", spec, plan, NVML_CARDS=cards, **environment)
+            server = Served.as_pod("test", spec, plan, **environment)
             return servers.enter_context(server)
 
         yield start
 
 
 def test_each_kind_of_card_gives_what_can_be_known(on_cards):
-    server = on_cards("wmu")
+    server = on_cards("whole", "mig", "unified")
     eventually(lambda: server.metric("gpu_power_watts"))
     names = "memory_used_bytes", "memory_total_bytes", "utilization_ratio", "temperature_celsius"
 
@@ -87,14 +87,14 @@ def test_each_kind_of_card_gives_what_can_be_known(on_cards):
         return [server.metric(f"gpu_{name}", gpu=gpu) for name in (*names, "power_watts")]
 
     assert readings("0") == [5 << 30, 24 << 30, 0.75, 61, 70.5]
-    assert readings("1.2") == [5 << 30, 10 << 30, None, 61, 70.5]
+    assert readings("1.2") == [5 << 30, 24 << 30, None, 61, 70.5]
     assert readings("2") == [None, None, 0.75, 61, 70.5]
     assert (server.metric("gpu_shared"), server.metric("gpu_lost")) == (0, 0)
     assert server.metric("memory_planned_bytes", device="gpu0") > 0
 
 
 def test_while_downloading_with_nvml_hung_everything_still_answers(on_cards):
-    server = on_cards("h", sharing="mps", slices=4)
+    server = on_cards("hanging", sharing="mps", slices=4)
     assert (server.metric("up"), server.metric("gpu_shared")) == (0, 1)
     assert server.metric("memory_used_bytes") is server.metric("gpu_memory_used_bytes") is None
     assert 'vllm:num_requests_waiting{model="test"} 0' in server.http.get("/metrics").text
@@ -106,7 +106,7 @@ def test_while_downloading_with_nvml_hung_everything_still_answers(on_cards):
 
 
 def test_a_lost_card_fails_health(on_cards):
-    server = on_cards("wl")
+    server = on_cards("whole", "lost")
     eventually(lambda: server.metric("gpu_lost"))
     health = server.http.get("/healthz")
     assert (health.status_code, health.text) == (503, "a GPU has fallen off the bus\n")
