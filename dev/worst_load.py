@@ -21,6 +21,8 @@ from kubefit_core.protocol.listening import allow_many_sockets
 from kubefit_core.units import KIB, MIB
 from kubefit_server.resident import resident
 
+_BESIDE_A_BODY = 32 * KIB  # more than the server counts for a request itself
+
 
 def peak_of(front: psutil.Process) -> AbstractContextManager[list[int]]:
     """Samples the server's resident memory. The list's one item is the highest so far."""
@@ -68,14 +70,20 @@ def apply(url: str, plan: Plan) -> Counter[int]:
         ]
         http.post(path, json=_work(plan)[0]).raise_for_status()  # the whole context must be served
         statuses = Counter[int]()
-        # Uploads that never end fill the queue's memory, but for the room that one body needs.
-        for _ in range((limits.queue_bytes(plan, 0) * 3 // 4 - size) // MIB - 4):
+
+        def upload_for_ever(queue_bytes: int) -> None:
+            """Takes the share of that much of the queue that is open to new requests."""
             head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {size}\r\n\r\n"
-            hold(head.encode() + b" " * MIB)
-        with ThreadPoolExecutor(2 * plan.concurrency + 2) as clients:
+            for _ in range(queue_bytes * 3 // 4 // MIB):
+                hold(head.encode() + b" " * (MIB - _BESIDE_A_BODY))
+
+        # Stalled uploads fill the queue, but for the room of one large body and of the work.
+        upload_for_ever(limits.QUEUE_BASE_BYTES - size * 4 // 3 - 4 * MIB)
+        with ThreadPoolExecutor(plan.concurrency + 2) as clients:
             work = [clients.submit(post, body) for body in _work(plan)]
             statuses.update(map(post, heavy))
             statuses.update(each.result() for each in work)
+        upload_for_ever(limits.queue_bytes(plan, 0) - limits.QUEUE_BASE_BYTES)
         statuses.update(map(post, heavy))
     return statuses
 

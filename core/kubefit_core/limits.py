@@ -14,8 +14,8 @@ MAX_SCHEMA_BYTES = 256 * KIB
 MAX_JSON_DEPTH = 64
 MAX_JSON_CONTAINERS = 1 << 15
 
-GRAMMAR_BYTES = 32 * MIB
-"""For the lexer tables of all constrained answers together."""
+QUEUE_BASE_BYTES = 32 * MIB
+"""The part of the queue's memory that is for bodies, and for the requests beyond `concurrency`."""
 
 
 def max_body_bytes(context: int) -> int:
@@ -30,8 +30,17 @@ def max_json_values(context: int) -> int:
 def queue_bytes(layout: Layout, embedding_length: int) -> int:
     """For the bodies, prompts and answers of all requests in hand."""
     if layout.task == "embed":
-        return 32 * MIB + MAX_EMBEDDING_INPUTS * 6 * embedding_length
-    return 32 * MIB + max(8, layout.concurrency) * 16 * layout.context
+        return QUEUE_BASE_BYTES + MAX_EMBEDDING_INPUTS * 6 * embedding_length
+    # The front and the engine each hold a running request's tokens and its grammar, and the engine
+    # holds the tokens again for each further choice. The factors allow for the quarter of the
+    # queue that new requests may not take.
+    running = max(8, layout.concurrency) * (16 * layout.context + 3 * MAX_SCHEMA_BYTES)
+    return QUEUE_BASE_BYTES + running + MAX_CHOICES * 6 * layout.context
+
+
+def grammar_bytes(concurrency: int) -> int:
+    """For the lexer tables of all constrained answers together."""
+    return max(32, 2 * concurrency) * MIB
 
 
 def parsing_bytes(context: int) -> int:

@@ -37,7 +37,8 @@ def host_reserve(
         engine += 4 * layout.micro_batch * embedding_length
     else:
         engine += _PER_SEQUENCE_CELL * layout.sequences * layout.context
-        engine += (4 * layout.sequences + _PER_TOKEN) * vocabulary + limits.GRAMMAR_BYTES
+        engine += (4 * layout.sequences + _PER_TOKEN) * vocabulary
+        engine += limits.grammar_bytes(layout.concurrency)
     cuda = _CUDA + _PER_GPU * gpus if gpus else 0
     return _PROCESSES + _SUNDRY + int(_PER_HEADER_BYTE * header_bytes) + requests + engine + cuda
 

@@ -4,7 +4,7 @@ import time
 from array import array
 from collections import Counter
 
-from kubefit_core.limits import GRAMMAR_BYTES
+from kubefit_core import limits
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.plan import Plan
 from kubefit_core.units import format_bytes
@@ -33,6 +33,7 @@ class Generation:
     def __init__(self, runner: Runner, plan: Plan, pace: Pace) -> None:
         self._runner = runner
         self._outputs = plan.sequences
+        self._grammar_limit = limits.grammar_bytes(plan.concurrency)
         self._cache = _cache(runner, plan)
         micro_batch = min(plan.micro_batch, plan.cache_tokens)
         self._batcher = Batcher(self._cache, plan.concurrency, micro_batch)
@@ -135,9 +136,10 @@ class Generation:
 
     def _bound_grammars(self) -> list[Event]:
         """Past the limit the largest start afresh, and if that is not enough, give way."""
+        limit = self._grammar_limit
 
         def excess() -> bool:
-            return sum([each.grammar_bytes for each in self._answering.values()]) > GRAMMAR_BYTES
+            return sum([each.grammar_bytes for each in self._answering.values()]) > limit
 
         events: list[Event] = []
         renewed = set()
@@ -150,6 +152,6 @@ class Generation:
                 continue
             self.remove(id)
             reason = f"The schema takes {format_bytes(size)}, and all that are in use have "
-            reason += f"{format_bytes(GRAMMAR_BYTES)} between them."
-            events.append(Failed(id, 400 if size > GRAMMAR_BYTES else 429, reason))
+            reason += f"{format_bytes(limit)} between them."
+            events.append(Failed(id, 400 if size > limit else 429, reason))
         return events
