@@ -11,7 +11,7 @@ import llama_cpp
 
 from kubefit_core.errors import KubefitError
 from kubefit_core.header import Header
-from kubefit_core.llama import load, skeleton
+from kubefit_core.llama import library, load, skeleton
 from kubefit_core.llama.load import Loaded
 from kubefit_core.llama.memory import Memory
 from kubefit_core.llama.standin import StandIn
@@ -88,6 +88,9 @@ class DryRuns:
         from kubefit_core.llama import discovery
 
         return list(discovery.cards().values())
+
+    def cuda_failure(self) -> str | None:
+        return library.cuda_failure()
 
     def _open(self, layout: Layout, cards: Sequence[StandIn]) -> Loaded:
         devices = [card.device for card in cards]

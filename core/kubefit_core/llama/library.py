@@ -13,6 +13,7 @@ import llama_cpp
 # An abort would otherwise attach a debugger to print its stack.
 os.environ.setdefault("GGML_NO_BACKTRACE", "1")
 
+_FOLDER = Path(llama_cpp.__file__).parent / "lib"
 _LOG_ERROR = 4
 DEVICE_GPU, DEVICE_IGPU = 1, 2
 
@@ -41,10 +42,9 @@ def capture_log() -> None:
 def start() -> None:
     """Load the backends that suit this processor, and CUDA if it is there."""
     capture_log()
-    folder = Path(llama_cpp.__file__).parent / "lib"
     # A build for one processor has its backends linked in already.
     if not function("ggml_backend_reg_count", ctypes.c_size_t)():
-        function("ggml_backend_load_all_from_path", None, ctypes.c_char_p)(bytes(folder))
+        function("ggml_backend_load_all_from_path", None, ctypes.c_char_p)(bytes(_FOLDER))
     llama_cpp.llama_backend_init()
 
 
@@ -82,6 +82,19 @@ def gpus() -> list[Device]:
     get = function("ggml_backend_dev_get", ctypes.c_void_p, ctypes.c_size_t)
     devices = [Device(get(index)) for index in range(count)]
     return [device for device in devices if device.kind in (DEVICE_GPU, DEVICE_IGPU)]
+
+
+def cuda_failure() -> str | None:
+    """Why an engine that was built with CUDA has no GPU. ggml skips such a backend in silence."""
+    backend = _FOLDER / "libggml-cuda.so"
+    if gpus() or not backend.exists():
+        return None
+    try:
+        ctypes.CDLL(str(backend))
+    except OSError as error:
+        return f"the CUDA backend cannot be loaded ({error})"
+    said = errors[-1].rpartition(": ")[2] if errors else "it gave no reason"
+    return f"CUDA could not start ({said})"
 
 
 def cpu_buffer_type() -> int:

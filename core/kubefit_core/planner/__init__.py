@@ -3,6 +3,7 @@
 This module is the edge that reads sources and starts dry runs. `choice.choose` decides.
 """
 
+import sys
 from collections.abc import Sequence
 
 from kubefit_core import sources
@@ -44,6 +45,8 @@ def plan_here(spec: ModelSpec) -> Plan | Refusal:
 
     with DryRunner() as runner:
         gpus = [] if spec.placement == "cpu" else runner.gpus()
+        if not gpus and spec.placement != "cpu" and (failure := runner.cuda_failure()):
+            print(f"No GPU can be used: {failure}.", file=sys.stderr)
         if not gpus and not spec.placement:
             spec = spec.model_copy(update={"placement": "cpu"})
         offer = machine.offer(gpus)

@@ -48,6 +48,10 @@ class DryRunner:
         found: list[Gpu] = self._call("gpus")
         return found
 
+    def cuda_failure(self) -> str | None:
+        failure: str | None = self._call("cuda_failure")
+        return failure
+
     def __enter__(self) -> Self:
         return self
 

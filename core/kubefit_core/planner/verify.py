@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kubefit_core.errors import KubefitError
-from kubefit_core.llama import discovery
+from kubefit_core.llama import discovery, library
 from kubefit_core.llama.library import Device
 from kubefit_core.llama.load import load
 from kubefit_core.offer import Gpu
@@ -13,9 +13,13 @@ from kubefit_core.planner import budget
 from kubefit_core.shortage import Shortage, ShortageError
 from kubefit_core.units import format_bytes
 
+_GPU_STACK = "the node's NVIDIA driver, device plugin and RuntimeClass"
+
 
 def check(path: Path, plan: Plan) -> list[Device]:
     """The devices to load on, once a dry run on them has been seen to fit."""
+    if plan.gpus and (failure := library.cuda_failure()):
+        raise KubefitError(f"the plan needs a GPU, but {failure}; check {_GPU_STACK}")
     return check_on(discovery.cards() if plan.gpus else {}, path, plan)
 
 
@@ -23,8 +27,7 @@ def check_on(cards: Mapping[Device, Gpu], path: Path, plan: Plan) -> list[Device
     if len(cards) < len(plan.gpus):
         raise KubefitError(
             f"the plan needs {len(plan.gpus)} GPU{'s' * (len(plan.gpus) > 1)} and the engine "
-            f"found {len(cards) or 'no GPU'}; check that this is the CUDA image, and the node's "
-            "NVIDIA driver, device plugin and RuntimeClass"
+            f"found {len(cards) or 'no GPU'}; check that this is the CUDA image, and {_GPU_STACK}"
         )
     devices = _assign(cards, plan)
     with load(path, plan, devices, dry=True) as loaded:
