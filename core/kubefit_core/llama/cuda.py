@@ -4,7 +4,6 @@ Each names the function in `ggml-cuda` whose decision it follows.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
 from ctypes import addressof, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 
 from kubefit_core.llama.library import function
@@ -23,15 +22,17 @@ _row_size = function("ggml_row_size", c_size_t, c_int, c_int64)
 _op_name = function("ggml_op_name", c_char_p, c_int)
 
 
-def _op(name: bytes) -> int:
-    return next(op for op in itertools.count() if _op_name(op) == name)
+def ops(names: str) -> list[int]:
+    """The numbers of the operations with those names, which are separated by spaces."""
+    return [
+        next(op for op in itertools.count() if _op_name(op) == name.encode())
+        for name in names.split()
+    ]
 
 
-ATTENTION, MUL_MAT, MUL_MAT_ID = _op(b"FLASH_ATTN_EXT"), _op(b"MUL_MAT"), _op(b"MUL_MAT_ID")
-_GET_ROWS, _ROPE, _GLU, _MUL, _VIEW = map(_op, (b"GET_ROWS", b"ROPE", b"GLU", b"MUL", b"VIEW"))
-_SSM_SCAN, _SSM_CONV = _op(b"SSM_SCAN"), _op(b"SSM_CONV")
-CHECKED_OPS = frozenset((ATTENTION, MUL_MAT, MUL_MAT_ID, _SSM_SCAN, _SSM_CONV))
-NOTABLE_OPS = frozenset((ATTENTION, MUL_MAT, MUL_MAT_ID, _GLU, _MUL))
+ATTENTION, MUL_MAT, MUL_MAT_ID, SSM_SCAN = ops("FLASH_ATTN_EXT MUL_MAT MUL_MAT_ID SSM_SCAN")
+_GET_ROWS, _ROPE, _SSM_CONV = ops("GET_ROWS ROPE SSM_CONV")
+CHECKED_OPS = frozenset((ATTENTION, MUL_MAT, MUL_MAT_ID, SSM_SCAN, _SSM_CONV))
 
 # Head size of K: that of V, and the multiple that query heads must be of K's (None: any at all).
 _HEADS: dict[int, tuple[int, int | None]] = {
@@ -41,7 +42,6 @@ _HEADS: dict[int, tuple[int, int | None]] = {
     512: (512, 1),
     576: (512, 1),
 }
-_FUSED_TYPES = {b"q4_K", b"q5_K", b"q6_K", b"q8_0", b"iq4_xs", b"nvfp4"}
 
 
 def supports(node: Tensor, generation: int) -> bool:
@@ -51,7 +51,7 @@ def supports(node: Tensor, generation: int) -> bool:
     first = node.source(0)
     if node.op == _SSM_CONV:
         return bool(first.ne[1] % 128 == 0)
-    if node.op == _SSM_SCAN:
+    if node.op == SSM_SCAN:
         state, head, heads, _ = first.ne
         if node.source(3).ne[0] == 1:
             return state in (64, 96, 128, 256) and head % 16 == 0
@@ -97,24 +97,3 @@ def offloads(node: Tensor) -> bool:
     _, rows, planes, volumes = node.ne
     batch = {MUL_MAT: rows, MUL_MAT_ID: planes, _ROPE: planes}.get(node.op, rows * planes * volumes)
     return bool(batch >= _OFFLOAD_BATCH)
-
-
-def kept_alive(nodes: Sequence[int], index: int, generation: int) -> Iterator[tuple[int, int]]:
-    """`graph_optimize`: tensors that a fusion at this node keeps, each with the node it awaits.
-
-    The two fusions that hold large tensors are followed: gate with up, and the sum over experts.
-    """
-    node = Tensor.from_address(nodes[index])
-    if node.op == _GLU and index >= 2 and set(node.src[:2]) == set(nodes[index - 2 : index]):
-        gate, up = node.source(0), node.source(1)
-        if generation >= TURING and up.op == gate.op and up.op in (MUL_MAT, MUL_MAT_ID):
-            weights = up.source(0)
-            if type_name(weights.type) in _FUSED_TYPES and weights.ne[1] % 128 == 0:
-                held = (*node.src[:2], *gate.src[:3], *up.src[:3])
-                yield from ((tensor, nodes[index]) for tensor in held if tensor)
-    elif node.op == _MUL and node.source(1).ne[0] == 1:
-        last = index + 2 * node.ne[1] - 1  # a view of each expert's part, then their sums
-        if index + 1 < last < len(nodes):
-            view = Tensor.from_address(nodes[index + 1])
-            if view.op == _VIEW and view.src[0] == nodes[index]:
-                yield from ((tensor, nodes[last]) for tensor in node.src[:2])

@@ -7,20 +7,44 @@ follows `ggml_cuda_mul_mat` and `ggml_cuda_should_use_mmq`, and rounds up where 
 from kubefit_core.llama import cuda
 from kubefit_core.llama.structs import Tensor
 from kubefit_core.units import MIB, round_up
-from kubefit_core.usage import AMPERE, PASCAL, PASCAL_DP4A, VOLTA
+from kubefit_core.usage import AMPERE, PASCAL, PASCAL_DP4A, TURING, VOLTA
 
 _VECTOR_COLUMNS = 8  # up to here, kernels read quantized weights as they are
 _VOLTA_MMQ_COLUMNS = 64
 _CONVERSION_CHUNK = 512 * MIB  # 16-bit weights are widened this much at a time
 _PRECISION_F32, _PRECISION_BF16 = 10, 15
 _FLOATS = {b"f32": 4, b"f16": 2, b"bf16": 2}
+_SCAN_CHUNK, _SHORTEST_CHUNKED_SCAN = 256, 129  # tokens
+
+OPS = frozenset((cuda.ATTENTION, cuda.SSM_SCAN, cuda.MUL_MAT, cuda.MUL_MAT_ID))
 
 
 def demand(node: Tensor, generation: int) -> int:
+    """For a node whose operation is among `OPS`."""
     if node.op == cuda.ATTENTION:
         return 2 * 4 * node.elements  # partial results of blocks that share a row
-    if node.op not in (cuda.MUL_MAT, cuda.MUL_MAT_ID):
+    if node.op == cuda.SSM_SCAN:
+        return _scan(node) if generation >= TURING else 0
+    return _product(node, generation)
+
+
+def _scan(node: Tensor) -> int:
+    """`ssm_scan_ssd_f32_cuda`: Mamba-2 turns a long run into products of chunks.
+
+    Each sequence has its own buffers, so the most are taken when the micro-batch is divided among
+    as many sequences as leaves each run long enough.
+    """
+    state, head, heads, _ = node.source(0).ne
+    _, _, run, sequences = node.source(1).ne
+    if node.source(3).ne[0] != 1:  # Mamba-1
         return 0
+    tokens, groups = run * sequences, node.source(4).ne[1]
+    per_head = 2 * head + 2 * state + 4 * state + 2 * _SCAN_CHUNK
+    per_sequence = _SCAN_CHUNK * (heads * per_head + 4 * _SCAN_CHUNK * groups)
+    return int(min(sequences, tokens // _SHORTEST_CHUNKED_SCAN) * per_sequence + 8 * tokens * heads)
+
+
+def _product(node: Tensor, generation: int) -> int:
     weights = node.source(0)
     kind, routed = cuda.type_name(weights.type), node.op == cuda.MUL_MAT_ID
     columns = node.elements // max(node.ne[0], 1)

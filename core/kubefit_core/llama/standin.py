@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ctypes import addressof, c_bool, c_int, c_size_t, c_void_p
 from typing import Any
 
-from kubefit_core.llama import cuda, library, scratch, structs
+from kubefit_core.llama import cuda, fusions, library, scratch, structs
 from kubefit_core.llama.structs import Tensor
 from kubefit_core.usage import Kernels
 
@@ -112,10 +112,12 @@ class StandIn:
 
     def _optimize(self, _: int, graph: int, address: int) -> None:
         params, generation = structs.OptimizeParams.from_address(address), self.kernels.generation
-        nodes = _graph_nodes(graph)[: _graph_size(graph)]
-        for index, node in enumerate(nodes):
-            if c_int.from_address(node + _OP_OFFSET).value in cuda.NOTABLE_OPS:
+        nodes = _graph_nodes(graph)
+        fused = fusions.Graph(nodes[: _graph_size(graph)], generation)
+        for tensor, until in fused.fuse():
+            params.add_alloc_dep(params.user_data, tensor, until)
+        for index, (node, op) in enumerate(zip(fused.nodes, fused.ops, strict=True)):
+            nodes[index] = node
+            if op in scratch.OPS:
                 demand = scratch.demand(Tensor.from_address(node), generation)
                 self.scratch = max(self.scratch, demand)
-                for tensor, until in cuda.kept_alive(nodes, index, generation):
-                    params.add_alloc_dep(params.user_data, tensor, until)
