@@ -4,7 +4,7 @@ export PYTHON ?= python3
 BIN := .venv/bin
 MAKEFLAGS += --no-print-directory
 
-.PHONY: help setup models lint test test-fast demo bench bench-operator generate gpu-check \
+.PHONY: help setup models lint test test-fast test-cuda demo bench bench-operator generate gpu-check \
         constraints images image-cpu image-cuda
 
 help:
@@ -38,16 +38,20 @@ lint: setup ## Check style, types and import layers
 	$(BIN)/lint-imports
 
 test: lint models ## Lint, then run every test, on a cluster of its own where one can run
-	$(BIN)/pytest -m 'not cluster'
+	$(BIN)/pytest -m 'not cluster and not cuda'
 	@if dev/cluster check; then \
 	  $(BIN)/python -m dev.prometheus >/dev/null && \
-	  KUBEFIT_CLUSTER=test dev/cluster once pytest -m cluster; \
+	  KUBEFIT_CLUSTER=test dev/cluster once pytest -m 'cluster and not cuda'; \
 	else \
-	  $(BIN)/pytest -m cluster; \
+	  $(BIN)/pytest -m 'cluster and not cuda'; \
 	fi
 
 test-fast: setup ## Run the tests that need neither a real model nor a cluster
-	$(BIN)/pytest -m 'not slow and not cluster'
+	$(BIN)/pytest -m 'not slow and not cluster and not cuda'
+
+test-cuda: setup ## Test the real CUDA backend on hollow cards; it needs no GPU
+	@$(BIN)/python -m dev.cuda >/dev/null
+	$(BIN)/pytest -m 'cuda and not cluster'
 
 demo: ## Go from `kubectl apply` to a streamed answer on a throw-away cluster
 	@KUBEFIT_CLUSTER=demo dev/cluster once python -m dev.demo
@@ -61,8 +65,8 @@ bench-operator: ## Measure the operator with 1,000 models on a throw-away cluste
 generate: setup ## Write the CRD and its reference page from the spec
 	$(BIN)/python -m dev.generate
 
-gpu-check: setup ## Check plans against this machine's GPUs
-	$(BIN)/python -m dev.gpu_check
+gpu-check: setup ## Check answers, plans and speed on this machine's GPUs
+	$(BIN)/python -m dev.gpu_check $(ARGS)
 
 constraints: ## Pin the newest versions of every dependency in constraints.txt
 	@work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT && wheel=$$(dev/engine wheel) && \

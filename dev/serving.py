@@ -7,9 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import httpx2
 import psutil
@@ -44,12 +44,15 @@ def cpu_plan(spec: ModelSpec) -> Plan:
 
 
 class Server:
-    def __init__(self, *arguments: object, **environment: str) -> None:
+    def __init__(
+        self, *arguments: object, launcher: Sequence[object] = (), **environment: str
+    ) -> None:
+        """`launcher` is a command that goes on to execute its arguments."""
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
         self.termination_log = Path(self._folder.name, "termination-log")
         environment[pod.TERMINATION_LOG_ENV] = str(self.termination_log)
-        command = [sys.executable, "-m", "kubefit_cli", "serve", "--port", 0, *arguments]
+        command = [*launcher, sys.executable, "-m", "kubefit_cli", "serve", "--port", 0, *arguments]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 list(map(str, command)), stdout=log, stderr=log, env=os.environ | environment
@@ -59,9 +62,9 @@ class Server:
         self.http = httpx2.Client(base_url=self.url, timeout=300, trust_env=False, limits=limits)
 
     @classmethod
-    def as_pod(cls, name: str, spec: ModelSpec, plan: Plan, **environment: str) -> Self:
+    def as_pod(cls, name: str, spec: ModelSpec, plan: Plan, **more: Any) -> Self:
         given = {pod.NAME_ENV: name, pod.SPEC_ENV: spec.to_json(), pod.PLAN_ENV: plan.to_json()}
-        return cls(**given, **environment)
+        return cls(**given, **more)
 
     @property
     def log(self) -> str:
@@ -118,6 +121,13 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self.http.close()
-        self.process.kill()  # its children end when their sockets close
+        children = []
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if self.process.poll() is None:
+                children = psutil.Process(self.process.pid).children()
+        self.process.kill()
         self.process.wait()
+        for child in children:  # a busy engine would hold its memory until its step had ended
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
         self._folder.cleanup()

@@ -1,38 +1,66 @@
-"""Build the CUDA engine, then check plans, out-of-memory handling, metrics and speed on it."""
+"""Check answers, plans and speed on this machine's NVIDIA GPUs, or pack the check for another."""
 
+# A pack runs this file on a bare machine, so it imports only the standard library up front.
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from dev.gpu_check import build, kit
+ROOT = Path(__file__).parents[2]
+PARTS = ("answers", "memory", "speed-dense", "speed-mixture", "speed-hybrid", "speed-embedder")
+"""The most telling come first."""
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m dev.gpu_check", description=__doc__)
-    parser.add_argument("--pack", type=Path, metavar="FILE", help="only write a .tar.xz to carry")
-    parser.add_argument("--python", metavar="3.N", help="the Python version to pack for")
-    parser.add_argument("--cpu", action="store_true", help="try this tool itself, without a GPU")
-    args = parser.parse_args()
-    if args.pack:
-        kit.pack(args.pack, args.python)
-        return 0
-    missing = [tool for tool in ("nvcc", "nvidia-smi") if not (args.cpu or shutil.which(tool))]
-    if missing:
-        sys.exit(f"error: {' and '.join(missing)} not found; this needs an NVIDIA GPU and nvcc")
-
-    folder = kit.gather()
-    engine = build.engine(folder, cuda=not args.cpu)
-    paths = [engine, folder / "packages", kit.ROOT, *(kit.ROOT / part for part in kit.PARTS)]
-    return subprocess.call(
-        [sys.executable, "-m", "dev.gpu_check.run", engine, "cpu" if args.cpu else "gpu"],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))},
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all if none is named")
+    add("--figures", type=Path, default="gpu-check.txt", help="the file that findings are added to")
+    add("--pack", type=Path, metavar="FILE", help="write a .tar to carry, and check nothing")
+    add("--python", metavar="3.N", help="the Python version to pack for")
+    add(
+        "--architectures", help="as CMAKE_CUDA_ARCHITECTURES; this machine's, or Hopper's in a pack"
     )
+    options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part named {unknown.pop()}")
+
+    if options.pack:
+        from dev.gpu_check import kit
+
+        kit.pack(options.pack, options.python, options.architectures)
+        return 0
+    command = [sys.executable, "-m", "dev.gpu_check.run", options.figures.resolve()]
+    environment = os.environ | _environment(options.architectures)
+    return subprocess.call([*command, *(options.parts or PARTS)], env=environment, cwd=ROOT)
 
 
-try:
-    sys.exit(main())
-except subprocess.CalledProcessError as error:
-    sys.exit(f"error: {' '.join(map(str, error.cmd[:5]))} failed; its output is above")
+def _environment(architectures: str | None) -> dict[str, str]:
+    """Points at the CUDA engine and llama-server: those of the pack, or else built here."""
+    archive, unpacked = ROOT / "kit.tar.xz", ROOT / "kit"
+    libraries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    if archive.exists():
+        if not unpacked.exists():
+            subprocess.run(["tar", "--extract", "--file", archive, "--directory", ROOT], check=True)
+        packages, llama_server = unpacked / "packages", unpacked / "llama-server/llama-server"
+    else:
+        from dev import llama_build
+        from dev.cuda import backend
+
+        packages = backend.installed(architectures or "native")
+        llama_server = llama_build.llama_server()
+        libraries.append(str(backend.toolkit() / "lib"))
+    sources = [ROOT, ROOT / "core", ROOT / "server", ROOT / "cli"]
+    return {
+        "PYTHONPATH": os.pathsep.join(map(str, [packages, *sources])),
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
+        "LLAMA_SERVER": str(llama_server),
+    }
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"error: {' '.join(map(str, error.cmd[:5]))} failed; its output is above")

@@ -1,84 +1,59 @@
-"""What the check needs from the network: the engine's source, CMake and Python packages."""
+"""The check as one file, for a machine that has a GPU, CUDA's libraries and Python, and no more.
+
+Beside kubefit's source it holds `kit.tar.xz`: the built engine, llama-server and Python packages.
+"""
 
 import re
 import shutil
-import subprocess
 import sys
 import tarfile
-import tempfile
 import tomllib
-from importlib.metadata import version
+import zlib
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-PARTS = ("core", "server", "cli")
-MOST_PACKED_BYTES = 50 * 10**6
+from dev import llama_build
+from dev.cache import cached
+from dev.cuda import backend
 
-_FOLDER = ".gpu-check"
-_NOT_FOR_SERVING = ("huggingface-hub", "kopf", "kubernetes", "llama-cpp-python", "obstore")
-_TOOLS = ("cmake", "filelock", "gguf", "diskcache")  # the last is llama-cpp-python's
-_UNUSED = (
-    *(
-        f"source/vendor/llama.cpp/{name}"
-        for name in ("models", "docs", "media", "benches", "tests")
-    ),
-    *("source/**/.git", "packages/cmake/data/doc", "packages/cmake/data/share/*/Help"),
-    *(f"packages/cmake/data/bin/{name}" for name in ("ccmake", "cpack", "ctest")),
-    "packages/numpy/**/tests",
-)
+_ROOT = Path(__file__).parents[2]
+_SOURCES = ("core", "server", "cli", "dev", "bench")
+_NOT_FOR_SERVING = ("kopf", "kubernetes", "llama-cpp-python", "obstore")
+_FOR_CHECKING = ("filelock", "gguf", "safetensors")
+# The first two are second copies of the engine's libraries, for C programs.
+_UNUSED = ("packages/lib", "packages/include", "packages/numpy/**/tests")
 
 
-def gather() -> Path:
-    """From the unpacked archive that this is part of, else downloaded once."""
-    if (ROOT / _FOLDER).exists():
-        return ROOT / _FOLDER
-    from dev.cache import cached
+def pack(archive: Path, python: str | None, architectures: str | None) -> None:
+    wheel, requirements = backend.wheel(architectures or backend.HOPPER), _requirements()
+    # The constraints were resolved for this Python, and may have no wheels for another.
+    pins = ("--python-version", python) if python else ("--constraint", _ROOT / "constraints.txt")
 
-    name = f"gpu-check/{version('llama-cpp-python')}-{sys.implementation.cache_tag}"
-    return cached(name, lambda folder: _download(folder.parent, None).rename(folder))
-
-
-def pack(archive: Path, python: str | None) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = _download(Path(scratch), python)
+    def make(kit_archive: Path) -> None:
+        kit = kit_archive.with_name("kit")
+        install = "install", "--target", kit / "packages", "--no-compile", "--only-binary", ":all:"
+        llama_build.pip(*install, *pins, wheel, *requirements)
+        shutil.copytree(llama_build.llama_server().parent, kit / "llama-server", symlinks=True)
+        for unused in [path for pattern in _UNUSED for path in kit.glob(pattern)]:
+            shutil.rmtree(unused)
         print("==> Compressing", file=sys.stderr)
-        with tarfile.open(archive, "w:xz") as tar:
-            tar.add(folder, f"kubefit/{_FOLDER}")
-            for part in (*PARTS, "dev", "bench"):
-                tar.add(ROOT / part, f"kubefit/{part}", filter=_without_bytecode)
+        with tarfile.open(kit_archive, "w:xz", preset=9) as tar:
+            tar.add(kit, kit.name)
+
+    contents = repr((wheel, python, requirements, (_ROOT / "constraints.txt").read_text()))
+    kit_archive = cached(f"gpu-check/{zlib.crc32(contents.encode())}.tar.xz", make)
+    with tarfile.open(archive, "w") as tar:
+        tar.add(kit_archive, "kubefit/kit.tar.xz")
+        for folder in _SOURCES:
+            tar.add(_ROOT / folder, f"kubefit/{folder}", filter=_without_bytecode)
     size = archive.stat().st_size
-    if size > MOST_PACKED_BYTES:
-        sys.exit(f"error: {archive} is {size / 1e6:.0f} MB, over the 50 MB that it is to stay in")
     print(f"{archive}: {size / 1e6:.0f} MB. Unpack it, and in kubefit/: python3 -m dev.gpu_check")
+
+
+def _requirements() -> list[str]:
+    wanted = tomllib.loads((_ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    needed = [each for each in wanted if re.split(r"[^\w-]", each)[0] not in _NOT_FOR_SERVING]
+    return [*needed, *_FOR_CHECKING]
 
 
 def _without_bytecode(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
     return None if entry.name.endswith("__pycache__") else entry
-
-
-def _download(scratch: Path, python: str | None) -> Path:
-    print("==> Fetching the engine's source, CMake and Python packages", file=sys.stderr)
-    folder = scratch / "kit"
-    wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    named = {re.split(r"[^\w-]", requirement)[0]: requirement for requirement in wanted}
-    _pip(
-        *("install", "--target", folder / "packages", "--no-compile", "--only-binary", ":all:"),
-        *(("--python-version", python) if python else ("--constraint", ROOT / "constraints.txt")),
-        *(each for name, each in named.items() if name not in _NOT_FOR_SERVING),
-        *_TOOLS,
-    )
-    engine = named["llama-cpp-python"]
-    _pip("download", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", scratch, engine)
-    (folder / "source").mkdir()
-    unpack = ["tar", "--extract", "--strip-components=1", "--directory", folder / "source"]
-    subprocess.run([*map(str, unpack), "--file", next(scratch.glob("*.tar.gz"))], check=True)
-    for path in [path for pattern in _UNUSED for path in folder.glob(pattern)]:
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
-    return folder
-
-
-def _pip(*arguments: str | Path) -> None:
-    subprocess.run([sys.executable, "-m", "pip", "--quiet", *arguments], check=True)

@@ -1,68 +1,62 @@
-"""Runs the checks on models that it makes. The exit status is 1 if any of them failed."""
+"""Runs parts of the check, and adds each finding to a file as it is made.
 
-import os
+python -m dev.gpu_check.run FIGURES PART…
+"""
+
 import sys
 import tempfile
-from collections.abc import Iterator
-from dataclasses import replace
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from dev import tiny, tokenizer, weightless, writer
-from dev.gpu_check.checks import Finding, accuracy, out_of_memory, speed
-from kubefit_core.planner import plan_here
-from kubefit_core.spec import ModelSpec
-
-# Their weights read as zeros, which take the same memory as any others.
-_MODELS: list[tuple[str, dict[str, Any]]] = [
-    *[(name, {}) for name in ("llama-1b", "llama-8b", "qwen-32b", "llama-70b", "qwen-30b-moe")],
-    *[(name, {}) for name in ("gemma-12b", "gpt-oss-20b", "qwen-9b-hybrid", "mamba-7b")],
-    ("deepseek-16b", {}),
-    ("embedder", {"context": 512}),
-    ("llama-8b", {"cache_type": "q8_0"}),
-]
+from bench.gpu import compare
+from dev.gpu_check import answers, memory, nvml
+from dev.gpu_check.findings import Check, Finding
 
 
-def _on_gpus(folder: Path, server: Path) -> Iterator[tuple[str, Iterator[Finding]]]:
-    for name, fields in _MODELS:
-        model = weightless.make(name, folder, vocabulary=True)
-        fields = {"context": 16384, "placement": "hybrid"} | fields
-        if plan_here(ModelSpec(model=str(model), **fields)).fits:
-            yield f"{name} {fields}", accuracy(model, **fields)
-        else:
-            print(f"\n{name} is skipped: it is too large for this machine")
-    # Few layers and many KV heads: any card holds the weights, and the cache fills any card.
-    model = weightless.make("llama-8b", folder, vocabulary=True, layers=8, kv_heads=32)
-    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    yield "out of memory", out_of_memory(model)
-    shape = replace(
-        weightless.SHAPES["llama-1b"], quantization="Q8_0", vocabulary=32768, tied=False
-    )
-    words = tokenizer.metadata(shape.vocabulary)
-    model = writer.write(folder / "random-1b.gguf", shape, words, tiny.random_tensor)
-    yield "speed of a random 1B model", speed(model, server, "gpu")
+def _speed(model: str, folder: Path) -> Iterator[Check]:
+    lines = compare.run(model, folder, between_servers=nvml.wait_until_idle)
+    yield f"speed of {model}", (Finding(*line) for line in lines)
 
 
-def _on_cpu(folder: Path, server: Path) -> Iterator[tuple[str, Iterator[Finding]]]:
-    for family in tiny.FAMILIES:
-        yield family, accuracy(tiny.make(family, folder), context=512, placement="cpu")
-    yield "speed of a tiny model", speed(tiny.make("dense", folder), server, "cpu")
+_PARTS: dict[str, Callable[[Path], Iterator[Check]]] = {
+    "answers": answers.checks,
+    "memory": memory.checks,
+    "speed-dense": partial(_speed, "llama-8b"),
+    "speed-mixture": partial(_speed, "qwen-30b-moe"),
+    "speed-hybrid": partial(_speed, "qwen-9b-hybrid"),
+    "speed-embedder": partial(_speed, "embedder"),
+}
 
 
-def main(engine: str, where: str) -> int:
-    checks = _on_gpus if where == "gpu" else _on_cpu
+def _survived(findings: Iterator[Finding]) -> Iterator[Finding]:
+    """One broken check should not cost the rest of a rare visit to a card."""
+    try:
+        yield from findings
+    except Exception:
+        yield Finding(False, traceback.format_exc(limit=-3))
+
+
+def main(figures: str, *parts: str) -> int:
+    def record(line: str) -> None:
+        print(line, flush=True)
+        with Path(figures).open("a") as file:
+            print(line, file=file)
+
     failures = 0
-    with tempfile.TemporaryDirectory() as folder:
-        for title, findings in checks(Path(folder), Path(engine) / "llama_cpp/lib/llama-server"):
-            print(f"\n{title}", flush=True)
-            try:
-                for passed, text in findings:
+    for part in parts:
+        began = time.monotonic()
+        record(f"\n# {part}, on {nvml.machine()}")
+        with tempfile.TemporaryDirectory() as folder:
+            for title, findings in _PARTS[part](Path(folder)):
+                record(f"\n{title} (at {time.monotonic() - began:.0f} s)")
+                for passed, text in _survived(findings):
                     failures += not passed
-                    print(f"  {'ok    ' if passed else 'FAILED'} {text}", flush=True)
-            except Exception as error:  # one broken check should not cost the rest of a rare run
-                failures += 1
-                print(f"  FAILED {error!r}", *getattr(error, "__notes__", ()), sep="\n")
-    print(f"\n{failures} checks failed." if failures else "\nAll checks passed.")
+                    record(f"  {'ok    ' if passed else 'FAILED'} {text}")
+        record(f"\n{part} took {time.monotonic() - began:.0f} s.")
+    record(f"{failures} checks failed." if failures else "All checks passed.")
     return int(failures > 0)
 
 

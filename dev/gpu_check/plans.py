@@ -1,0 +1,49 @@
+"""The plans that the checks serve."""
+
+from pathlib import Path
+from typing import Any
+
+from kubefit_core import sources
+from kubefit_core.errors import KubefitError
+from kubefit_core.offer import Gpu, Offer
+from kubefit_core.plan import Plan
+from kubefit_core.planner import plan_here
+from kubefit_core.planner.child import DryRunner
+from kubefit_core.planner.demand import Demand
+from kubefit_core.planner.fit import Fit
+from kubefit_core.planner.placing import Placer
+from kubefit_core.spec import ModelSpec
+
+TWO_CARDS = {"GGML_CUDA_DEVICES": "2"}
+"""With this, the CUDA backend shows two devices even where there is one card."""
+
+
+def planned(model: Path, **fields: Any) -> tuple[ModelSpec, Plan]:
+    """As `kubefit serve` would plan it on this machine."""
+    spec = ModelSpec(model=str(model), **fields)
+    outcome = plan_here(spec)
+    if not isinstance(outcome, Plan):
+        raise KubefitError(outcome.reason)
+    return spec, outcome
+
+
+def planned_on_two_cards(model: Path, **fields: Any) -> tuple[ModelSpec, Plan]:
+    spec = ModelSpec(model=str(model), **fields)
+    with DryRunner() as runner:
+        card = runner.gpus()[0]
+    return spec, divided(spec, [card, card])
+
+
+def divided(spec: ModelSpec, gpus: list[Gpu], cpu_expert_layers: int = 0) -> Plan:
+    """A plan with an equal share of the layers on each card, even if fewer cards would do."""
+    files = sources.resolve(spec.model)
+    with DryRunner() as runner:
+        traits = runner.inspect(sources.read_headers(files))
+        demand = Demand(traits, files, spec.sizing())
+        placer = Placer(demand, runner.measure)
+        split = tuple(len(range(card, traits.layers, len(gpus))) for card in range(len(gpus)))
+        placed = {"layer_split": split, "cpu_expert_layers": cpu_expert_layers}
+        layout = placer.layouts.modest()[0].model_copy(update=placed)
+        usage = placer.search.usage(layout, gpus)
+    offer = Offer(id="divided", gpus=tuple(gpus))
+    return Fit(demand, offer, offer.gpus, len(gpus), layout, usage).plan([offer])

@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import pytest
+
+from dev import weightless
+from dev.cuda import backend, hollow
+from kubefit_core.planner import budget
+
+# One model of each family, at its true width but with few layers, so that it loads in a second.
+FAMILIES = {
+    "dense": ("llama-8b", {"layers": 8}),
+    "mixture": ("qwen-30b-moe", {"layers": 8, "experts": (32, 8, 768)}),
+    "biased-mixture": ("gpt-oss-20b", {"layers": 8, "experts": (8, 4, 2880)}),
+    "shared-experts": ("deepseek-16b", {"layers": 8, "experts": (16, 6, 1408)}),
+    "latent-attention": ("deepseek-671b", {"layers": 8, "ffn": 2048, "experts": (8, 4, 2048)}),
+    "sliding-window": ("gemma-12b", {"layers": 8}),
+    "hybrid": ("qwen-9b-hybrid", {"layers": 8}),
+    "recurrent": ("mamba-7b", {"layers": 8}),
+    "encoder": ("embedder", {}),
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.cuda)
+
+
+@pytest.fixture(scope="session")
+def runtime(tmp_path_factory):
+    return hollow.build_runtime(
+        tmp_path_factory.mktemp("runtime"), backend.library(), backend.toolkit()
+    )
+
+
+@pytest.fixture
+def machine(runtime, tmp_path, monkeypatch):
+    """Makes a machine with those cards. Child processes then run on it, with the CUDA engine."""
+
+    def make(*cards, libraries=runtime):
+        made = hollow.Machine(tmp_path / "machine", libraries, cards)
+        for name, value in (made.environment | {"PYTHONPATH": backend.installed()}).items():
+            monkeypatch.setenv(name, str(value))
+        return made
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """The weightless model of a family. One that is to be served needs its vocabulary."""
+    made = {}
+
+    def get(family, *, vocabulary=False, **more):
+        key = family, vocabulary, repr(more)
+        if key not in made:
+            name, changes = FAMILIES[family]
+            folder = tmp_path_factory.mktemp(family)
+            made[key] = weightless.make(name, folder, vocabulary=vocabulary, **changes | more)
+        return made[key]
+
+    return get
+
+
+def assert_within_plan(machine, plan):
+    """The cards hold the planned buffers exactly, and a scratch pool that the plan covers."""
+    for card, planned, buffers, pool in zip(
+        machine.cards, plan.gpus, machine.held("buffers"), machine.held("pool"), strict=True
+    ):
+        beyond = buffers - (planned.planned_bytes - planned.reserve_bytes)
+        assert beyond in (0, cublas_workspace(card))
+        assert 0 < pool <= planned.reserve_bytes - budget.gpu_reserve(card.as_labelled, 0)
+
+
+def cublas_workspace(card):
+    return (32 if float(card.compute_capability) >= 9 else 4) << 20

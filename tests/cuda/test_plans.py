@@ -1,0 +1,79 @@
+"""Plans made on stand-in devices, against what the real backend allocates."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dev.cuda.hollow import GENERATIONS
+from dev.gpu_check.plans import divided
+from kubefit_core.spec import ModelSpec
+from kubefit_core.units import GIB
+from tests.cuda.conftest import FAMILIES, assert_within_plan
+
+HOPPER, TURING = GENERATIONS["hopper"], GENERATIONS["turing"]
+MIXTURES = "mixture", "biased-mixture", "shared-experts", "latent-attention"
+# The encoder and Mamba cache no keys, and without flash attention a quantized cache is refused.
+WITH_KEYS = sorted(set(FAMILIES) - {"encoder", "recurrent", "shared-experts"})
+
+
+@pytest.fixture
+def check(machine, model):
+    def check(family, cards, *, cpu_expert_layers=0, changes=None, **fields):
+        fields = {"context": 512 if family == "encoder" else 2048} | fields
+        spec = ModelSpec(model=str(model(family, **changes or {})), **fields)
+        plan = divided(spec, [card.as_labelled for card in cards], cpu_expert_layers)
+        on = machine(*cards)
+        command = [sys.executable, Path(__file__).with_name("worst_steps.py"), plan.to_json()]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as engine:
+            assert json.loads(engine.stdout.readline()) == [
+                [each.weights_bytes, each.cache_bytes, each.compute_bytes]
+                for each in (plan.host, *plan.gpus)
+            ]
+            assert_within_plan(on, plan)
+
+    return check
+
+
+@pytest.mark.parametrize("generation", GENERATIONS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_one_card(check, family, generation):
+    check(family, [GENERATIONS[generation]])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_two_unequal_cards(check, family):
+    check(family, [GENERATIONS["ada"], TURING.sized(8 * GIB)])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_eight_cards(check, family):
+    check(family, [HOPPER] * 8)
+
+
+@pytest.mark.parametrize("cards", [[HOPPER], [GENERATIONS["ada"], TURING]], ids=["one", "two"])
+@pytest.mark.parametrize("family", MIXTURES)
+def test_experts_on_the_cpu(check, family, cards):
+    check(family, cards, cpu_expert_layers=5, placement="hybrid", context=512)
+
+
+@pytest.mark.parametrize("generation", ["volta", "turing", "blackwell"])
+@pytest.mark.parametrize("cache_type", ["q8_0", "q4_0"])
+@pytest.mark.parametrize("family", WITH_KEYS)
+def test_a_quantized_cache(check, family, cache_type, generation):
+    check(family, [GENERATIONS[generation]], cache_type=cache_type)
+
+
+@pytest.mark.parametrize("generation", ["pascal", "volta", "hopper"])
+@pytest.mark.parametrize("quantization", ["F16", "BF16", "Q4_0", "IQ4_XS"])
+@pytest.mark.parametrize("family", ["dense", "mixture"])
+def test_other_types_of_weights(check, family, quantization, generation):
+    check(family, [GENERATIONS[generation]], changes={"layers": 2, "quantization": quantization})
+
+
+@pytest.mark.parametrize("concurrency", [1, 3, 4, 5, 24, 33, 64, 100, 255, 256])
+@pytest.mark.parametrize("family", ["dense", "sliding-window", "hybrid", "recurrent", "encoder"])
+def test_any_concurrency(check, family, concurrency):
+    check(family, [HOPPER], concurrency=concurrency, changes={"layers": 6})

@@ -1,0 +1,58 @@
+"""Loads a plan as the engine does, and runs steps of every shape that the batcher can compose.
+
+It then prints its buffers, and holds them until its input is closed.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from kubefit_core.llama.load import load
+from kubefit_core.llama.runner import Run, Runner
+from kubefit_core.plan import Plan
+from kubefit_core.planner import verify
+from kubefit_server.engine.rehearsal import rehearse
+
+# The CUDA backend changes kernels around these numbers of tokens or sequences.
+SIZES = (1, 2, 3, 4, 8, 9, 16, 24, 25, 32, 48, 63, 64, 129, 256, 257, 511)
+
+
+def generating_steps(plan):
+    """Lists of steps, each starting from an empty cache. A step has each sequence's tokens."""
+    whole = plan.micro_batch
+    yield [[whole]] * (plan.context // whole) + [[size] for size in SIZES if size < 64]
+    yield from ([[size]] for size in SIZES)
+    for count in (size for size in SIZES if size <= plan.concurrency):
+        prompts, decoding = [whole // count] * count, [1] * count
+        yield [prompts, prompts, decoding, [*decoding[1:], whole - count + 1], decoding]
+
+
+def embedding_steps(plan):
+    yield [[plan.context]]
+    yield from ([[size]] for size in SIZES)
+    yield from ([[plan.context // count] * count] for count in SIZES if count <= plan.sequences)
+
+
+def main():
+    plan = Plan.model_validate_json(sys.argv[1])
+    path, embeds = Path(plan.files[0].url), plan.task == "embed"
+    loaded = load(path, plan, verify.check(path, plan))
+    runner = Runner(loaded)
+    rehearse(runner, plan)
+    for steps in embedding_steps(plan) if embeds else generating_steps(plan):
+        lengths = [0] * plan.sequences
+        for step in steps:
+            runs = []
+            for sequence, count in enumerate(step):
+                outputs = count if embeds else min(count, plan.sequences // len(step))
+                runs.append(Run(sequence, lengths[sequence], [65] * count, outputs))
+                lengths[sequence] += count
+            runner.process(runs)
+        runner.clear()
+    host, gpus = loaded.breakdown()
+    print(json.dumps([host, *gpus]), flush=True)
+    sys.stdin.read()
+
+
+if __name__ == "__main__":
+    main()
