@@ -13,6 +13,7 @@ from kubefit_core.plan import Plan
 from kubefit_core.protocol.models import plain
 from kubefit_core.spec import ModelSpec, SamplingDefaults, Task
 from kubefit_core.units import KIB
+from kubefit_server.advice import setting
 from kubefit_server.answer import Answer, Completion
 from kubefit_server.budget import Ticket
 from kubefit_server.engine.messages import Embed, Generate, Sampling, Vector
@@ -82,9 +83,12 @@ class Model:
     def names(self) -> list[str]:
         return list(dict.fromkeys([self.name, *(self.spec.aliases or ())]))
 
+    def answers_to(self, name: str) -> bool:
+        return plain(name) in map(plain, self.names)
+
     def named(self, name: str | None) -> str:
         """The name to answer under."""
-        if name and plain(name) not in map(plain, self.names):
+        if name and not self.answers_to(name):
             message = f"The model {name[:256]!r} is not served here. Use {' or '.join(self.names)}."
             raise ApiError(404, "model_not_found", message, "model")
         return name or self.name
@@ -164,7 +168,8 @@ class Model:
     def _admit(self, task: Task) -> None:
         if task != self.plan.task:
             does = "embeds text" if self.plan.task == "embed" else "generates text"
-            raise invalid(f"{self.name} only {does}. Use a model with `task: {task}`.", "model")
+            advice = f"Use a model that is served with {setting('task', task)}."
+            raise invalid(f"{self.name} only {does}. {advice}", "model")
         if (waiting := self.supervisor.waiting) >= MAX_WAITING:
             raise ApiError(429, "queue_full", f"{waiting} requests are waiting. Try again shortly.")
 

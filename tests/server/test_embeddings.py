@@ -44,7 +44,7 @@ def test_fewer_dimensions_are_normalized_again(embedder):
 
 
 def test_input_past_the_trained_length_is_refused_naming_the_item_and_the_limit(embedder):
-    with pytest.raises(openai.BadRequestError, match=r"input\[1\] has 2050 tokens.* 512"):
+    with pytest.raises(openai.BadRequestError, match=r"is 512 tokens.*input\[1\] has 2050"):
         embed(embedder, ["A cat", "cat " * 2048])
 
 

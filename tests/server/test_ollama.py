@@ -77,15 +77,26 @@ def test_options_never_resize_the_model(small):
     options = GREEDY | {"num_ctx": 128, "num_gpu": 99, "num_batch": 8}
     assert small.ollama.generate("test", "Hi", options=options).eval_count == 8
     assert small.child("engine") == engine
-    with pytest.raises(ollama.ResponseError, match=r"4096.* 256.*spec\.context: 4096"):
-        small.ollama.generate("test", "Hi", options={"num_ctx": 4096})
+    with pytest.raises(ollama.ResponseError, match=r"512.* 256.*spec\.context: 512"):
+        small.ollama.generate("test", "Hi", options={"num_ctx": 512})
+    with pytest.raises(ollama.ResponseError, match=r"trained for \d+ tokens, so no setting gives"):
+        small.ollama.generate("test", "Hi", options={"num_ctx": 1 << 20})
 
 
-def test_pull_is_refused_with_a_manifest(small):
+def test_pulling_the_served_model_succeeds(small):
+    assert small.ollama.pull("test:latest").status == "success"
+    assert [part.status for part in small.ollama.pull("other:7b", stream=True)] == ["success"]
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [("hf.co/Qwen/Qwen3-8B:Q4_K_M", "hf://Qwen/Qwen3-8B:Q4_K_M"), ("qwen3", "ollama://qwen3")],
+)
+def test_pulling_another_model_is_refused_with_a_manifest(small, name, source):
     with pytest.raises(ollama.ResponseError) as refusal:
-        small.ollama.pull("hf.co/Qwen/Qwen3-8B-GGUF:Q4_K_M")
+        small.ollama.pull(name)
     manifest = yaml.safe_load(refusal.value.error.partition("\n")[2])
-    assert ModelSpec(**manifest["spec"]).model == "hf://Qwen/Qwen3-8B-GGUF:Q4_K_M"
+    assert ModelSpec(**manifest["spec"]).model == source
 
 
 def test_embeddings_old_and_new(embedder):

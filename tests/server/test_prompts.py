@@ -176,8 +176,8 @@ def test_dropping_keeps_the_system_prompt_and_whole_exchanges(prepare):
         ("{% include 'other' %}", Chat(HELLO), "chat template failed"),
         ("Hi", Chat(HELLO, schema={"type": "banana"}), "JSON Schema cannot be used.*banana"),
         ("Hi", Chat(HELLO, schema={"title": "x" * 300_000}), "the limit is 262144"),
-        ("{{ 'x' * 3000 }}", Chat(HELLO), "has 3000 tokens.* 2048"),
-        ("{{ 'x ' * 300000 }}", Chat(HELLO), "more than 131056 tokens.* 2048"),
+        ("{{ 'x' * 3000 }}", Chat(HELLO), "is 2048 tokens.* has 3000 tokens"),
+        ("{{ 'x ' * 300000 }}", Chat(HELLO), "is 2048 tokens.* more than 131056 tokens"),
     ],
 )
 def test_refusals_name_their_cause(prepare, template, chat, message):

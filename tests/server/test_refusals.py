@@ -15,9 +15,11 @@ slow = pytest.mark.slow
 HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 2}
 IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
+# litellm raises ContextWindowExceededError on seeing the first words.
+TOO_LONG = "^This model's maximum context length is 256 tokens.* 300 tokens"
 
 REFUSED = {
-    "long prompt": (TEXT, {"prompt": "X" * 300, "stream": True}, 400, "300 tokens.* 256"),
+    "long prompt": (TEXT, {"prompt": "X" * 300, "stream": True}, 400, TOO_LONG),
     "empty prompt": (TEXT, {"prompt": ""}, 400, "empty"),
     "no prompts": (TEXT, {"prompt": []}, 400, "empty"),
     "no messages": (CHAT, {"messages": []}, 400, "messages"),
@@ -34,7 +36,6 @@ REFUSED = {
     "many choices": (TEXT, {"prompt": ["A", "B"], "n": 64}, 400, "128 answers.* 64"),
     "huge integer": (CHAT, HELLO | {"chat_template_kwargs": {"a": 1 << 70}}, 400, "64 bits"),
     "not JSON": (CHAT, "{'messages'", 400, "Invalid JSON"),
-    "half a character": (TEXT, '{"prompt": "\\udc00"}', 400, "Invalid JSON"),
     "deep": (CHAT, "[" * 100 + "]" * 100, 413, "64 levels"),
     "wide": (TEXT, {"prompt": [[]] * 40_000}, 413, "32768 objects"),
     "large": (TEXT, {"prompt": "X" * (9 << 20)}, 413, "8.0 MiB"),

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -74,11 +75,14 @@ def running(tag: dict[str, Any], plan: Plan) -> dict[str, Any]:
     return tag | sizes | {"expires_at": _NEVER}
 
 
-def cannot_pull(asked: str | None, why: str) -> ApiError:
+def cannot_pull(asked: str | None, why: str, *, in_cluster: bool = True) -> ApiError:
     asked = (asked or "my-model").strip()[:200]
     name = re.sub(r"[^a-z0-9]+", "-", asked.rpartition("/")[2].lower()).strip("-") or "my-model"
     on_hub = re.fullmatch(r"(?:hf|huggingface)\.co/(.+)", asked)
-    source = f"hf://{on_hub[1] if on_hub else 'ORG/REPO-GGUF:Q4_K_M'}"
+    source = f"hf://{on_hub[1]}" if on_hub else f"ollama://{asked}"
+    if not in_cluster:
+        command = shlex.join(["kubefit", "serve", source, f"--name={asked}"])
+        return ApiError(400, "unsupported_endpoint", f"{why} To serve that model, run:\n{command}")
     return ApiError(
         400,
         "unsupported_endpoint",

@@ -6,10 +6,13 @@ from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from kubefit_server.errors import invalid, unsupported
+from kubefit_server.api.body_errors import explain
+from kubefit_server.errors import unsupported
 from kubefit_server.json_shape import check_shape
 
-_TYPE_NAME = re.compile(r".*[\[-].*|str|int|bool|float|[A-Z]\w+")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_HIGH, _LOW = rb"[dD][89abAB][0-9a-fA-F]{2}", rb"[dD][c-fC-F][0-9a-fA-F]{2}"
+_LONE_SURROGATE = re.compile(rb"\\u(?:%b(?!\\u%b)|(?<!\\u%b\\u)%b)" % (_HIGH, _LOW, _HIGH, _LOW))
 
 
 class Body(BaseModel):
@@ -38,12 +41,16 @@ B = TypeVar("B", bound=Body)
 def parse(shape: type[B], data: bytearray, max_values: int) -> B:
     data = data.removeprefix(codecs.BOM_UTF8) if data[:1] == b"\xef" else data
     check_shape(data, max_values)
+    if _SURROGATE.search(data):
+        _replace_lone_surrogates(data)
     try:
         return shape.model_validate_json(data)
     except ValidationError as error:
-        # Of a union's failures, the one that got furthest is the one that was meant.
-        errors = error.errors(include_input=False, include_url=False, include_context=False)
-        worst = max(errors[:8], key=lambda each: len(each["loc"]))
-        path = [f"[{p}]" if isinstance(p, int) else f".{p}" for p in worst["loc"]]
-        param = "".join(p for p in path if p[0] == "[" or not _TYPE_NAME.fullmatch(p[1:]))[1:200]
-        raise invalid(f"{param or 'The body'}: {worst['msg']}.", param or None) from None
+        raise explain(error, data) from None
+
+
+def _replace_lone_surrogates(data: bytearray) -> None:
+    """JavaScript sends half of an emoji when a string is cut inside one. It becomes U+FFFD."""
+    # With the escaped backslashes blanked out, each backslash that is left starts an escape.
+    for half in _LONE_SURROGATE.finditer(data.replace(b"\\\\", b"  ")):
+        data[half.start() : half.end()] = rb"\ufffd"

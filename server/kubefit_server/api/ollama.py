@@ -6,6 +6,7 @@ from array import array
 from fastapi import Response
 
 from kubefit_core.protocol.models import OLLAMA_VERSION, cannot_pull
+from kubefit_server.advice import in_pod
 from kubefit_server.api import ollama_models
 from kubefit_server.api.fields import as_list
 from kubefit_server.api.ollama_answers import ChatAnswer, GenerateAnswer, nanoseconds
@@ -79,7 +80,15 @@ async def show(body: Named, model: Model, _: Ticket) -> Respond:
 
 
 async def pull(body: Named, model: Model, _: Ticket) -> Respond:
-    raise cannot_pull(body.model, f"This server holds {model.name} and pulls nothing.")
+    """Scripts pull a model before they use it, so pulling the one that is served succeeds."""
+    if body.model and not model.answers_to(body.model):
+        why = f"This server holds {model.name} and pulls nothing."
+        raise cannot_pull(body.model, why, in_cluster=in_pod())
+
+    async def respond() -> Response:
+        return json_response({"status": "success"})
+
+    return respond
 
 
 def add_routes(routes: Routes) -> None:

@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from kubefit_server.advice import ContextBounds
 from kubefit_server.answer import Completion
 from kubefit_server.api.body import Body
 from kubefit_server.api.fields import (
@@ -47,9 +48,10 @@ class _WithOptions(Named):
     def name_in(self, model: Model) -> str:
         name, asked, context = model.named(self.model), self.options.num_ctx, model.plan.context
         if asked and asked > context:
+            bounds = ContextBounds.of(model.spec, model.metadata)
             raise invalid(
                 f"`num_ctx` is {asked}, and {model.name} was planned with a context of {context}. "
-                f"Lower it, or set `spec.context: {asked}` in the ModelDeployment.",
+                f"Lower it or leave it out. {bounds.advice(asked)}",
                 "num_ctx",
             )
         return name

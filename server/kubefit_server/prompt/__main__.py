@@ -12,6 +12,7 @@ from kubefit_core.limits import prompt_bytes
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_core.plan import Plan
 from kubefit_core.spec import ModelSpec
+from kubefit_server.advice import ContextBounds
 from kubefit_server.errors import ApiError
 from kubefit_server.prompt.messages import Described, Question, Refused
 from kubefit_server.prompt.preparing import Preparer
@@ -24,13 +25,15 @@ def main() -> None:
     spec = ModelSpec.model_validate_json(channel.start.spec)
     context = Plan.model_validate_json(channel.start.plan).context
     try:
-        template = spec.chat_template or header.read(path).metadata.get("tokenizer.chat_template")
+        metadata = header.read(path).metadata
+        template = spec.chat_template or metadata.get("tokenizer.chat_template")
         template = str(template) if template else None
         vocabulary = Vocabulary.open(path)
     except KubefitError as error:
         channel.send(Fatal(str(error)))
         return
-    preparer = Preparer(vocabulary, template, context, spec.overflow)
+    bounds = ContextBounds.of(spec, metadata)
+    preparer = Preparer(vocabulary, template, context, spec.overflow, bounds)
     limit = psutil.Process().memory_info().data + prompt_bytes(context)
     resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
     if spec.chat_template and (fault := preparer.template_fault()):

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_core.spec import Overflow
+from kubefit_server.advice import ContextBounds, setting
 from kubefit_server.errors import ApiError, invalid, unsupported
 from kubefit_server.prompt.conversation import describe_tools, template_messages, template_tools
 from kubefit_server.prompt.dialect import USER, Dialect
@@ -16,13 +17,22 @@ from kubefit_server.prompt.template import Template, TemplateError
 from kubefit_server.prompt.tokenizer import Counted, Tokenizer
 from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS
 
+# The room for an answer in the context that a prompt too long is advised to ask for.
+_ANSWER_TOKENS = 1024
+
 
 class Preparer:
     def __init__(
-        self, vocabulary: Vocabulary, template: str | None, context: int, overflow: Overflow | None
+        self,
+        vocabulary: Vocabulary,
+        template: str | None,
+        context: int,
+        overflow: Overflow | None,
+        bounds: ContextBounds | None = None,
     ) -> None:
         self._vocabulary = vocabulary
         self._context = context
+        self._bounds = bounds or ContextBounds()
         self._drops_oldest = overflow == "dropOldest"
         self._tokenizer = Tokenizer(vocabulary, context, template or "")
         bos, eos = (
@@ -61,13 +71,8 @@ class Preparer:
         inputs = []
         for index, counted in enumerate(self._each(question.inputs, "input", tokenize)):
             if len(counted.tokens) > self._context:
-                raise ApiError(
-                    400,
-                    "context_length_exceeded",
-                    f"input[{index}] has {counted.describe()}, and this model embeds at most "
-                    f"{self._context}. Split it, or set `truncate` to true.",
-                    "input",
-                )
+                advice = "Split it, or set `truncate` to true."
+                raise self._too_long(f"input[{index}] has {counted.describe()}. {advice}", "input")
             inputs.append(counted.tokens.tobytes())
         return Prepared(inputs)
 
@@ -90,19 +95,23 @@ class Preparer:
         return result
 
     def _fitting(self, prompt: Counted, param: str) -> bytes:
-        if len(prompt.tokens) >= self._context:
-            raise ApiError(
-                400,
-                "context_length_exceeded",
-                f"The prompt has {prompt.describe()}, and the context, which must hold the answer "
-                f"too, has {self._context}. Shorten the prompt, or raise the model's `context`.",
-                param,
-            )
-        return prompt.tokens.tobytes()
+        if (length := len(prompt.tokens)) < self._context:
+            return prompt.tokens.tobytes()
+        cause = f"the prompt has {prompt.describe()} and leaves no room for an answer. Shorten it."
+        if prompt.whole and length < self._bounds.trained:
+            wanted = min(length + _ANSWER_TOKENS, self._bounds.trained)
+            cause += f" {self._bounds.advice(wanted)}"
+        raise self._too_long(cause, param)
+
+    def _too_long(self, cause: str, param: str) -> ApiError:
+        """It opens with OpenAI's words, by which litellm and agents know to shorten a chat."""
+        message = f"This model's maximum context length is {self._context} tokens, but {cause}"
+        return ApiError(400, "context_length_exceeded", message, param)
 
     def _chat(self, chat: Chat) -> Prepared:
         if not self._template.source:
-            raise invalid("This model has no chat template. Set its `chatTemplate`.", "messages")
+            advice = f"Serve it with {setting('chat_template', 'TEMPLATE')}."
+            raise invalid(f"This model has no chat template. {advice}", "messages")
         dialect = self.dialect
         call_format = dialect.call_format if chat.tools and chat.tool_choice != "none" else None
         if chat.tools and chat.tool_choice != "none" and not call_format:
