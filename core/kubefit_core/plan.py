@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from kubefit_core.offer import Offer
+from kubefit_core.preset import Preset
 from kubefit_core.record import Record
 from kubefit_core.shortage import Correction
 from kubefit_core.spec import CacheType, ModelSpec, Placement, Task
@@ -29,6 +30,8 @@ class ModelFile(Record):
     sha256: str | None = None
     etag: str | None = None
     """For a file with no digest: its ETag, or else when it was last changed."""
+    preset: Preset | None = None
+    """On the first file of an Ollama model: the defaults that its manifest gives."""
 
 
 class Layout(Record):

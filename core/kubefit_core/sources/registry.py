@@ -13,7 +13,7 @@ from pydantic import Field, ValidationError
 from kubefit_core.plan import ModelFile
 from kubefit_core.pod import REGISTRY_MIRRORS_ENV
 from kubefit_core.record import Record
-from kubefit_core.sources import client, credentials
+from kubefit_core.sources import client, credentials, modelfile
 from kubefit_core.sources.client import Address
 from kubefit_core.sources.naming import SourceError, is_model, shards
 from kubefit_core.sources.registry_login import login
@@ -22,7 +22,7 @@ from kubefit_core.units import MIB
 OLLAMA_HOST = "registry.ollama.ai"
 
 _KEYS = "username and password"
-_MAX_MANIFEST_BYTES = 4 * MIB
+_MAX_DOCUMENT_BYTES = 4 * MIB
 _MANIFESTS = (
     "application/vnd.oci.image.manifest.v1+json, "
     "application/vnd.docker.distribution.manifest.v2+json"
@@ -46,6 +46,11 @@ class _Layer(Record):
     @property
     def title(self) -> str:
         return next(filter(None, map(self.annotations.get, _TITLES)), "")
+
+    @property
+    def holds_adapter(self) -> bool:
+        """As Ollama's models and Docker's model artifacts mark one."""
+        return self.media_type.endswith((".adapter", ".lora"))
 
     @property
     def holds_model(self) -> bool:
@@ -74,21 +79,39 @@ def parse(scheme: str, reference: str) -> tuple[str, str, str]:
 def resolve(scheme: str, reference: str) -> tuple[ModelFile, ...]:
     host, name, version = parse(scheme, reference)
     where = f"{scheme}://{reference.strip()}"
-    manifest, body = _address(where, host, name, f"manifests/{version}"), b""
-    with client.connect() as http, client.request(http, manifest, Accept=_MANIFESTS) as response:
-        for chunk in response.iter_bytes():
-            if len(body := body + chunk) > _MAX_MANIFEST_BYTES:
-                raise SourceError(f"{where} has a manifest of over 4 MiB; name a model's tag")
-    if ":" in version and version != f"sha256:{hashlib.sha256(body).hexdigest()}":
-        raise SourceError(f"{where} gave a manifest with another digest; check the registry")
+
+    def read(path: str, what: str) -> bytes:
+        """A manifest or a small layer. One that is named by its digest is checked against it."""
+        body, source = b"", _address(where, host, name, path)
+        with client.connect() as http, client.request(http, source, Accept=_MANIFESTS) as response:
+            for chunk in response.iter_bytes():
+                if len(body := body + chunk) > _MAX_DOCUMENT_BYTES:
+                    raise SourceError(f"{where} has a {what} of over 4 MiB; name a model's tag")
+        if "/sha256:" in path and not path.endswith(hashlib.sha256(body).hexdigest()):
+            raise SourceError(f"{where} gave a {what} with another digest; check the registry")
+        return body
+
+    manifest = read(f"manifests/{version}", "manifest")
     try:
-        layers = _Manifest.model_validate_json(body).layers
+        layers = _Manifest.model_validate_json(manifest).layers
     except ValidationError as error:
         raise SourceError(f"{where} is not one artifact's manifest; name a model's tag") from error
-    return tuple(
+    if any(layer.holds_adapter for layer in layers):
+        raise SourceError(
+            f"{where} is a base model with a LoRA adapter, and kubefit does not apply adapters; "
+            "merge them with llama.cpp's llama-export-lora and serve that file, or name the base"
+        )
+    first, *others = (
         ModelFile(url=f"oci://{host}/{name}@{each.digest}", size=each.size, sha256=each.digest[7:])
         for each in _model_layers(where, layers)
     )
+    digests = {layer.media_type: layer.digest for layer in layers}
+    parts = {
+        part: read(f"blobs/{digests[media_type]}", "layer of settings")
+        for media_type, part in modelfile.PARTS.items()
+        if media_type in digests
+    }
+    return first.model_copy(update={"preset": modelfile.preset(where, parts)}), *others
 
 
 def _model_layers(where: str, layers: tuple[_Layer, ...]) -> list[_Layer]:
