@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from kubefit_core.limits import MAX_CHOICES, MAX_EMBEDDING_INPUTS, MAX_WAITING
 from kubefit_core.plan import Plan
 from kubefit_core.protocol.models import plain
-from kubefit_core.spec import ModelSpec, SamplingDefaults, Task
+from kubefit_core.spec import ModelSpec, Task
 from kubefit_core.units import KIB
 from kubefit_server.advice import setting
 from kubefit_server.answer import Answer, Completion
 from kubefit_server.budget import Ticket
+from kubefit_server.defaults import RANDOM_SEED, Defaults, engine_values
 from kubefit_server.engine.messages import Embed, Generate, Sampling, Vector
 from kubefit_server.errors import ApiError, invalid
 from kubefit_server.inbox import Inbox
@@ -30,28 +31,6 @@ from kubefit_server.supervisor import Supervisor
 _CHOICE_BYTES = 2 * KIB
 # A large batch of inputs goes to the engine in parts, so that other requests get a turn between.
 _INPUTS_AT_ONCE = 64
-_HEADER_DEFAULTS = {
-    "temperature": "temp",
-    "top_k": "top_k",
-    "top_p": "top_p",
-    "min_p": "min_p",
-    "repeat_penalty": "penalty_repeat",
-}
-
-
-def sampling_defaults(spec: ModelSpec, metadata: Mapping[str, Any]) -> Sampling:
-    """The spec's, else the model file's, else llama.cpp's."""
-    values: dict[str, Any] = {}
-    for name, key in _HEADER_DEFAULTS.items():
-        try:
-            own = SamplingDefaults(**{name: metadata.get(f"general.sampling.{key}")})
-        except ValueError:
-            continue
-        values |= own.model_dump(by_alias=False, exclude_none=True)
-    if spec.defaults:
-        others = {"max_tokens", "stop"}
-        values |= spec.defaults.model_dump(by_alias=False, exclude_none=True, exclude=others)
-    return Sampling(**values)
 
 
 def cache_scope(caller: bytes, salt: str) -> bytes:
@@ -74,10 +53,10 @@ class Model:
     metrics: Metrics
     embedding_length: int
     loaded_at: float
-    defaults: Sampling = field(init=False)
+    defaults: Defaults = field(init=False)
 
     def __post_init__(self) -> None:
-        self.defaults = sampling_defaults(self.spec, self.metadata)
+        self.defaults = Defaults.of(self.spec, self.plan.files[0].preset, self.metadata)
 
     @property
     def names(self) -> list[str]:
@@ -95,15 +74,13 @@ class Model:
 
     async def generate(self, completion: Completion, ticket: Ticket, cache_salt: str) -> Answer:
         self._admit("generate")
-        prompt, stated = completion.prompt, self.spec.defaults or SamplingDefaults.model_construct()
+        prompt, defaults = completion.prompt, self.defaults
         sampling = self._sampling(completion.sampling)
-        max_tokens = completion.max_tokens or stated.max_tokens or self.plan.context
-        stops = [
-            s for s in (stated.stop if completion.stop is None else completion.stop) or () if s
-        ]
+        max_tokens = completion.max_tokens or defaults.max_tokens or self.plan.context
+        stops = [s for s in (defaults.stop if completion.stop is None else completion.stop) if s]
         schemas, count = {}, completion.n
         if isinstance(prompt, Chat):
-            prompt.max_tokens = max_tokens
+            prompt.turns, prompt.max_tokens = defaults.chat(prompt.turns), max_tokens
             schemas = {tool.name: tool.parameters for tool in prompt.tools}
         else:
             count *= len(prompt.prompts)
@@ -137,6 +114,8 @@ class Model:
                     cache_scope=prompt.cache_scope,
                 )
                 reader = reader_for(reasoning, calls, schemas, prepared.thinking)
+                if prepared.already_read:
+                    reader.feed(prepared.already_read)
                 answer.add(order, Choice(reader, stops), new_prompt=not number)
         return answer
 
@@ -174,12 +153,12 @@ class Model:
             raise ApiError(429, "queue_full", f"{waiting} requests are waiting. Try again shortly.")
 
     def _sampling(self, asked: dict[str, Any]) -> Sampling:
-        stated = {name: value for name, value in asked.items() if value is not None}
+        stated = engine_values(asked)
         # Chosen here, so that an answer goes on the same way after a restart of the engine.
-        if stated.get("seed", -1) == -1:
+        if stated.get("seed", self.defaults.sampling.seed) == RANDOM_SEED:
             stated["seed"] = secrets.randbits(63)
         size = self.described.vocabulary
         if bad := [token for token in stated.get("logit_bias", ()) if not 0 <= token < size]:
             message = f"logit_bias holds the token id {bad[0]}; ids run to {size - 1}."
             raise invalid(message, "logit_bias")
-        return replace(self.defaults, **stated)
+        return replace(self.defaults.sampling, **stated)

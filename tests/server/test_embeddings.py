@@ -3,8 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import openai
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 from dev import models, tiny
+from kubefit_core.llama.vocabulary import Vocabulary
+from kubefit_server.errors import ApiError
+from kubefit_server.prompt.messages import Inputs
+from kubefit_server.prompt.preparing import Preparer
 from tests.server.minilm import MiniLM
 
 pytestmark = pytest.mark.slow
@@ -52,7 +58,7 @@ def test_input_past_the_trained_length_is_refused_naming_the_item_and_the_limit(
     ("texts", "message"),
     [
         ([], "empty"),
-        ([[1], []], r"input\[1\] is empty"),
+        ([[101, 102], []], r"input\[1\] is empty"),
         ([30522], "30521"),
         (["a"] * 2049, "2048"),
     ],
@@ -60,6 +66,44 @@ def test_input_past_the_trained_length_is_refused_naming_the_item_and_the_limit(
 def test_unusable_input_is_refused(embedder, texts, message):
     with pytest.raises(openai.BadRequestError, match=message):
         embed(embedder, texts)
+
+
+@pytest.mark.parametrize(
+    ("ids", "why"),
+    [
+        pytest.param([15339, 1917], r"\[101, \.\.\., 102\]", id="OpenAI's for hello world"),
+        pytest.param([15339, 99_999], "ids run to 30521", id="past the vocabulary"),
+        pytest.param([101, 4937, 2015, 102], "splits the text", id="cats, which is one token"),
+    ],
+)
+def test_another_tokenizers_ids_are_refused_naming_langchains_setting(embedder, ids, why):
+    with pytest.raises(openai.BadRequestError, match=f"{why}.*check_embedding_ctx_length=False"):
+        embed(embedder, [ids])
+
+
+def test_ids_are_truncated_as_text_is(embedder):
+    ids = MiniLM(models.embedder_source()).tokenize("cat")
+    long = [ids[0], *ids[1:-1] * 600, ids[-1]]
+    cut = embed(embedder, [long], extra_body={"truncate": True})
+    assert cut == pytest.approx(embed(embedder, "cat " * 510))
+
+
+def test_a_tokenizer_that_adds_no_tokens_knows_its_own_ids_by_how_they_are_split():
+    vocabulary = Vocabulary.open(models.chat())
+    preparer = Preparer(vocabulary, None, 512, None)
+
+    @given(st.text(min_size=1) | st.text("ab \n'1.é😀", min_size=1), st.integers(1, 30))
+    def own_ids_pass_even_if_cut_short(text, length):
+        whole = vocabulary.tokenize(f"A{text}")
+        # This vocabulary lacks some rare bytes, and leaves them out.
+        assume(b"".join(map(vocabulary.piece, whole)) == f"A{text}".encode())
+        ids = whole[:length]
+        assert preparer.prepare(Inputs([ids.tolist()], False)).tokens == [ids.tobytes()]
+
+    own_ids_pass_even_if_cut_short()
+    foreign = MiniLM(models.embedder_source()).tokenize(" ".join(TEXTS[:3]))[1:-1]
+    with pytest.raises(ApiError, match="splits the text"):
+        preparer.prepare(Inputs([foreign], False))
 
 
 def test_concurrent_inputs_are_pooled_apart_whatever_their_neighbours_send(embedder):

@@ -150,7 +150,7 @@ def test_no_message_is_lost_or_refused_whatever_the_order_of_roles(prepare, temp
 def test_arguments_nested_too_deep_and_a_loose_tools_odd_pattern_do_not_end_a_chat(prepare):
     call = EarlierCall("a", "weather", '{"a":' + "[" * 900 + "]" * 900 + "}")
     odd = Tool("weather", "", {"properties": {"a": {"type": "string", "pattern": "(?=a)"}}})
-    chat = Chat([*HELLO, Turn("assistant", calls=[call])], [odd], parallel_calls=False)
+    chat = Chat([*HELLO, Turn("assistant", calls=[call]), *HELLO], [odd], parallel_calls=False)
     assert prepare(chat, context=4096)[0].grammar
 
 

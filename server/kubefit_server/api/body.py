@@ -2,11 +2,13 @@
 
 import codecs
 import re
+from functools import cache
 from typing import Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, ValidationError, model_validator
 
 from kubefit_server.api.body_errors import explain
+from kubefit_server.api.known_fields import ADVICE, Neutral
 from kubefit_server.errors import unsupported
 from kubefit_server.json_shape import check_shape
 
@@ -20,8 +22,19 @@ class Body(BaseModel):
 
     model_config = ConfigDict(allow_inf_nan=False)
 
-    refused: ClassVar[dict[str, tuple[Any, ...]]] = {}
-    """Fields that are not supported, each with the values of it that change nothing."""
+    refused: ClassVar[Neutral] = {}
+    """Fields that would change the answer. Those that the class does not declare are refused."""
+    advice: ClassVar[str] = "Leave it out."
+
+    @classmethod
+    @cache
+    def declared(cls) -> frozenset[str]:
+        """The name of each field, in all its spellings."""
+        names = set(cls.model_fields)
+        for field in cls.model_fields.values():
+            if isinstance(field.validation_alias, AliasChoices):
+                names.update(map(str, field.validation_alias.choices))
+        return frozenset(names)
 
     @model_validator(mode="before")
     @classmethod
@@ -29,9 +42,9 @@ class Body(BaseModel):
         if not isinstance(data, dict):
             return data
         data = {key: value for key, value in data.items() if value is not None}
-        for key in sorted(cls.refused.keys() & data.keys()):
+        for key in sorted((cls.refused.keys() & data.keys()) - cls.declared()):
             if data[key] not in (*cls.refused[key], "", [], {}):
-                raise unsupported(key)
+                raise unsupported(key, ADVICE.get(key, cls.advice))
         return data
 
 

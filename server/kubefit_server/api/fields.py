@@ -5,7 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import AliasChoices, BeforeValidator, Field, StrictInt
 
 from kubefit_core.limits import MAX_STOP_LENGTH, MAX_STOPS, MAX_TOOLS, MAX_TOP_LOGPROBS
+from kubefit_core.spec import MAX_TOKENS
 from kubefit_server.api.body import Body
+from kubefit_server.api.known_fields import GENERATION
 from kubefit_server.errors import invalid, unsupported
 from kubefit_server.prompt.messages import EarlierCall, Tool, Turn
 
@@ -27,6 +29,11 @@ def as_list(texts: Any) -> list[Any]:
     return [texts] if single else list(texts)
 
 
+def answer_limit(asked: int | None) -> int | None:
+    """Ollama and llama-server take a negative number for no limit, which overrides a default."""
+    return MAX_TOKENS if asked and asked < 0 else asked or None
+
+
 class SamplingFields(Body):
     temperature: float | None = Field(None, ge=0, le=5)
     top_p: float | None = Field(None, ge=0, le=1)
@@ -41,30 +48,16 @@ class SamplingFields(Body):
     seed: int | None = Field(None, ge=-(1 << 63), lt=1 << 64)
     stop: Stops | None = None
 
-    refused: ClassVar = {
-        "mirostat": (0,),
-        "mirostat_mode": (0,),
-        "tfs_z": (1,),
-        "typical_p": (1,),
-        "top_a": (0,),
-        "top_n_sigma": (0, -1),
-        "dry_multiplier": (0,),
-        "xtc_probability": (0,),
-        "dynatemp_range": (0,),
-        "samplers": (),
-    }
+    refused: ClassVar = GENERATION
 
     def sampling(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in SamplingFields.model_fields}
-        del values["stop"]
-        if self.top_k == -1:
-            values["top_k"] = 0
-        if self.repeat_last_n == -1:
-            values["repeat_last_n"] = 1 << 31
-        return values
+        return {name: getattr(self, name) for name in SamplingFields.model_fields if name != "stop"}
 
     def stops(self) -> list[str] | None:
         return None if self.stop is None else as_list(self.stop)
+
+
+_TOOL_SCHEMA_ADVICE = "A tool's schema goes in `function.parameters`."
 
 
 class FunctionDefinition(Body):
@@ -73,18 +66,25 @@ class FunctionDefinition(Body):
     parameters: dict[str, Any] = Field({"type": "object", "properties": {}})
     strict: bool = False
 
+    refused: ClassVar = dict.fromkeys(("input_schema", "inputSchema", "schema"), ())
+    advice: ClassVar = _TOOL_SCHEMA_ADVICE
+
 
 class ToolDefinition(Body):
     type: Literal["function"] = "function"
     function: FunctionDefinition
+    strict: bool = False
+
+    refused: ClassVar = FunctionDefinition.refused | {"parameters": ()}
+    advice: ClassVar = _TOOL_SCHEMA_ADVICE
 
 
 ToolDefinitions = Annotated[Items[ToolDefinition], Field(max_length=MAX_TOOLS)]
 
 
 def tools_of(definitions: list[ToolDefinition]) -> list[Tool]:
-    functions = (definition.function for definition in definitions)
-    return [Tool(f.name, f.description, f.parameters, f.strict) for f in functions]
+    functions = ((definition.function, definition.strict) for definition in definitions)
+    return [Tool(f.name, f.description, f.parameters, f.strict or also) for f, also in functions]
 
 
 class FunctionCall(Body):
@@ -138,10 +138,22 @@ def _text(part: ContentPart) -> str:
     return part.text
 
 
-def thinking_variables(think: bool | str | None) -> dict[str, Any]:
-    """`think` is whether to, or with how much effort."""
-    if think is None:
-        return {}
-    if think in (False, "none"):
-        return {"enable_thinking": False, "reasoning_effort": "low"}
-    return {"enable_thinking": True} | ({} if think is True else {"reasoning_effort": think})
+class ContinuationFields(Body):
+    """A final assistant message is continued, unless one of vLLM's switches says otherwise."""
+
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
+
+    def continues(self, turns: list[Turn]) -> bool:
+        if self.continue_final_message is None and self.add_generation_prompt is None:
+            return True
+        if self.continue_final_message == self.add_generation_prompt:
+            message = "`continue_final_message` must be the opposite of `add_generation_prompt`."
+            raise invalid(message, "continue_final_message")
+        continues = self.continue_final_message or self.add_generation_prompt is False
+        if continues and turns[-1].role != "assistant":
+            name = "continue_final_message"
+            if not self.continue_final_message:
+                name = "add_generation_prompt"
+            raise invalid(f"With this `{name}`, the last message must be the assistant's.", name)
+        return continues

@@ -1,5 +1,6 @@
 """The `/api` endpoints."""
 
+import sys
 import time
 from array import array
 
@@ -22,19 +23,36 @@ from kubefit_server.api.routing import Respond, Routes
 from kubefit_server.api.vectors import check_dimensions, unit, vectors_response
 from kubefit_server.budget import Ticket
 from kubefit_server.model import Model
-from kubefit_server.prompt.messages import Inputs
+from kubefit_server.prompt.messages import Inputs, Turn
 
 
 async def chat(body: OllamaChatRequest, model: Model, ticket: Ticket) -> Respond:
     name, completion = body.name_in(model), body.completion()
-    answer = await model.generate(completion, ticket, body.salt) if completion else None
+    answer = (
+        await model.generate(completion, ticket, body.options.cache_salt) if completion else None
+    )
     return ChatAnswer(answer, name, body.stream)
 
 
 async def generate(body: OllamaGenerateRequest, model: Model, ticket: Ticket) -> Respond:
-    name, completion = body.name_in(model), body.completion(bool(model.described.template))
-    answer = await model.generate(completion, ticket, body.salt) if completion else None
-    return GenerateAnswer(answer, name, body.stream)
+    name = body.name_in(model)
+    if not body.prompt:
+        return GenerateAnswer(None, name, body.stream)
+    turns = body.conversation()
+    completion = body.completion(turns, bool(model.described.template))
+    answer = await model.generate(completion, ticket, body.options.cache_salt)
+    if body.raw:
+        return GenerateAnswer(answer, name, body.stream)
+    # The preset's messages are the oldest, so they are the first to be dropped.
+    examples = sum(message.role != "system" for message in model.defaults.preset.messages)
+    turns = _without_oldest(turns, max(0, answer.dropped_messages - examples))
+    ticket.take(sum(sys.getsizeof(turn) + sys.getsizeof(turn.content) for turn in turns))
+    return GenerateAnswer(answer, name, body.stream, turns)
+
+
+def _without_oldest(turns: list[Turn], count: int) -> list[Turn]:
+    system = [turn for turn in turns if turn.role == "system"]
+    return system + [turn for turn in turns if turn.role != "system"][count:]
 
 
 async def embed(body: OllamaEmbedRequest, model: Model, ticket: Ticket) -> Respond:

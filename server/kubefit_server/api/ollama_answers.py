@@ -10,8 +10,10 @@ from msgspec import Raw
 
 from kubefit_core.protocol.errors import ollama_error
 from kubefit_server.answer import Answer, Delta
+from kubefit_server.api.ollama_context import encode_context
 from kubefit_server.api.openai_answers import token_logprobs
 from kubefit_server.api.responses import Stream, encode, json_response
+from kubefit_server.prompt.messages import Turn
 
 
 def nanoseconds(seconds: float) -> int:
@@ -23,9 +25,15 @@ def _line(body: object) -> bytes:
 
 
 class GenerateAnswer:
-    def __init__(self, answer: Answer | None, name: str, stream: bool) -> None:
-        """With no answer, the request was Ollama's way of loading a model."""
+    def __init__(
+        self, answer: Answer | None, name: str, stream: bool, history: list[Turn] | None = None
+    ) -> None:
+        """With no answer, the request was Ollama's way of loading a model.
+
+        With a `history`, the answer ends with a `context` that holds it and the answer's text.
+        """
         self._answer, self._name, self._stream = answer, name, stream
+        self._history = history
 
     async def __call__(self) -> Response:
         answer = self._answer
@@ -35,15 +43,26 @@ class GenerateAnswer:
             lines = self._lines(answer)
             return Stream(lines, "application/x-ndjson", lambda e: _line(ollama_error(e)))
         (whole,) = await answer.whole()
-        return json_response(self._chunk(whole) | _ending(answer, whole))
+        return json_response(
+            self._chunk(whole) | _ending(answer, whole) | self._context(whole.content)
+        )
 
     async def _lines(self, answer: Answer) -> AsyncIterator[bytes]:
+        content = bytearray()
         async for deltas in answer.stream():
+            if self._history:
+                content += "".join(delta.content for delta in deltas).encode()
             # Clients take text only from lines that are not the last.
             chunks = [self._chunk(d) for d in deltas if d != Delta(0, finish=d.finish)]
             if deltas and deltas[-1].finish:
-                chunks.append(self._chunk(Delta(0)) | _ending(answer, deltas[-1]))
+                ending = _ending(answer, deltas[-1]) | self._context(content.decode())
+                chunks.append(self._chunk(Delta(0)) | ending)
             yield b"".join(map(_line, chunks or [self._chunk(Delta(0))]))
+
+    def _context(self, content: str) -> dict[str, Any]:
+        if not self._history:
+            return {}
+        return {"context": encode_context([*self._history, Turn("assistant", content)])}
 
     def _chunk(self, delta: Delta) -> dict[str, Any]:
         chunk = {"model": self._name, "created_at": datetime.now(UTC), "done": False}

@@ -1,5 +1,6 @@
 """The model as Ollama describes one."""
 
+import json
 from datetime import UTC, datetime
 from typing import Any
 
@@ -28,16 +29,18 @@ def capabilities(model: Model) -> tuple[str, ...]:
 
 def show(model: Model) -> dict[str, Any]:
     described, defaults = model.described, model.defaults
-    parameters = {"num_ctx": model.plan.context} | {
-        name: round(getattr(defaults, name), 4)
-        for name in ("temperature", "top_k", "top_p", "min_p")
-    }
+    parameters: list[tuple[str, object]] = [("num_ctx", model.plan.context)]
+    for name in ("temperature", "top_k", "top_p", "min_p"):
+        parameters.append((name, round(getattr(defaults.sampling, name), 4)))
+    parameters += [("stop", json.dumps(stop, ensure_ascii=False)) for stop in defaults.stop]
     info = {key: value for key, value in model.metadata.items() if "tokenizer." not in key}
     # Clients size their requests by this, so it is the context served, not the trained one.
     info[f"{info.get('general.architecture')}.context_length"] = model.plan.context
     return {
         "modelfile": "",
-        "parameters": "\n".join(f"{name} {value}" for name, value in parameters.items()),
+        "parameters": "\n".join(f"{name} {value}" for name, value in parameters),
+        "system": defaults.preset.system or "",
+        "messages": [message.to_dict() for message in defaults.preset.messages],
         "template": described.template or "",
         "details": models.details(model.metadata),
         "model_info": info,

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AliasChoices, Field, model_validator
 
 from kubefit_server.advice import ContextBounds
 from kubefit_server.answer import Completion
@@ -10,13 +10,18 @@ from kubefit_server.api.body import Body
 from kubefit_server.api.fields import (
     CacheSalt,
     ChatMessage,
+    ContinuationFields,
     Items,
     SamplingFields,
+    TokenIds,
     ToolDefinitions,
     TopLogprobs,
-    thinking_variables,
+    answer_limit,
     tools_of,
 )
+from kubefit_server.api.known_fields import EMBEDDING, GENERATION
+from kubefit_server.api.ollama_context import decode_context
+from kubefit_server.api.thinking import ThinkingFields
 from kubefit_server.errors import invalid
 from kubefit_server.model import Model
 from kubefit_server.prompt.messages import Chat, Prompts, Turn
@@ -25,7 +30,12 @@ from kubefit_server.prompt.messages import Chat, Prompts, Turn
 class Options(SamplingFields):
     """Those that would size the model, such as `num_gpu` and `num_batch`, are the plan's to set."""
 
-    num_predict: int | None = None
+    num_predict: int | None = Field(
+        None,
+        validation_alias=AliasChoices(
+            "num_predict", "max_completion_tokens", "max_tokens", "n_predict"
+        ),
+    )
     num_ctx: int | None = None
     cache_salt: CacheSalt = ""
     """Ollama's own clients can send an unknown field only among the options."""
@@ -57,17 +67,25 @@ class _WithOptions(Named):
         return name
 
 
-class _Generation(_WithOptions):
+class _Generation(_WithOptions, ThinkingFields):
     stream: bool = True
     format: Literal["json", ""] | dict[str, Any] = ""
-    think: bool | Literal["low", "medium", "high", "max"] | None = None
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
+    truncate: bool | None = None
     cache_salt: CacheSalt = ""
 
-    @property
-    def salt(self) -> str:
-        return self.cache_salt or self.options.cache_salt
+    refused: ClassVar = GENERATION | {"add_special_tokens": (False,)}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_options(cls, data: Any) -> Any:
+        """An option that is sent beside `model`, where OpenAI's protocol has it, counts too."""
+        if not isinstance(data, dict) or not isinstance(options := data.get("options") or {}, dict):
+            return data
+        beside = {key: data[key] for key in Options.declared() & data.keys()}
+        stated = {key: value for key, value in options.items() if value is not None}
+        return data | {"options": beside | stated}
 
     @property
     def _schema(self) -> dict[str, Any] | None:
@@ -76,20 +94,20 @@ class _Generation(_WithOptions):
         return {"type": "object"} if self.format else None
 
     def _chat(self, turns: list[Turn]) -> Chat:
-        return Chat(turns, schema=self._schema, variables=thinking_variables(self.think))
+        variables = self.template_variables()
+        return Chat(turns, schema=self._schema, variables=variables, drops_oldest=self.truncate)
 
     def _completion(self, prompt: Chat | Prompts) -> Completion:
-        limit = self.options.num_predict
-        top_logprobs = self.top_logprobs if self.logprobs else None
+        top_logprobs = self.top_logprobs if self.logprobs or self.top_logprobs else None
         return Completion(
             prompt=prompt,
             sampling=self.options.sampling() | {"top_logprobs": top_logprobs},
-            max_tokens=limit if limit and limit > 0 else None,
+            max_tokens=answer_limit(self.options.num_predict),
             stop=self.options.stops(),
         )
 
 
-class OllamaChatRequest(_Generation):
+class OllamaChatRequest(_Generation, ContinuationFields):
     messages: Items[ChatMessage] = Field(default_factory=list)
     tools: ToolDefinitions = Field(default_factory=list)
 
@@ -97,7 +115,7 @@ class OllamaChatRequest(_Generation):
         if not self.messages:
             return None
         chat = self._chat([message.turn() for message in self.messages])
-        chat.tools = tools_of(self.tools)
+        chat.tools, chat.continues = tools_of(self.tools), self.continues(chat.turns)
         return self._completion(chat)
 
 
@@ -105,16 +123,23 @@ class OllamaGenerateRequest(_Generation):
     prompt: str = ""
     system: str = ""
     raw: bool = False
+    context: TokenIds = Field(default_factory=list)
 
-    refused: ClassVar = dict.fromkeys(("images", "suffix", "template", "context"), ())
+    def conversation(self) -> list[Turn]:
+        """The messages of `context`, and then the prompt. `system` replaces an earlier one."""
+        if self.raw and (self.system or self.context):
+            name = "system" if self.system else "context"
+            raise invalid(f"A `raw` prompt is used as it is, so it cannot have `{name}`.", name)
+        turns = decode_context(self.context)
+        if self.system:
+            turns = [Turn("system", self.system), *(t for t in turns if t.role != "system")]
+        return [*turns, Turn("user", self.prompt)]
 
-    def completion(self, has_template: bool) -> Completion | None:
-        if not self.prompt:
-            return None
-        if self.raw or not (has_template or self.system):
-            return self._completion(Prompts([self.prompt], self._schema))
-        system = [Turn("system", self.system)] if self.system else []
-        return self._completion(self._chat([*system, Turn("user", self.prompt)]))
+    def completion(self, turns: list[Turn], has_template: bool) -> Completion:
+        if self.raw or not (has_template or turns[0].role == "system"):
+            text = "".join(turn.content for turn in turns)
+            return self._completion(Prompts([text], self._schema))
+        return self._completion(self._chat(turns))
 
 
 class OllamaEmbedRequest(_WithOptions):
@@ -122,7 +147,16 @@ class OllamaEmbedRequest(_WithOptions):
     truncate: bool = True
     dimensions: int | None = Field(None, ge=0)
 
+    refused: ClassVar = EMBEDDING
+
 
 class OllamaEmbeddingsRequest(_WithOptions):
     prompt: str = ""
     truncate: bool = False
+
+    # This endpoint's vector is not normalized.
+    refused: ClassVar = EMBEDDING | {
+        "embd_normalize": (-1,),
+        "normalize": (False,),
+        "use_activation": (False,),
+    }

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import AliasChoices, Field, model_validator
 
 from kubefit_core.limits import MAX_CHOICES
 from kubefit_server.answer import Completion
@@ -10,20 +10,22 @@ from kubefit_server.api.body import Body
 from kubefit_server.api.fields import (
     CacheSalt,
     ChatMessage,
+    ContinuationFields,
     Items,
     SamplingFields,
     Texts,
     ToolDefinitions,
     TopLogprobs,
+    answer_limit,
     as_list,
-    thinking_variables,
     tools_of,
 )
-from kubefit_server.errors import invalid, unsupported
+from kubefit_server.api.known_fields import EMBEDDING, GENERATION
+from kubefit_server.api.thinking import ThinkingFields
+from kubefit_server.errors import invalid
 from kubefit_server.prompt.messages import Chat, Prompts
 
 _MAX_BIASES = 4096
-_TEMPLATE_OWNED = {"messages", "tools", "add_generation_prompt", "bos_token", "eos_token", "self"}
 
 # -1 is llama-server's word for no limit.
 MaxTokens = Annotated[int, Field(ge=1)] | Literal[-1]
@@ -55,34 +57,30 @@ class _Generation(SamplingFields):
     model: str | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    n: int = Field(1, ge=1, le=MAX_CHOICES)
-    max_tokens: MaxTokens | None = None
+    n: int = Field(1, ge=1, le=MAX_CHOICES, validation_alias=AliasChoices("n", "n_cmpl"))
+    max_tokens: MaxTokens | None = Field(
+        None, validation_alias=AliasChoices("max_tokens", "n_predict", "num_predict")
+    )
     max_completion_tokens: MaxTokens | None = None
     logit_bias: dict[str, Any] | None = Field(None, max_length=_MAX_BIASES)
     response_format: ResponseFormat = ResponseFormat(type="text")
     ignore_eos: bool | None = None
     cache_salt: CacheSalt = ""
 
-    refused: ClassVar = (
-        SamplingFields.refused
-        | dict.fromkeys(("audio", "functions", "web_search_options", "suffix", "lora"), ())
-        | dict.fromkeys(("grammar", "json_schema", "structured_outputs", "bad_words"), ())
-        | dict.fromkeys(("guided_json", "guided_regex", "guided_choice", "guided_grammar"), ())
-        | dict.fromkeys(("stop_token_ids", "truncate_prompt_tokens", "chat_template"), ())
-        | dict.fromkeys(("echo", "use_beam_search", "continue_final_message"), (False,))
-        | {"function_call": ("none",), "modalities": (["text"],), "verbosity": ("medium",)}
-        | {"best_of": (1,), "min_tokens": (0,), "n_predict": (-1,), "n_probs": (0,)}
-        | {"add_generation_prompt": (True,), "length_penalty": (1,)}
-    )
+    @model_validator(mode="before")
+    @classmethod
+    def _with_ollamas_options(cls, data: Any) -> Any:
+        if not (isinstance(data, dict) and isinstance(data.get("options"), dict)):
+            return data
+        return data["options"] | {key: value for key, value in data.items() if value is not None}
 
     def _completion(self, prompt: Chat | Prompts, top_logprobs: int | None) -> Completion:
         own = {"logit_bias": self._biases(), "ignore_eos": self.ignore_eos}
-        limit = self.max_completion_tokens or self.max_tokens
         return Completion(
             prompt=prompt,
             sampling=self.sampling() | own | {"top_logprobs": top_logprobs},
             n=self.n,
-            max_tokens=None if limit == -1 else limit,
+            max_tokens=answer_limit(self.max_completion_tokens or self.max_tokens),
             stop=self.stops(),
         )
 
@@ -105,25 +103,25 @@ class NamedToolChoice(Body):
     function: FunctionName
 
 
-class ChatCompletionRequest(_Generation):
+class ChatCompletionRequest(_Generation, ThinkingFields, ContinuationFields):
     messages: Items[ChatMessage] = Field(min_length=1)
     tools: ToolDefinitions = Field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] | NamedToolChoice = "auto"
     parallel_tool_calls: bool = True
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
-    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+
+    refused: ClassVar = GENERATION | {"add_special_tokens": (False,)}
 
     def completion(self) -> Completion:
-        if owned := sorted(_TEMPLATE_OWNED & self.chat_template_kwargs.keys()):
-            raise unsupported(f"chat_template_kwargs.{owned[0]}")
+        turns = [message.turn() for message in self.messages]
         chat = Chat(
-            [message.turn() for message in self.messages],
+            turns,
             tools_of(self.tools),
             parallel_calls=self.parallel_tool_calls,
             schema=self.response_format.wanted(),
-            variables=thinking_variables(self.reasoning_effort) | self.chat_template_kwargs,
+            variables=self.template_variables(),
+            continues=self.continues(turns),
         )
         if isinstance(self.tool_choice, str):
             chat.tool_choice = self.tool_choice
@@ -140,6 +138,8 @@ class CompletionRequest(_Generation):
     prompt: Texts
     logprobs: TopLogprobs | None = None
 
+    refused: ClassVar = GENERATION | {"add_special_tokens": (True,), "raw": (True, False)}
+
     def completion(self) -> Completion:
         if not (prompts := as_list(self.prompt)):
             raise invalid("`prompt` is empty.", "prompt")
@@ -153,4 +153,4 @@ class EmbeddingRequest(Body):
     dimensions: int | None = Field(None, ge=1)
     truncate: bool = False
 
-    refused: ClassVar = {"truncate_prompt_tokens": (), "embd_normalize": (2,)}
+    refused: ClassVar = EMBEDDING

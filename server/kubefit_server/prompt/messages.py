@@ -39,6 +39,10 @@ class Chat(Message):
     variables: dict[str, Any] = field(default_factory=dict)
     """For the template, such as `enable_thinking`."""
     max_tokens: int | None = None
+    continues: bool = True
+    """Whether a final assistant message is the start of the answer."""
+    drops_oldest: bool | None = None
+    """Whether a chat that is too long loses its oldest exchanges. None leaves it to the spec."""
     cache_scope: bytes = b""
 
 
@@ -77,6 +81,8 @@ class Prepared(Message):
     thinking: bool = False
     """The prompt ends inside the model's reasoning."""
     dropped_messages: int = 0
+    already_read: str = ""
+    """If the prompt holds the start of the answer, what its reader must take as read."""
 
 
 class Refused(Message):

@@ -13,6 +13,15 @@ from kubefit_server.prompt.conversation import describe_tools, template_messages
 from kubefit_server.prompt.dialect import USER, Dialect
 from kubefit_server.prompt.grammar import Grammar
 from kubefit_server.prompt.messages import Chat, Inputs, Prepared, Prompts, Question, Turn
+from kubefit_server.prompt.prefill import (
+    Prefill,
+    cannot_continue,
+    close_thought,
+    cut_at_placeholder,
+    ends_in_thought,
+    open_thought,
+    split_prefill,
+)
 from kubefit_server.prompt.template import Template, TemplateError
 from kubefit_server.prompt.tokenizer import Counted, Tokenizer
 from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS
@@ -57,42 +66,43 @@ class Preparer:
         match question:
             case Chat():
                 return self._chat(question)
-            case Prompts(prompts, schema, scope):
-                counted = self._each(prompts, "prompt", lambda t: self._tokenizer.prompt(t, scope))
-                grammar = None if schema is None else Grammar(self._vocabulary).for_schema(schema)
-                return Prepared([self._fitting(each, "prompt") for each in counted], grammar)
+            case Prompts():
+                return self._prompts(question)
             case Inputs():
                 return self._inputs(question)
 
-    def _inputs(self, question: Inputs) -> Prepared:
-        def tokenize(text: str) -> Counted:
-            return self._tokenizer.embedding_input(text, question.truncate)
+    def _prompts(self, question: Prompts) -> Prepared:
+        size, prompts = self._vocabulary.size, []
+        for index, item in enumerate(question.prompts):
+            if isinstance(item, str):
+                counted = self._tokenizer.prompt(item, question.cache_scope)
+            elif bad := [token for token in item if not 0 <= token < size]:
+                message = f"prompt[{index}] holds the token id {bad[0]}; ids run to {size - 1}."
+                raise invalid(message, "prompt")
+            else:
+                counted = Counted(array("i", item))
+            if not counted.tokens:
+                raise invalid(f"prompt[{index}] is empty.", "prompt")
+            prompts.append(self._fitting(counted, "prompt"))
+        schema = question.schema
+        grammar = None if schema is None else Grammar(self._vocabulary).for_schema(schema)
+        return Prepared(prompts, grammar)
 
+    def _inputs(self, question: Inputs) -> Prepared:
         inputs = []
-        for index, counted in enumerate(self._each(question.inputs, "input", tokenize)):
+        for index, item in enumerate(question.inputs):
+            counted = None
+            if isinstance(item, str):
+                counted = self._tokenizer.embedding_input(item, question.truncate)
+            elif item:
+                counted = self._tokenizer.embedding_ids(item, index, question.truncate)
+            if not counted or not counted.tokens:
+                raise invalid(f"input[{index}] is empty.", "input")
             if len(counted.tokens) > self._context:
                 advice = "Split it, or set `truncate` to true."
                 raise self._too_long(f"input[{index}] has {counted.describe()}. {advice}", "input")
             inputs.append(counted.tokens.tobytes())
         return Prepared(inputs)
-
-    def _each(
-        self, items: list[str | list[int]], param: str, tokenize: Callable[[str], Counted]
-    ) -> list[Counted]:
-        size = self._vocabulary.size
-        result = []
-        for index, item in enumerate(items):
-            if isinstance(item, str):
-                counted = tokenize(item)
-            elif bad := [token for token in item if not 0 <= token < size]:
-                message = f"{param}[{index}] holds the token id {bad[0]}; ids run to {size - 1}."
-                raise invalid(message, param)
-            else:
-                counted = Counted(array("i", item))
-            if not counted.tokens:
-                raise invalid(f"{param}[{index}] is empty.", param)
-            result.append(counted)
-        return result
 
     def _fitting(self, prompt: Counted, param: str) -> bytes:
         if (length := len(prompt.tokens)) < self._context:
@@ -120,41 +130,75 @@ class Preparer:
                 "This model's chat template has no tool calls in a format that kubefit can read: "
                 "Qwen, Llama 3, Mistral, DeepSeek, Gemma or gpt-oss.",
             )
-        turns = self._recent(chat, call_format) if self._drops_oldest else chat.turns
-        text = self._render(chat, turns, call_format)
+        reasoning = REASONING_FORMATS.get(dialect.reasoning_format or "")
+        turns, prefill = split_prefill(chat, reasoning)
+        in_content = bool(prefill and prefill.content)
+        if in_content and chat.schema is not None:
+            raise cannot_continue("`response_format` or `format` binds an answer from its start")
+        if in_content and chat.tool_choice == "required":
+            raise cannot_continue("`tool_choice` binds an answer from its start")
+
+        def write(turns: list[Turn]) -> str:
+            return self._prompt_text(chat, turns, prefill, call_format)
+
+        drops_oldest = self._drops_oldest if chat.drops_oldest is None else chat.drops_oldest
+        kept = self._recent(chat, turns, write) if drops_oldest else turns
+        text = write(kept)
         prompt = self._tokenizer.prompt(text, chat.cache_scope)
         if not prompt.tokens:
             raise invalid("The chat template made an empty prompt of these messages.", "messages")
         tokens = self._fitting(prompt, "messages")
-        reasoning = REASONING_FORMATS.get(dialect.reasoning_format or "")
-        thinking = bool(reasoning and text[-64:].rstrip().endswith(reasoning.opener))
+        thinking = not in_content if prefill else ends_in_thought(text, reasoning)
         calls = CALL_FORMATS.get(call_format or "")
+        thought = None if in_content else reasoning
         return Prepared(
             [tokens],
-            Grammar(self._vocabulary).for_chat(chat, reasoning, calls, thinking),
+            Grammar(self._vocabulary).for_chat(chat, thought, calls, thinking),
             dialect.reasoning_format,
             call_format,
             thinking,
-            len(chat.turns) - len(turns),
+            len(turns) - len(kept),
+            prefill.already_read(reasoning) if prefill else "",
         )
 
-    def _recent(self, chat: Chat, call_format: str | None) -> list[Turn]:
+    def _recent(
+        self, chat: Chat, turns: list[Turn], write: Callable[[list[Turn]], str]
+    ) -> list[Turn]:
         """The system messages, and as many whole exchanges as leave room for an answer."""
         room = self._context - min(chat.max_tokens or self._context, self._context // 4)
-        starts = [0, *(n for n, turn in enumerate(chat.turns) if n and turn.role == "user")]
+        starts = [0, *(n for n, turn in enumerate(turns) if n and turn.role == "user")]
 
         def since(start: int) -> list[Turn]:
-            return [t for n, t in enumerate(chat.turns) if n >= start or t.role == "system"]
+            return [t for n, t in enumerate(turns) if n >= start or t.role == "system"]
 
         def fits(start: int) -> bool:
-            text = self._render(chat, since(start), call_format)
-            return len(self._tokenizer.prompt(text, chat.cache_scope).tokens) <= room
+            prompt = self._tokenizer.prompt(write(since(start)), chat.cache_scope)
+            return len(prompt.tokens) <= room
 
         if fits(0):
-            return chat.turns
+            return turns
         return since(starts[bisect_left(starts, True, hi=len(starts) - 1, key=fits)])
 
-    def _render(self, chat: Chat, turns: list[Turn], call_format: str | None) -> str:
+    def _prompt_text(
+        self, chat: Chat, turns: list[Turn], prefill: Prefill | None, call_format: str | None
+    ) -> str:
+        shield = self._tokenizer.shield_ending
+        markers = REASONING_FORMATS.get(self.dialect.reasoning_format or "")
+        if prefill and prefill.content:
+            text = self._render(chat, [*turns, prefill.placeholder()], call_format, new_turn=False)
+            return close_thought(cut_at_placeholder(text), markers) + shield(prefill.content)
+        if not turns:
+            raise cannot_continue("it is the only message, and has no content")
+        text = self._render(chat, turns, call_format, new_turn=True)
+        if prefill and markers:
+            return open_thought(text, markers) + shield(prefill.reasoning)
+        if chat.variables.get("enable_thinking") is False:
+            return close_thought(text, markers)
+        return text
+
+    def _render(
+        self, chat: Chat, turns: list[Turn], call_format: str | None, *, new_turn: bool
+    ) -> str:
         shield = self._tokenizer.shield
         tools = shield(template_tools(chat.tools)) if call_format else []
         messages = shield(template_messages(turns, self.dialect))
@@ -163,7 +207,8 @@ class Preparer:
                 messages.insert(0, {"role": "system", "content": ""})
             parts = messages[0]["content"], describe_tools(call_format, tools)
             messages[0]["content"] = "\n\n".join(filter(None, parts))
-        variables = shield(chat.variables) | {"messages": messages, "add_generation_prompt": True}
+        variables = shield(chat.variables)
+        variables |= {"messages": messages, "add_generation_prompt": new_turn}
         try:
             return self._template.render(**variables | ({"tools": tools} if tools else {}))
         except TemplateError as error:

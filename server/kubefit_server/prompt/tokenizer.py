@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_server.prompt.passages import Passages
+from kubefit_server.prompt.token_ids import can_be_tokenized_so, foreign_ids
 
 _MARK = "\udc00"  # a lone surrogate, which no request can hold
 _MARKUP = re.compile(r"<[|｜].*|.*[|｜]>", re.DOTALL)
@@ -73,6 +74,10 @@ class Tokenizer:
             return {self.shield(key): self.shield(item) for key, item in value.items()}
         return value
 
+    def shield_ending(self, text: str) -> str:
+        """For the text that ends a prompt, which no later field can turn into a control token."""
+        return str(self.shield(f"{text} .")).removesuffix(" .")
+
     def prompt(self, text: str, scope: bytes) -> Counted:
         tokens, whole = self._count(text, lambda part: self._in_pieces(part, scope))
         bos = self._vocabulary.bos
@@ -85,6 +90,21 @@ class Tokenizer:
         if truncate:
             del tokens[self._context - len(self._opening) - len(self._closing) :]
         return Counted(self._opening + tokens + self._closing, whole)
+
+    def embedding_ids(self, ids: list[int], index: int, truncate: bool) -> Counted:
+        """Refuses ids that this tokenizer cannot have produced."""
+        vocabulary, opening, closing = self._vocabulary, self._opening, self._closing
+        if bad := [token for token in ids if not 0 <= token < vocabulary.size]:
+            raise foreign_ids(index, f"one is {bad[0]}, and ids run to {vocabulary.size - 1}")
+        tokens = array("i", ids)
+        inner = tokens[len(opening) : len(tokens) - len(closing)]
+        if opening + inner + closing != tokens:
+            frame = ", ".join(map(str, [*opening, "...", *closing]))
+            raise foreign_ids(index, f"its tokenizer writes every text as [{frame}]")
+        room = self._context - len(opening) - len(closing)
+        if not can_be_tokenized_so(vocabulary, inner[:room]):
+            raise foreign_ids(index, "its tokenizer splits the text that they spell otherwise")
+        return Counted(opening + inner[:room] + closing if truncate else tokens)
 
     def _count(self, text: str, tokenize: Callable[[str], "array[int]"]) -> Counted:
         size = max(_ALWAYS_COUNTED, 4 * self._context)

@@ -1,0 +1,38 @@
+"""The `context` of `/api/generate`: a conversation as numbers, which the client passes back.
+
+Ollama's context is the tokens of the last prompt and answer. This one holds the messages
+themselves, as JSON with three bytes to a number. So the next prompt is what the chat template
+makes of the whole conversation, exactly as in `/api/chat`, and any replica can go on with it.
+"""
+
+from typing import Literal
+
+import msgspec
+
+from kubefit_server.errors import invalid
+from kubefit_server.json_shape import check_shape
+from kubefit_server.prompt.messages import Turn
+
+_WIDTH = 3  # bytes; clients keep the numbers in signed and in unsigned 32-bit integers
+_Messages = list[tuple[Literal["system", "user", "assistant"], str]]
+
+
+def encode_context(turns: list[Turn]) -> list[int]:
+    data = msgspec.json.encode([(turn.role, turn.content) for turn in turns])
+    data += b" " * (-len(data) % _WIDTH)
+    return [int.from_bytes(data[at : at + _WIDTH]) for at in range(0, len(data), _WIDTH)]
+
+
+def decode_context(context: list[int]) -> list[Turn]:
+    if not context:
+        return []
+    try:
+        data = b"".join([number.to_bytes(_WIDTH) for number in context])
+        check_shape(data, len(data))
+        return [Turn(*message) for message in msgspec.json.decode(data, type=_Messages)]
+    except (OverflowError, UnicodeDecodeError, msgspec.DecodeError):
+        raise invalid(
+            "`context` is not one that kubefit returned. Pass the last answer's `context` back "
+            "whole, or leave it out to start a new conversation.",
+            "context",
+        ) from None

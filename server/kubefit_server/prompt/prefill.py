@@ -1,0 +1,88 @@
+"""A final assistant message is the start of the answer, which the model continues.
+
+Templates close every message that they are given. So the template is given a placeholder for the
+message's text, and the prompt is cut there: whatever the family writes before an answer stays, and
+whatever it writes after one goes. A thought with no content yet is continued inside its markers.
+"""
+
+from dataclasses import dataclass
+
+from kubefit_server.errors import ApiError, invalid
+from kubefit_server.prompt.messages import Chat, Turn
+from kubefit_server.reply.formats import ReasoningFormat
+
+PLACEHOLDER = "\udc01"  # a lone surrogate, which no request can hold
+
+
+@dataclass(frozen=True)
+class Prefill:
+    reasoning: str
+    content: str
+
+    def placeholder(self) -> Turn:
+        return Turn("assistant", PLACEHOLDER, self.reasoning)
+
+    def already_read(self, markers: ReasoningFormat | None) -> str:
+        """Text that puts a reader of the answer in the middle of the content, or of the thought.
+
+        It stands in for the message, in which markers that the user typed are only text.
+        """
+        return (markers.before_content if markers and self.content else "") + "."
+
+
+def split_prefill(chat: Chat, markers: ReasoningFormat | None) -> tuple[list[Turn], Prefill | None]:
+    """The finished messages, and the one that is to be continued."""
+    *earlier, last = chat.turns
+    if last.role != "assistant" or not chat.continues:
+        return chat.turns, None
+    if last.calls:
+        raise invalid(
+            "The last message holds `tool_calls`. Add a `tool` message with each call's result.",
+            "messages",
+        )
+    reasoning, content = last.reasoning, last.content
+    if markers and content.lstrip().startswith(markers.opener):
+        thought = content.lstrip().removeprefix(markers.opener)
+        reasoning, closed, content = thought.partition(markers.closer)
+        if closed:
+            # White space alone still says that the thought is over.
+            return earlier, Prefill(reasoning.strip(), content.lstrip() or "\n\n")
+        return earlier, Prefill(reasoning.lstrip(), "")
+    if content or (reasoning and markers):
+        return earlier, Prefill(reasoning, content)
+    return earlier or chat.turns, None
+
+
+def cut_at_placeholder(prompt: str) -> str:
+    before, found, _ = prompt.partition(PLACEHOLDER)
+    if not found:
+        raise cannot_continue("this model's chat template leaves it out")
+    return before
+
+
+def ends_in_thought(prompt: str, markers: ReasoningFormat | None) -> bool:
+    return bool(markers and prompt[-64:].rstrip().endswith(markers.opener))
+
+
+def open_thought(prompt: str, markers: ReasoningFormat) -> str:
+    """`prompt`, ending inside a thought. Templates leave one open, closed, or out."""
+    if markers.before_content:
+        return prompt + markers.opener  # gpt-oss, whose thought is a message of its own
+    if prompt.rstrip().endswith(markers.closer):
+        prompt = prompt.rstrip().removesuffix(markers.closer).rstrip()
+    if not ends_in_thought(prompt, markers):
+        prompt += markers.opener
+    return prompt if prompt.endswith("\n") else prompt + "\n"
+
+
+def close_thought(prompt: str, markers: ReasoningFormat | None) -> str:
+    """`prompt`, ending outside a thought. Some templates open one whatever they are asked."""
+    return prompt + markers.closer if markers and ends_in_thought(prompt, markers) else prompt
+
+
+def cannot_continue(why: str) -> ApiError:
+    return invalid(
+        f"The final assistant message cannot be continued: {why}. End with a user's message, or "
+        "set `continue_final_message` to false to have a new answer begin after it.",
+        "messages",
+    )

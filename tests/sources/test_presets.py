@@ -1,0 +1,91 @@
+"""An Ollama model is served with what its Modelfile adds to the weights, or is refused."""
+
+import json
+
+import ollama
+import pytest
+
+from dev import tiny
+from dev.serving import Server, cpu_plan
+from kubefit_core import sources
+from kubefit_core.plan import ModelFile
+from kubefit_core.sources import SourceError
+from kubefit_core.spec import ModelSpec
+from tests.sources.test_stores import OLLAMA, described
+
+TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}"
+
+
+@pytest.fixture
+def publish(web, served, monkeypatch):
+    """Puts layers, named by their kind, where `ollama://tiny` finds them."""
+    monkeypatch.setenv("KUBEFIT_REGISTRY_MIRRORS", json.dumps({"registry.ollama.ai": web.url}))
+
+    def publish(model=b"GGUF", **parts):
+        layers = []
+        for kind, part in ({"model": model} | parts).items():
+            body = part if isinstance(part, bytes) else json.dumps(part).encode()
+            layers.append(described(body, OLLAMA + kind))
+            (served / layers[-1]["digest"]).write_bytes(body)
+        (served / "latest").write_text(json.dumps({"layers": layers}))
+        return [served / layer["digest"] for layer in layers]
+
+    return publish
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"adapter": b"GGUF adapter"}, "with a LoRA adapter"),
+        ({"params": {"typical_p": 0.7}}, "sets typical_p"),
+        ({"params": {"temperature": 9}}, "unusable parameters.temperature"),
+        ({"params": b"{"}, "cannot be read"),
+        ({"system": b"x" * 17_000}, "the limit is 16384"),
+    ],
+)
+def test_a_model_that_would_answer_as_another_is_refused(publish, parts, message):
+    publish(**parts)
+    with pytest.raises(SourceError, match=message):
+        sources.resolve("ollama://tiny")
+
+
+def test_a_layer_with_other_bytes_than_its_digest_is_refused(publish):
+    publish(system=b"Be kind.")[1].write_bytes(b"Be rude.")
+    with pytest.raises(SourceError, match="another digest"):
+        sources.resolve("ollama://tiny")
+
+
+def test_a_file_with_no_preset_is_stored_as_before(publish):
+    publish(license=b"MIT", template=b"{{ .Prompt }}")
+    (file,) = sources.resolve("ollama://tiny")
+    assert list(file.to_dict()) == ["url", "size", "sha256"]
+    assert ModelFile.model_validate_json(file.to_json()).preset is None
+
+
+@pytest.mark.slow
+def test_the_preset_is_pinned_and_gives_way_to_the_spec_and_the_request(publish, tmp_path):
+    weights = tiny.make("dense", tmp_path).read_bytes()
+    params = {"temperature": 0, "top_k": 7, "num_predict": 5, "stop": ["ZZZ"], "num_ctx": 4096}
+    publish(weights, system=b"RULES", params=params, messages=[{"role": "user", "content": "EG"}])
+    fields = {"placement": "cpu", "cpu": 1, "context": 64, "defaults": {"topK": 9}}
+    spec = ModelSpec(model="ollama://tiny", chat_template=TEMPLATE, **fields)
+    plan = cpu_plan(spec)
+    publish(weights, system=b"The tag has moved.")
+    with Server.as_pod("test", spec, plan) as server:
+        client = ollama.Client(server.ready().url)
+
+        def raw(prompt, limit=5):
+            options = {"temperature": 0, "num_predict": limit}
+            return client.generate("test", prompt, raw=True, options=options).response
+
+        first = client.generate("test", "Hi")
+        assert (first.response, first.prompt_eval_count) == (raw("RULESEGHi"), len("RULESEGHi"))
+        assert first.eval_count == 5
+        own = client.generate("test", "Hi", system="S", options={"num_predict": 7})
+        assert (own.response, own.eval_count) == (raw("SEGHi", 7), 7)
+        body = {"messages": [{"role": "user", "content": "Hi"}]}
+        (choice,) = server.http.post("/v1/chat/completions", json=body).json()["choices"]
+        assert choice["message"]["content"] == first.response
+        shown = server.http.post("/api/show", json={}).json()
+    assert shown["system"] == "RULES"
+    assert {"num_ctx 64", "top_k 9", 'stop "ZZZ"'} <= set(shown["parameters"].splitlines())
