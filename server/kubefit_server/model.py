@@ -23,6 +23,7 @@ from kubefit_server.inbox import Inbox
 from kubefit_server.metrics import Metrics
 from kubefit_server.prompt.messages import Chat, Described, Inputs
 from kubefit_server.prompter import Prompter
+from kubefit_server.reply.checking import Checker
 from kubefit_server.reply.choice import Choice
 from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.reply.reader import reader_for
@@ -93,11 +94,13 @@ class Model:
         # The engine holds a copy of each choice's prompt, grammar and biases.
         each = _CHOICE_BYTES + len(prepared.grammar or "") + 128 * len(sampling.logit_bias)
         tokens = sum(map(len, prepared.tokens))
-        ticket.take((count + 1) * each + (completion.n + 1) * tokens + 8 * len(str(schemas)))
+        kept_schemas = 8 * len(str([schemas, prompt.schema]))
+        ticket.take((count + 1) * each + (completion.n + 1) * tokens + kept_schemas)
 
         reasoning = REASONING_FORMATS.get(prepared.reasoning_format or "")
         calls = CALL_FORMATS.get(prepared.call_format or "")
-        answer = Answer(Inbox(self.supervisor, ticket), ticket, self.metrics)
+        checker = Checker(prompt, self.prompter.check) if prepared.grammar else None
+        answer = Answer(Inbox(self.supervisor, ticket), ticket, self.metrics, checker)
         answer.dropped_messages = prepared.dropped_messages
         for packed in prepared.tokens:
             length = len(packed) // 4

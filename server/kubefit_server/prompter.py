@@ -2,11 +2,12 @@
 
 import asyncio
 from contextlib import suppress
+from typing import Any
 
 from kubefit_core.errors import KubefitError
 from kubefit_server.child import Child
 from kubefit_server.errors import ApiError, invalid, unavailable
-from kubefit_server.prompt.messages import Described, Prepared, Question, Refused
+from kubefit_server.prompt.messages import Check, Described, Prepared, Question, Refused
 from kubefit_server.wire import Fatal, Start
 
 _SECONDS = 30
@@ -48,7 +49,11 @@ class Prompter:
             return reply
         if isinstance(reply, Refused):
             raise ApiError(reply.status, reply.code, reply.message, reply.param)
-        raise _too_heavy()
+        raise _too_heavy(question)
+
+    async def check(self, schema: dict[str, Any], text: str, subject: str) -> None:
+        """Raises an error unless `text` is JSON that meets the schema."""
+        await self.prepare(Check(schema, text, subject))
 
     async def _ask(self, question: Question) -> Reply | None:
         if self._unread:
@@ -66,7 +71,7 @@ class Prompter:
         except OverflowError:
             raise invalid("The request holds an integer that does not fit 64 bits.") from None
         except TimeoutError:
-            raise _too_heavy() from None
+            raise _too_heavy(question) from None
 
     async def _reply(self) -> Reply | None:
         try:
@@ -81,6 +86,8 @@ class Prompter:
         return reply
 
 
-def _too_heavy() -> ApiError:
+def _too_heavy(question: Question) -> ApiError:
     message = "Turning this request into tokens took too much time or memory. Send less at once."
+    if isinstance(question, Check):
+        message = "Checking the answer took too much time or memory. Simplify its schema."
     return ApiError(413, "request_too_large", message)

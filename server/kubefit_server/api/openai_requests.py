@@ -36,7 +36,7 @@ class StreamOptions(Body):
 
 
 class JsonSchema(Body):
-    schema_: dict[str, Any] = Field({}, alias="schema")
+    schema_: dict[str, Any] | None = Field(None, alias="schema")
 
 
 class ResponseFormat(Body):
@@ -44,12 +44,22 @@ class ResponseFormat(Body):
     json_schema: JsonSchema | None = None
     schema_: dict[str, Any] | None = Field(None, alias="schema")
 
+    # These belong to a schema, which would be dropped if it were written here.
+    refused: ClassVar = dict.fromkeys(("properties", "required", "items", "$defs"), ())
+    advice: ClassVar = "The schema of `response_format` goes in `json_schema.schema`."
+
     def wanted(self) -> dict[str, Any] | None:
+        schema = self.schema_
+        if self.json_schema and self.json_schema.schema_ is not None:
+            schema = self.json_schema.schema_
         if self.type == "text":
+            if schema:
+                message = "`response_format` has a schema, so its `type` must be `json_schema`."
+                raise invalid(message, "response_format")
             return None
-        schema = self.json_schema.schema_ if self.json_schema else self.schema_
-        if schema is None and self.type == "json_schema":
-            raise invalid("`response_format` needs `json_schema.schema`.", "response_format")
+        if schema is None and (self.json_schema or self.type == "json_schema"):
+            message = "`response_format` needs its schema in `json_schema.schema`."
+            raise invalid(message, "response_format")
         return schema or {"type": "object"}
 
 

@@ -61,7 +61,16 @@ class Inputs(Message):
     truncate: bool
 
 
-Question = Chat | Prompts | Inputs
+class Check(Message):
+    """Whether finished JSON meets its schema. If so, the reply is a `Prepared` with no tokens."""
+
+    schema: dict[str, Any]
+    text: str
+    subject: str
+    """What an error calls the text."""
+
+
+Question = Chat | Prompts | Inputs | Check
 
 
 class Described(Message):

@@ -12,7 +12,7 @@ from kubefit_server.errors import ApiError, invalid, unsupported
 from kubefit_server.prompt.conversation import describe_tools, template_messages, template_tools
 from kubefit_server.prompt.dialect import USER, Dialect
 from kubefit_server.prompt.grammar import Grammar
-from kubefit_server.prompt.messages import Chat, Inputs, Prepared, Prompts, Question, Turn
+from kubefit_server.prompt.messages import Chat, Check, Inputs, Prepared, Prompts, Question, Turn
 from kubefit_server.prompt.prefill import (
     Prefill,
     cannot_continue,
@@ -25,6 +25,7 @@ from kubefit_server.prompt.prefill import (
 from kubefit_server.prompt.template import Template, TemplateError
 from kubefit_server.prompt.tokenizer import Counted, Tokenizer
 from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS
+from kubefit_server.schema import validation
 
 # The room for an answer in the context that a prompt too long is advised to ask for.
 _ANSWER_TOKENS = 1024
@@ -70,6 +71,9 @@ class Preparer:
                 return self._prompts(question)
             case Inputs():
                 return self._inputs(question)
+            case Check(schema, text, subject):
+                validation.check(schema, text, subject)
+                return Prepared([])
 
     def _prompts(self, question: Prompts) -> Prepared:
         size, prompts = self._vocabulary.size, []
