@@ -31,12 +31,14 @@ COPY --from=engine / /engine/
 WORKDIR /source
 ENV PATH=/opt/installer/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/source/constraints.txt
 # Pods cannot write bytecode, so it is all compiled here. The engine's wheel holds second copies
-# of its libraries for C programs, in lib/ and include/.
+# of its libraries for C programs, in lib/ and include/. Its RPC backend, which has no
+# authentication, is there for the tests alone; a ready wheel may have been built without it.
 RUN pip install hatchling \
  && python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' \
       < pyproject.toml > requirements.txt \
  && pip --python /opt/kubefit/bin/python install --no-compile /engine/*.whl -r requirements.txt \
  && rm -r /opt/kubefit/lib/python3*/site-packages/lib /opt/kubefit/lib/python3*/site-packages/include \
+ && find /opt/kubefit -name 'libggml-rpc*' -delete \
  && python -m compileall -q -j0 --invalidation-mode unchecked-hash /opt/kubefit
 
 # A layer of its own, so that a change to the source rebuilds nothing else.
