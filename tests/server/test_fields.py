@@ -21,6 +21,7 @@ from kubefit_server.api.openai_requests import (
     EmbeddingRequest,
 )
 from kubefit_server.errors import ApiError
+from kubefit_server.model import cache_scope
 
 MESSAGES = {"messages": [{"role": "user", "content": "1"}]}
 LEAST = {
@@ -90,6 +91,18 @@ def test_sampling_settings_count_in_either_place_and_under_each_name(shape, limi
         asked = read(shape, **fields).completion()
         assert (asked.sampling["temperature"], asked.max_tokens, asked.stop) == (0.25, 7, ["."])
     assert read(shape, **{limit: -1}).completion().max_tokens == MAX_TOKENS
+
+
+@pytest.mark.parametrize("shape", GENERATING)
+def test_a_cache_salt_is_read_from_either_place(shape):
+    for fields in ({"cache_salt": "a"}, {"options": {"cache_salt": "a"}}):
+        body = read(shape, **fields)
+        assert getattr(body, "options", body).cache_salt == "a"
+
+
+def test_no_salt_makes_one_caller_pass_for_another():
+    pairs = [(b"ab", ""), (b"a", "b"), (b"", "ab"), (b"a", ""), (b"", "")]
+    assert len({cache_scope(*pair) for pair in pairs}) == len(pairs)
 
 
 def test_every_field_of_the_official_clients_is_accounted_for():

@@ -39,12 +39,15 @@ async def generate(body: OllamaGenerateRequest, model: Model, ticket: Ticket) ->
     if not body.prompt:
         return GenerateAnswer(None, name, body.stream)
     turns = body.conversation()
-    completion = body.completion(turns, bool(model.described.template))
+    preset = model.defaults.preset
+    # With no template, a prompt is plain text to continue, unless there are messages to lose.
+    is_chat = bool(model.described.template or preset.system or preset.messages)
+    completion = body.completion(turns, is_chat)
     answer = await model.generate(completion, ticket, body.options.cache_salt)
     if body.raw:
         return GenerateAnswer(answer, name, body.stream)
     # The preset's messages are the oldest, so they are the first to be dropped.
-    examples = sum(message.role != "system" for message in model.defaults.preset.messages)
+    examples = sum(message.role != "system" for message in preset.messages)
     turns = _without_oldest(turns, max(0, answer.dropped_messages - examples))
     ticket.take(sum(sys.getsizeof(turn) + sys.getsizeof(turn.content) for turn in turns))
     return GenerateAnswer(answer, name, body.stream, turns)

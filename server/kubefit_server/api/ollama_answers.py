@@ -62,7 +62,8 @@ class GenerateAnswer:
     def _context(self, content: str) -> dict[str, Any]:
         if not self._history:
             return {}
-        return {"context": encode_context([*self._history, Turn("assistant", content)])}
+        context = encode_context([*self._history, Turn("assistant", content)])
+        return {"context": Raw(encode(context))}  # as objects it takes five times the memory
 
     def _chunk(self, delta: Delta) -> dict[str, Any]:
         chunk = {"model": self._name, "created_at": datetime.now(UTC), "done": False}

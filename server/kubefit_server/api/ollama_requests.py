@@ -135,8 +135,8 @@ class OllamaGenerateRequest(_Generation):
             turns = [Turn("system", self.system), *(t for t in turns if t.role != "system")]
         return [*turns, Turn("user", self.prompt)]
 
-    def completion(self, turns: list[Turn], has_template: bool) -> Completion:
-        if self.raw or not (has_template or turns[0].role == "system"):
+    def completion(self, turns: list[Turn], is_chat: bool) -> Completion:
+        if self.raw or not (is_chat or turns[0].role == "system"):
             text = "".join(turn.content for turn in turns)
             return self._completion(Prompts([text], self._schema))
         return self._completion(self._chat(turns))
