@@ -8,7 +8,7 @@ from kubefit_core.shortage import Correction
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import nodes
 from kubefit_operator.hardware.site import ARCHITECTURE, LINUX, pin
-from kubefit_operator.manifests import source
+from kubefit_operator.manifests import devices, source
 from kubefit_operator.manifests.template import pod_template, unique, verbatim
 from kubefit_operator.settings import Settings
 
@@ -68,6 +68,7 @@ def planning_job(
         },
     )
     source.equip_job(template, spec, shared_claims)
+    devices.hide_unrequested_gpus(template)
     name = owner.name_with(f"plan-{digest(template, refresh, owner.uid)}")
     metadata, fields = owner.metadata(name, PLANNER), template["spec"]
     # Equal for two models only if their Jobs would ask the same with the same credentials. A

@@ -13,7 +13,7 @@ from kubefit_core.cluster.names import (
     digest,
 )
 from kubefit_core.protocol.addressing import NAMESPACE_ENV
-from kubefit_operator.manifests import scheduling, source
+from kubefit_operator.manifests import devices, scheduling, source
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.manifests.template import CACHE_DIR, pod_template, verbatim
 from kubefit_operator.settings import Settings
@@ -71,6 +71,7 @@ def server_template(
         owner, SERVER, stored.spec, settings, env=env, container=container, pod_fields=fields
     )
     source.equip_server(template, stored.spec, shared_claims, settings)
+    devices.hide_unrequested_gpus(template)
     if settings.scrape_annotations:
         template["metadata"]["annotations"] = _SCRAPE | template["metadata"]["annotations"]
     template["metadata"]["annotations"][REVISION] = digest(template)
