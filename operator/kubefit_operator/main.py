@@ -8,6 +8,7 @@ import uvloop
 from prometheus_client import start_http_server
 
 from kubefit_core.cluster import api
+from kubefit_core.cluster.containment import contained
 from kubefit_core.cluster.mirror import Key
 from kubefit_core.errors import KubefitError
 from kubefit_operator import watching
@@ -29,7 +30,8 @@ async def _follow_hardware(
     changed = asyncio.Event()
     view.on_hardware(changed.set)
     while True:
-        metrics.offered = capacity.bytes_by_product(view.inventory, settings)
+        with contained("add up", "the nodes' GPU memory"):
+            metrics.offered = capacity.bytes_by_product(view.inventory, settings)
         await changed.wait()
         await asyncio.sleep(_SETTLE_SECONDS)
         changed.clear()

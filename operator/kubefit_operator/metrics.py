@@ -1,12 +1,14 @@
 """The operator's metrics. A scrape reads what `reconcile` last saw, never the API server."""
 
 from collections import Counter as Tally
+from collections import defaultdict
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from kubefit_core.cluster.containment import contained
 from kubefit_core.cluster.mirror import Key
 from kubefit_core.cluster.names import Object
 from kubefit_core.cluster.status import plan_of
@@ -37,8 +39,9 @@ def _origin(stored: Stored) -> tuple[object, ...]:
     )
 
 
-def _gpu_bytes(plan: Plan) -> int:
-    return sum(gpu.planned_bytes for gpu in plan.gpus)
+def _gpu_bytes(plan: Plan) -> float:
+    """As a float, so that a figure too large for one fails here and not in the whole scrape."""
+    return float(sum(gpu.planned_bytes for gpu in plan.gpus))
 
 
 def _gauge(name: str, help: str, *labels: str) -> GaugeMetricFamily:
@@ -50,7 +53,7 @@ class Metrics(Collector):
         self.offered: Tally[str] = Tally()
         """GPU memory by product."""
         self._models: dict[Key, Object] = {}
-        self._placed: dict[Key, list[tuple[str, int]]] = {}
+        self._placed: dict[Key, list[tuple[str, float]]] = {}
         registry = self.registry = CollectorRegistry()
         registry.register(self)
         self.duration = Histogram(
@@ -88,7 +91,7 @@ class Metrics(Collector):
         """Runs on the HTTP server's thread, so it works on copies."""
         yield from self._by_model(self._models.copy())
         offered = self.offered
-        planned = Tally(dict.fromkeys(offered, 0))
+        planned = defaultdict(float, dict.fromkeys(offered, 0.0))
         for replicas in self._placed.copy().values():
             for product, size in replicas:
                 planned[product] += size
@@ -108,15 +111,16 @@ class Metrics(Collector):
         ready = _gauge("model_replicas_ready", "Replicas that are ready.", *names)
         planned = _gauge("model_planned_bytes", "Planned for one replica.", *names, "memory")
         for key, model in models.items():
-            found = model.get("status", {})
-            desired.add_metric(key, status.desired_replicas(model))
-            ready.add_metric(key, found.get("readyReplicas", 0))
-            for each in found.get("conditions", ()):
-                labels = [*key, each["type"], each["reason"]]
-                if each["type"] in OWN:
-                    conditions.add_metric(labels, each["status"] == "True")
-            if plan := plan_of(model):
-                planned.add_metric([*key, "host"], plan.host_bytes)
-                if plan.gpus:
-                    planned.add_metric([*key, "gpu"], _gpu_bytes(plan))
+            with contained("report the metrics of", *key):
+                found = model.get("status", {})
+                desired.add_metric(key, status.desired_replicas(model))
+                ready.add_metric(key, found.get("readyReplicas", 0))
+                for each in found.get("conditions", ()):
+                    if each["type"] in OWN:
+                        labels = [*key, each["type"], each["reason"]]
+                        conditions.add_metric(labels, each["status"] == "True")
+                if plan := plan_of(model):
+                    planned.add_metric([*key, "host"], float(plan.host_bytes))
+                    if plan.gpus:
+                        planned.add_metric([*key, "gpu"], _gpu_bytes(plan))
         yield from (conditions, desired, ready, planned)

@@ -9,7 +9,10 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from kubefit_core.cluster import api
+from kubefit_core.cluster.containment import contained
 from kubefit_core.cluster.names import Object
+
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 Key = tuple[str, str]
 """An object's namespace, empty if it has none, and its name."""
@@ -28,7 +31,7 @@ def without_bookkeeping(item: Object) -> Object:
     metadata = dict(item["metadata"])
     metadata.pop("managedFields", None)
     annotations = metadata["annotations"] = dict(metadata.get("annotations", {}))
-    annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
+    annotations.pop(LAST_APPLIED, None)
     return item | {"metadata": metadata}
 
 
@@ -37,7 +40,7 @@ class Mirror:
 
     `groups` names the groups that a trimmed object can be found in. Each of `listeners` is called
     with an object that has changed: as it is, and first as it was if it is gone or has moved to
-    other groups.
+    other groups. An object that `trim` or `groups` fails on counts as absent.
     """
 
     def __init__(
@@ -97,8 +100,9 @@ class Mirror:
             self._set(key, None)
 
     def _set(self, key: Key, item: Object | None) -> None:
-        before, after = self._items.pop(key, None), item and self._trim(item)
-        was_in, is_in = (list(self._groups_of(each)) if each else None for each in (before, after))
+        before = self._items.pop(key, None)
+        was_in = list(self._groups_of(before)) if before else None
+        after, is_in = self._read(key, item) if item else (None, None)
         for name in was_in or ():
             del self._groups[name][key]
             if not self._groups[name]:
@@ -110,4 +114,12 @@ class Mirror:
         news = (after,) if was_in == is_in else (before, after)
         for changed in filter(None, news) if after != before else ():
             for listener in self.listeners:
-                listener(changed)
+                with contained(f"act on a change among the {self.kind.plural} to", *key):
+                    listener(changed)
+
+    def _read(self, key: Key, item: Object) -> tuple[Object | None, list[Hashable] | None]:
+        """What is kept of the object, and its groups."""
+        with contained(f"read, among the {self.kind.plural},", *key):
+            kept = self._trim(item)
+            return kept, list(self._groups_of(kept)) if kept else None
+        return None, None

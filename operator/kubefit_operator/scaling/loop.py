@@ -1,7 +1,6 @@
 """Runs the policy as time passes, and feeds it the pods' activity and the nodes' room."""
 
 import asyncio
-import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -11,13 +10,12 @@ from functools import partial
 
 import aiohttp
 
+from kubefit_core.cluster.containment import contained
 from kubefit_core.cluster.mirror import Key
 from kubefit_operator.scaling import demand, turns
 from kubefit_operator.scaling.model import QUIET_SECONDS, Model, Reading
 from kubefit_operator.scaling.polling import Poller
 from kubefit_operator.scaling.seen import Resources
-
-logger = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1
 _CONTEST_TICK_SECONDS = 0.1
@@ -69,9 +67,10 @@ class Loop:
         """Decides for a model that has just been seen, before its Deployment is written."""
         space, name = self._spaces.setdefault(key[0], _Namespace()), key[1]
         space.models[name] = model
+        space.told.setdefault(name, None)
         demand.follow(model, now, self._turn)
         if model.may_sleep and (model.held or model.replicas > len(model.staying)):
-            turns.share(space.sleepers, space.room, now, self._turn)
+            self._share(key[0], space, now)
         model.held &= model.may_sleep
         space.told[name] = _outcome(model, now)
         if space.room or model.wait or model.to_notify:
@@ -86,7 +85,8 @@ class Loop:
                 now = time.monotonic()
                 for name, space in self._spaces.items():
                     if space.due <= now:
-                        self._survey_if_stale(name, space, now, tasks)
+                        with contained("find the contested nodes of", name):
+                            self._survey_if_stale(name, space, now, tasks)
                         self._tick(name, space, now, poller)
                 due = min((space.due for space in self._spaces.values()), default=math.inf)
                 with suppress(TimeoutError):
@@ -94,29 +94,44 @@ class Loop:
                         await self._nudge.wait()
 
     def _tick(self, namespace: str, space: _Namespace, now: float, poller: Poller) -> None:
-        for model in space.models.values():
-            demand.follow(model, now, self._turn)
-        sleepers = space.sleepers
-        turns.share(sleepers, space.room, now, self._turn)
-        contest = any(m.wait and m.wait.for_turn for m in sleepers)
+        for name, model in space.models.items():
+            with contained("scale", namespace, name):
+                demand.follow(model, now, self._turn)
+        self._share(namespace, space, now)
+        contest = any(m.wait and m.wait.for_turn for m in space.sleepers)
         space.due = now + (_CONTEST_TICK_SECONDS if contest else _TICK_SECONDS)
 
         for name, model in space.models.items():
-            while model.to_notify:
-                poller.announce_sleep(model.to_notify.pop())
-            if space.told[name] != (outcome := _outcome(model, now)):
-                space.told[name] = outcome
-                self._changed((namespace, name))
-            in_the_way = contest and any(p.is_in(at) for p in model.serving for at in space.room)
-            period = _CONTEST_POLL_SECONDS if in_the_way else demand.POLL_SECONDS
-            for pod in model.serving if in_the_way or demand.reading_due(model) <= now else ():
-                last = model.readings.get(pod.uid)
-                read_at = last.at if last else -math.inf
-                if in_the_way and read_at < model.active_at + QUIET_SECONDS <= now:
-                    poller.ask(pod.address, partial(self._act_on, space, model, pod.uid))
-                # Half a tick early, or each period would be a tick too long.
-                elif now - read_at >= period - (space.due - now) / 2:
-                    poller.ask(pod.address, partial(model.read, pod.uid))
+            with contained("poll", namespace, name):
+                while model.to_notify:
+                    poller.announce_sleep(model.to_notify.pop())
+                if space.told[name] != (outcome := _outcome(model, now)):
+                    space.told[name] = outcome
+                    self._changed((namespace, name))
+                self._poll(space, model, now, poller, contest=contest)
+
+    def _share(self, namespace: str, space: _Namespace, now: float) -> None:
+        """If the turns cannot be worked out, nobody is held, and the scheduler alone decides."""
+        sleepers = space.sleepers
+        with contained("share the hardware among the models of", namespace):
+            turns.share(sleepers, space.room, now, self._turn)
+            return
+        for model in sleepers:
+            model.held = False
+
+    def _poll(
+        self, space: _Namespace, model: Model, now: float, poller: Poller, *, contest: bool
+    ) -> None:
+        in_the_way = contest and any(p.is_in(at) for p in model.serving for at in space.room)
+        period = _CONTEST_POLL_SECONDS if in_the_way else demand.POLL_SECONDS
+        for pod in model.serving if in_the_way or demand.reading_due(model) <= now else ():
+            last = model.readings.get(pod.uid)
+            read_at = last.at if last else -math.inf
+            if in_the_way and read_at < model.active_at + QUIET_SECONDS <= now:
+                poller.ask(pod.address, partial(self._act_on, space, model, pod.uid))
+            # Half a tick early, or each period would be a tick too long.
+            elif now - read_at >= period - (space.due - now) / 2:
+                poller.ask(pod.address, partial(model.read, pod.uid))
 
     def _act_on(self, space: _Namespace, model: Model, uid: str, reading: Reading) -> None:
         """For the reading that may show that the model can give way."""
@@ -140,8 +155,6 @@ class Loop:
 
     async def _survey(self, namespace: str, space: _Namespace, nodes: set[str]) -> None:
         sleepers = {name: model for name, model in space.models.items() if model.may_sleep}
-        try:
+        with contained("read the pods on", ", ".join(nodes)):
             space.room |= await self._read_room(namespace, sleepers, nodes)
-        except Exception:
-            logger.exception("Could not read the pods on %s; trying again", ", ".join(nodes))
         self._hurry(space)

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 
 import aiohttp
-from pydantic import ValidationError
 
 from kubefit_core.activity import ACTIVITY_PATH, LEAVING, Activity
+from kubefit_core.cluster.containment import contained
 from kubefit_core.pod import PORT
 from kubefit_operator.scaling.model import Reading
 from kubefit_operator.scaling.seen import Replica
@@ -30,7 +30,8 @@ class Poller:
         async def read() -> None:
             activity = await self._get(address, {})
             self._asking.remove(address)
-            answered(Reading(time.monotonic(), activity))
+            with contained("take in the activity of the pod at", address):
+                answered(Reading(time.monotonic(), activity))
 
         if address not in self._asking:
             self._asking.add(address)
@@ -48,6 +49,6 @@ class Poller:
                 url, params=query, timeout=_TIMEOUT, allow_redirects=False
             ) as response:
                 return Activity.model_validate_json(await response.content.read(_LONGEST_ANSWER))
-        except (aiohttp.ClientError, TimeoutError, ValidationError) as error:
+        except Exception as error:  # whatever a pod answers, it only counts as unread
             logger.debug("Could not read %s: %r", url, error)
             return None
