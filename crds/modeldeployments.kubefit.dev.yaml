@@ -358,7 +358,52 @@ spec:
                           type: string
                         valueFrom:
                           type: object
-                          x-kubernetes-preserve-unknown-fields: true
+                          properties:
+                            configMapKeyRef:
+                              type: object
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            secretKeyRef:
+                              type: object
+                              properties:
+                                name:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
+                            fieldRef:
+                              type: object
+                              properties:
+                                apiVersion:
+                                  type: string
+                                fieldPath:
+                                  type: string
+                            resourceFieldRef:
+                              type: object
+                              properties:
+                                containerName:
+                                  type: string
+                                resource:
+                                  type: string
+                                divisor:
+                                  x-kubernetes-int-or-string: true
+                            fileKeyRef:
+                              type: object
+                              properties:
+                                volumeName:
+                                  type: string
+                                path:
+                                  type: string
+                                key:
+                                  type: string
+                                optional:
+                                  type: boolean
                       required:
                       - name
                     type: array
@@ -415,6 +460,10 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 description: The plan in use, else the refusal, as `kubefit plan -o json` prints it.
+              pin:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: The files that later plans keep, and a hash of the source that named them.
               planning:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true

@@ -44,8 +44,29 @@ _TOLERATION = _object(
 )
 _VARIABLE_NAME: Schema = _TEXT | {"minLength": 1, "maxLength": 253}
 _NOT_RESERVED = _rules(_rule(f"!self.matches('{spec.RESERVED_ENV}')", spec.RESERVED_ENV_SET))
+_FLAG: Schema = {"type": "boolean"}
+_KEY_REFERENCE = _object({"name": _TEXT, "key": _TEXT, "optional": _FLAG})
+# Kubernetes' EnvVarSource. Were it free-form, one model could nest it deeper than Python parses
+# JSON, and the operator and the gateway could then list no model at all.
+_VARIABLE_SOURCE = _object(
+    {
+        "configMapKeyRef": _KEY_REFERENCE,
+        "secretKeyRef": _KEY_REFERENCE,
+        "fieldRef": _object({"apiVersion": _TEXT, "fieldPath": _TEXT}),
+        "resourceFieldRef": _object(
+            {
+                "containerName": _TEXT,
+                "resource": _TEXT,
+                "divisor": {"x-kubernetes-int-or-string": True},
+            }
+        ),
+        "fileKeyRef": _object(
+            {"volumeName": _TEXT, "path": _TEXT, "key": _TEXT, "optional": _FLAG}
+        ),
+    }
+)
 _VARIABLE = _object(
-    {"name": _VARIABLE_NAME | _NOT_RESERVED, "value": _TEXT, "valueFrom": _ANY}, "name"
+    {"name": _VARIABLE_NAME | _NOT_RESERVED, "value": _TEXT, "valueFrom": _VARIABLE_SOURCE}, "name"
 )
 
 _ADDITIONS: dict[str, Schema] = {
@@ -112,6 +133,7 @@ _STATUS = {
         "`Planned`, `Ready`, `Degraded`, `Reconciling` and `Stalled`.",
     ),
     "plan": (_ANY, "The plan in use, else the refusal, as `kubefit plan -o json` prints it."),
+    "pin": (_ANY, "The files that later plans keep, and a hash of the source that named them."),
     "planning": (_ANY, "Why the last planning Job gave no plan, and when the next one runs."),
     "url": (_TEXT, "The Service's address inside the cluster."),
     "gpu": (_TEXT, "The cards of one replica, such as `2×L4`."),

@@ -8,8 +8,10 @@ from kubefit_core.plan import Plan
 from kubefit_core.spec import ModelSpec
 from kubefit_operator import downloads, planning, recovery
 from kubefit_operator.children import Children
+from kubefit_operator.hardware.market import Market
 from kubefit_operator.job_slots import JobSlots
 from kubefit_operator.manifests.job import planning_job
+from kubefit_operator.pins import Pin
 from kubefit_operator.planning import Failure, Progress
 from kubefit_operator.reasons import Finding, Reason
 from kubefit_operator.settings import Settings
@@ -19,12 +21,19 @@ from kubefit_operator.stored import Inputs, Stored
 # may have changed since, so a Job reads it again meanwhile.
 _FRESH = timedelta(seconds=60)
 
+_NOT_OFFERED = Finding(
+    Reason.PLANNING_FAILED, "The planning Job answered with hardware that it was not offered."
+)
+
 
 @dataclass(frozen=True)
 class Question:
     spec: ModelSpec
     inputs: Inputs
     old: Stored | None
+    market: Market
+    """As it was when the question was put. Nodes may come and go before the answer is read."""
+    is_pinned: bool
     job: Object
 
     def last_failure(self, model: Object) -> Failure | None:
@@ -49,6 +58,8 @@ class Asker:
     settings: Settings
     slots: JobSlots
     time: datetime
+    pin: Pin | None
+    """The one that the ModelDeployment holds. It counts when there is no stored plan."""
 
     def question(
         self, spec: ModelSpec, inputs: Inputs, old: Stored | None, refresh: str
@@ -56,28 +67,32 @@ class Asker:
         view, owner = self.children.view, self.children.owner
         known, offered = recovery.carried_over(old, inputs), view.market(spec)
         inputs = inputs.model_copy(update={"correction": known and known.correction})
-        files = old.pinned_files(inputs) if old else None
+        pin = Pin.of(old) if old else self.pin
+        files = pin.files_for(inputs) if pin else None
         shared = downloads.shared_claims(view.volume_claims, owner.namespace, spec)
         offers = offered.offers + offered.cpus
         job = planning_job(
             owner, spec, offers, files, refresh, self.settings, shared, inputs.correction
         )
-        return Question(spec, inputs, old, job)
+        return Question(spec, inputs, old, offered, bool(files), job)
 
     async def ask(self, question: Question, last: Failure | None) -> tuple[Stored | None, Progress]:
         """The new plan, or why there is none yet."""
         plans, planned_at = self._lent(question)
-        if plans and (planned_at or not question.old):
-            return self._stored(question, plans, planned_at), Progress()
+        may_borrow = plans and (planned_at or not question.old)
+        if may_borrow and (borrowed := self._stored(question, plans, planned_at)):
+            return borrowed, Progress()
 
         progress = await planning.advance(self.children, self.slots, question.job, last, self.time)
         if progress.plans:
-            return self._stored(question, progress.plans, self.time), progress
+            if new := self._stored(question, progress.plans, self.time):
+                return new, progress
+            name = question.job["metadata"]["name"]
+            return None, planning.after(planning.failed(name, _NOT_OFFERED, last, self.time))
         finding, old = progress.finding, question.old
         confirming = old and old.is_borrowed and old.inputs == question.inputs
         if finding and finding.reason == Reason.DOES_NOT_FIT:
-            notes = self.children.view.market(question.spec).notes
-            finding = Finding(finding.reason, " ".join([finding.message, *notes]))
+            finding = Finding(finding.reason, " ".join([finding.message, *question.market.notes]))
         elif finding and finding.reason == Reason.PLANNING and confirming:
             finding = None
         return None, replace(progress, finding=finding)
@@ -89,14 +104,19 @@ class Asker:
         newest = max(twins, key=lambda twin: annotation(twin, PLANNED_AT), default=None)
         if not (lender := Stored.on(newest)):
             return (), None
-        if question.old and question.old.pinned_files(question.inputs):
+        if question.is_pinned:
             return lender.plans, self.time
         at = lender.planned_at
         return lender.plans, at if at and self.time - at < _FRESH else None
 
-    def _stored(self, question: Question, plans: tuple[Plan, ...], at: datetime | None) -> Stored:
+    def _stored(
+        self, question: Question, plans: tuple[Plan, ...], at: datetime | None
+    ) -> Stored | None:
+        """None if none of the plans is for hardware that the question offered."""
         view, spec, old = self.children.view, question.spec, question.old
-        stored = Stored.new(question.inputs, spec, plans, view.market(spec), self.settings)
+        answer = Stored.new(question.inputs, spec, plans, question.market, self.settings)
+        if not (stored := answer.with_known_offers()):
+            return None
         stored = stored.with_runtime_class(self.settings, view.inventory, running=False)
         known = recovery.carried_over(old, question.inputs)
         stored = stored.model_copy(

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Mirror, key_of
 from kubefit_core.cluster.names import COMPONENT, Object, Owner
+from kubefit_operator import drift
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.view import View
 
-# What the API server replaces whole, so that a key too many is drift.
-_ATOMIC = "selector", "podSelector", "nodeSelector"
 # An apply puts our port beside one whose number was edited, and the two then clash by name. So
 # does a probe or a variable that was given another form. These parts are then replaced whole.
 _MERGED = {api.SERVICES: "ports", api.DEPLOYMENTS: "template"}
@@ -29,25 +28,6 @@ class OwnerGoneError(Exception):
     def __init__(self, successor: Object | None) -> None:
         self.successor = successor
         """What has its name now: itself while it is being deleted, or a new model."""
-
-
-def covers(live: object, wanted: object) -> bool:
-    """Whether applying `wanted` would change nothing.
-
-    The API server adds defaults and drops empty values. What others add to a list of named things,
-    such as a sidecar, is theirs.
-    """
-    if isinstance(wanted, dict) and isinstance(live, dict):
-        return all(
-            covers(live.get(key), value) and (key not in _ATOMIC or covers(value, live.get(key)))
-            for key, value in wanted.items()
-        )
-    if isinstance(wanted, list) and isinstance(live, list):
-        if wanted and all(isinstance(item, dict) and "name" in item for item in wanted):
-            names = {item["name"] for item in wanted}
-            live = [item for item in live if item.get("name") in names]
-        return len(live) == len(wanted) and all(map(covers, live, wanted))
-    return live == wanted or (live is None and wanted in ("", [], {}))
 
 
 @dataclass(frozen=True)
@@ -74,22 +54,25 @@ class Children:
 
     async def apply(self, mirror: Mirror, wanted: Object) -> None:
         """The API server refuses it if another object has taken the name since we looked."""
+        wanted = drift.stamped(wanted)
         metadata = wanted["metadata"]
         live = await self._own(mirror, metadata["name"])
         content = {key: part for key, part in wanted.items() if key not in ("apiVersion", "kind")}
-        if covers(live, content):
+        if drift.covers(live, content):
             return
         if not live:
             await self._check_owner()
         guard = {"uid": live["metadata"]["uid"]} if live else _ONLY_IF_ABSENT
         body = wanted | {"metadata": metadata | guard}
         try:
-            mirror.put(await self.cluster.apply(mirror.kind, body))
+            written = await self.cluster.apply(mirror.kind, body)
         except api.ApiError as error:
             if error.status != 422 or not live or mirror.kind not in _MERGED:
                 raise
-            await self.cluster.replace(mirror.kind, body, _MERGED[mirror.kind])
-            mirror.put(await self.cluster.apply(mirror.kind, body))
+            await self.cluster.replace(mirror.kind, body, "spec", _MERGED[mirror.kind])
+            written = await self.cluster.apply(mirror.kind, body)
+        mirror.put(written)
+        await self._become_sole_manager(mirror, written)
 
     async def create(self, mirror: Mirror, wanted: Object) -> Object:
         """For what is never edited, and named by its content."""
@@ -104,6 +87,14 @@ class Children:
             if child["metadata"]["name"] != but:
                 await self.cluster.delete(mirror.kind, child)
                 mirror.forget(key_of(child))
+
+    async def _become_sole_manager(self, mirror: Mirror, child: Object) -> None:
+        """Of the fields just applied, so that a later apply can remove them."""
+        managers = child["metadata"].get("managedFields", [])
+        kept = [entry for entry in managers if not drift.is_duplicate_manager(entry)]
+        if kept != managers:
+            body = {"metadata": child["metadata"] | {"managedFields": kept}}
+            mirror.put(await self.cluster.replace(mirror.kind, body, "metadata", "managedFields"))
 
     async def _check_owner(self) -> None:
         """Each kind has a watch of its own, so a child's deletion can be heard before its model's.

@@ -78,8 +78,8 @@ class Choice:
         question = self.asker.question(spec, inputs, stored, annotation(self.model, REFRESH))
         last = question.last_failure(self.model)
         if is_upgrade and not (last and last.holds_at(self.asker.time)):
-            serving = bool(now.pods.ready) and not stored.awaits_correction
-            if waits := self.upgrades.take_turn(self.model, serving=serving):
+            working = now.is_working and not stored.awaits_correction
+            if waits := self.upgrades.take_turn(self.model, working=working):
                 return replace(kept, upgrade=waits, progress=planning.after(last))
         new, progress = await self.asker.ask(question, last)
         now = replace(now, progress=progress, stored=stored)

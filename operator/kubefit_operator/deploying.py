@@ -65,10 +65,10 @@ class Deploy:
             deployment["metadata"]["annotations"][MEMO] = memo
             await children.apply(view.deployments, deployment)
 
+        await self.fence()
         claim = scheduling.claim_template(owner, stored)
         if claim:
             await children.create(view.claim_templates, claim)
-        await self._fence()
         await children.apply(view.services, server.service(owner))
         if not same and (memo := annotation(now.deployment, MEMO)):
             # First as it is scaled now, so that a template that is refused wakes nothing.
@@ -115,9 +115,7 @@ class Deploy:
             and template == self._template(self._with_runtime_class(before, now), mounted)
         ):
             if not (waits or now.progress.finding):
-                # A sleeper wakes to fill a new claim, and they must not all download at once.
-                needs_turn = bool(now.pods.ready) or (cache.is_due and not now.replicas)
-                waits = self.upgrades.take_turn(self.model, serving=needs_turn)
+                waits = self.upgrades.take_turn(self.model, working=now.is_working)
             if waits or now.progress.finding:
                 return live, cache, waits
         if cache.is_due:
@@ -134,8 +132,8 @@ class Deploy:
         shared = downloads.shared_claims(claims, owner.namespace, stored.spec)
         return server.server_template(owner, mounting(stored, own_claim), self.settings, shared)
 
-    async def _fence(self) -> None:
-        """Before the pods, so that none is ever open to all."""
+    async def fence(self) -> None:
+        """Writes the NetworkPolicy: before the pods, so that none is ever open to all."""
         children, callers = self.children, self.settings.allowed_callers
         if callers is None:
             await children.prune(children.view.policies, but=None)

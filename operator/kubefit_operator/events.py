@@ -1,10 +1,11 @@
-"""Events: one each time that a condition gets a new reason, and one for each remedy."""
+"""Events: one each time that a condition gets a new reason, for each remedy and for new weights."""
 
 import logging
 from datetime import datetime
+from http import HTTPStatus
 
 from kubefit_core.cluster import api
-from kubefit_core.cluster.names import Object, Owner
+from kubefit_core.cluster.names import Object, Owner, digest
 from kubefit_operator.conditions import OWN
 from kubefit_operator.reasons import Finding, Reason
 
@@ -26,11 +27,38 @@ def changes(before: Object, after: Object) -> list[Finding]:
 
 
 async def post(cluster: api.Api, owner: Owner, finding: Finding, time: datetime) -> None:
-    """An Event is a courtesy: failing to post one holds nothing up."""
+    """Such an Event is a courtesy: failing to post it holds nothing up."""
+    try:
+        await _create(cluster, owner, finding, time, {"generateName": f"{owner.child_name}-"})
+    except api.ApiError as error:
+        logger.warning("Could not post that Event: %s", error)
+
+
+async def post_once(
+    cluster: api.Api, owner: Owner, finding: Finding, time: datetime, occasion: object
+) -> None:
+    """For an Event that must not be lost. A failure that may pass is raised, to be tried again.
+
+    Its name comes from its content and its occasion, so that a second try does not repeat it. A
+    quota or a policy that forbids Events leaves only the line in the log.
+    """
+    name = owner.name_with(digest(owner.uid, finding, occasion))
+    try:
+        await _create(cluster, owner, finding, time, {"name": name})
+    except api.ApiError as error:
+        if error.is_refusal:
+            logger.warning("Could not post that Event: %s", error)
+        elif error.status != HTTPStatus.CONFLICT:
+            raise
+
+
+async def _create(
+    cluster: api.Api, owner: Owner, finding: Finding, time: datetime, naming: Object
+) -> None:
     logger.info("%s/%s: %s: %s", owner.namespace, owner.name, *finding)
     stamp = f"{time:%Y-%m-%dT%H:%M:%SZ}"
     event = {
-        "metadata": {"namespace": owner.namespace, "generateName": f"{owner.child_name}-"},
+        "metadata": {"namespace": owner.namespace} | naming,
         "involvedObject": owner.reference() | {"namespace": owner.namespace},
         "type": "Warning" if finding.is_warning else "Normal",
         "reason": finding.reason.value,
@@ -40,7 +68,4 @@ async def post(cluster: api.Api, owner: Owner, finding: Finding, time: datetime)
         "firstTimestamp": stamp,
         "lastTimestamp": stamp,
     }
-    try:
-        await cluster.create(api.EVENTS, event)
-    except api.ApiError as error:
-        logger.warning("Could not post that Event: %s", error)
+    await cluster.create(api.EVENTS, event)

@@ -42,6 +42,8 @@ class Reason(StrEnum):
     MAKING_ROOM = "MakingRoom"
     TRYING_NEXT_SHAPE = "TryingNextShape"
     UPGRADING = "Upgrading"
+    PINNED = "Pinned"
+    WEIGHTS_CHANGED = "WeightsChanged"
 
 
 _NORMAL = {
@@ -53,6 +55,8 @@ _NORMAL = {
     Reason.SLEEPING,
     Reason.WAKING,
     Reason.UPGRADING,
+    Reason.PINNED,
+    Reason.WEIGHTS_CHANGED,
 }
 
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Key
 from kubefit_core.cluster.names import API_VERSION, KIND, Object, Owner
-from kubefit_operator import downloads, events, obstacles, recovery, status
+from kubefit_operator import downloads, events, obstacles, pins, recovery, status
 from kubefit_operator.asking import Asker
 from kubefit_operator.children import Children, NameTakenError, OwnerGoneError
 from kubefit_operator.choosing import Choice
@@ -16,6 +16,7 @@ from kubefit_operator.deploying import Deploy, live_template
 from kubefit_operator.job_slots import JobSlots
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.metrics import Metrics
+from kubefit_operator.pins import Pin
 from kubefit_operator.planning import Progress
 from kubefit_operator.pods import Pods, age, is_being_set_up
 from kubefit_operator.reasons import Finding, Reason, sentence
@@ -78,6 +79,8 @@ class Reconciler:
         deploy = Deploy(model, children, self._settings, self._upgrades, self.scaler, time)
         found = Situation(Progress(), None, Pods([], [], [], []), {}, 0)
         try:
+            if children.deployment:  # its pods are fenced, whatever stops the rest of this pass
+                await deploy.fence()
             if not status.awaits_first_plan(model):  # then they were free a moment ago
                 await children.check_names()
             found = self._look(model, children, time)
@@ -85,8 +88,9 @@ class Reconciler:
                 self._remedies.stopwatches.reset(key)
             due, wait = await self._remedies.due(key, found, time)
             now = recovery.learn(found, self._view.inventory)
-            asker = Asker(children, self._settings, self._slots, time)
+            asker = Asker(children, self._settings, self._slots, time, Pin.on(model))
             now = await Choice(model, asker, self._upgrades).make(now, move=due is Remedy.MOVE)
+            await self._announce_weights(model, found.stored, now.stored, time)
             now = await deploy.apply(now, found.stored, due)
         except NameTakenError as error:
             return await self._stop(model, found, Finding(Reason.NAME_TAKEN, str(error)), time)
@@ -119,6 +123,15 @@ class Reconciler:
         pods = Pods.sort(children.pods(), live_template(live), time)
         replicas = model.get("spec", {}).get("replicas", 1)
         return self.scaler.look(model, Situation(Progress(), Stored.on(live), pods, live, replicas))
+
+    async def _announce_weights(
+        self, model: Object, before: Stored | None, after: Stored | None, time: datetime
+    ) -> None:
+        """Before the Deployment is written, so that no crash in between leaves a change untold."""
+        known = Pin.on(model) or (Pin.of(before) if before else None)
+        if after and (finding := pins.news(known, Pin.of(after))):
+            occasion = model["metadata"]["generation"], after.inputs.source
+            await events.post_once(self._cluster, Owner.of(model), finding, time, occasion)
 
     async def _inquire(self, now: Situation, time: datetime) -> tuple[Situation, float | None]:
         """Adds what only a pod's log or Events tell, and says when to ask again."""

@@ -6,6 +6,7 @@ from kubefit_core.cluster.names import Object
 from kubefit_operator.planning import Progress
 from kubefit_operator.pods import Pods
 from kubefit_operator.reasons import Finding
+from kubefit_operator.scaling.memo import Memo
 from kubefit_operator.scaling.verdict import Verdict
 from kubefit_operator.stored import Stored
 
@@ -36,6 +37,11 @@ class Situation:
             if (condition["type"], condition["status"]) == ("ReplicaFailure", "True"):
                 return str(condition["message"])
         return None
+
+    @property
+    def is_working(self) -> bool:
+        """Whether it has a ready pod, or can be expected to have one whenever it is woken."""
+        return bool(self.pods.ready or Memo.on(self.deployment).proven)
 
     @property
     def is_rolled_out(self) -> bool:

@@ -8,6 +8,7 @@ from kubefit_operator.hardware.market import Inventory
 from kubefit_operator.hardware.site import Site
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.manifests.server import url
+from kubefit_operator.pins import Pin
 from kubefit_operator.pods import Pods, node_of
 from kubefit_operator.reasons import Reason
 from kubefit_operator.situation import Situation
@@ -57,6 +58,8 @@ def status(model: Object, now: Situation, inventory: Inventory, time: datetime) 
         result |= {"autoscaleNote": now.scaling.note} if now.scaling.note else {}
     if failure:
         result["planning"] = failure.to_dict()
+    if pin := Pin.of(stored) if stored else Pin.on(model):
+        result["pin"] = pin.to_dict()
     if stored:
         result["plan"], result["url"] = stored.plan.to_dict(), url(owner)
         result["gpu"] = _cards_in_use(stored, now.pods, inventory)

@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import ValidationError
 
 from kubefit_core.cluster.names import PLAN, Object, annotation, digest
-from kubefit_core.plan import PLAN_VERSION, ModelFile, Plan
+from kubefit_core.plan import PLAN_VERSION, Plan
 from kubefit_core.record import Record
 from kubefit_core.shortage import Correction
 from kubefit_core.spec import ModelSpec
@@ -14,6 +14,11 @@ from kubefit_operator.hardware import nodes
 from kubefit_operator.hardware.market import Inventory, Market
 from kubefit_operator.hardware.site import Labels, Site
 from kubefit_operator.settings import Settings
+
+
+def source_hash(spec: ModelSpec, refresh: str) -> str:
+    """Of all that decides which files a model serves. They stay pinned until it changes."""
+    return digest(spec.model, refresh, spec.sha256)
 
 
 class Inputs(Record):
@@ -34,7 +39,7 @@ class Inputs(Record):
         reach = nodes.node_selector(spec), nodes.tolerations(spec, gpu_taints=False)
         on_gpus = settings.cuda_image, settings.multiple_slices
         return cls(
-            source=digest(spec.model, refresh, spec.sha256),
+            source=source_hash(spec, refresh),
             sizing=digest(spec.sizing().to_dict(), reach, bool(spec.cache)),
             engine=digest(PLAN_VERSION, settings.image, spec.placement == "cpu" or on_gpus),
         )
@@ -101,9 +106,29 @@ class Stored(Record):
     def on(cls, deployment: Object | None) -> "Stored | None":
         """None, too, for a plan in a format that this version cannot read: it is made again."""
         try:
-            return cls.model_validate_json(annotation(deployment, PLAN))
+            stored = cls.model_validate_json(annotation(deployment, PLAN))
         except ValidationError:
             return None
+        return stored.with_known_offers()
+
+    def with_known_offers(self) -> "Stored | None":
+        """Without the offers that have no site, and the plans that are then left with no offer.
+
+        No pod could ask for those. None if no plan remains.
+        """
+        known = {site.offer.id for site in self.sites}
+        if self.plans and all(plan.offers and known.issuperset(plan.offers) for plan in self.plans):
+            return self
+        usable = {
+            index: plan.model_copy(update={"offers": offers})
+            for index, plan in enumerate(self.plans)
+            if (offers := tuple(offer for offer in plan.offers if offer in known))
+        }
+        if not usable:
+            return None
+        in_use = self.moves % len(self.plans)
+        moves = sum(index < in_use for index in usable)
+        return self.model_copy(update={"plans": tuple(usable.values()), "moves": moves})
 
     def annotation(self) -> str:
         return self.model_dump_json(exclude_none=True, exclude={"spec": {"replicas", "autoscale"}})
@@ -141,10 +166,6 @@ class Stored(Record):
     def with_recovery(self, **changes: object) -> "Stored":
         known = self.recovery and self.recovery.model_copy(update=changes)
         return self.model_copy(update={"recovery": known})
-
-    def pinned_files(self, inputs: Inputs) -> tuple[ModelFile, ...] | None:
-        is_pinned = inputs.source == self.inputs.source and not self.is_borrowed
-        return self.plan.files if is_pinned else None
 
     def site_of(self, labels: Labels) -> Site:
         """Of a node that a pod is on. The scheduler may have chosen any site of the plan."""

@@ -1,7 +1,8 @@
 """Lets a few models at a time take a change that nobody asked of them, such as a new image.
 
 A model keeps its turn until its new pods serve, so a bad release stops after the first few. While
-it rolls, its Deployment says so, and a restart of the operator changes nothing.
+it rolls, its Deployment says so, and a restart of the operator changes nothing. A sleeping model
+waits for a turn like any other, and then starts once to try the change.
 """
 
 from collections.abc import Callable
@@ -26,12 +27,12 @@ class Upgrades:
         self._starting: set[Key] = set()
         self._waiting: dict[Key, None] = {}
 
-    def take_turn(self, model: Object, *, serving: bool) -> str | None:
-        """Returns why not, if it must wait. One that does not serve has nothing to lose by it."""
+    def take_turn(self, model: Object, *, working: bool) -> str | None:
+        """Returns why not, if it must wait. One that does not work has nothing to lose by it."""
         key = key_of(model)
         if is_held(model):
             return HELD
-        if not serving:
+        if not working:
             return None
         if key not in (under_way := self._under_way()) and len(under_way) >= self._at_once:
             self._waiting[key] = None

@@ -18,6 +18,7 @@ from kubefit_core.cluster.names import (
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import dra, nodes
 from kubefit_operator.hardware.market import Inventory, Market, market
+from kubefit_operator.pins import model_essentials
 from kubefit_operator.settings import Settings
 
 
@@ -85,7 +86,9 @@ class View:
             options.setdefault("groups", _by_owner)
             return Mirror(kind, settings.namespaces, labels=f"{MANAGED_BY}=kubefit", **options)
 
-        self.models = Mirror(api.MODELS, settings.namespaces, groups=lambda m: [key_of(m)[0]])
+        self.models = Mirror(
+            api.MODELS, settings.namespaces, trim=model_essentials, groups=lambda m: [key_of(m)[0]]
+        )
         # Others' too, since a pod under two budgets cannot be evicted.
         self.budgets = Mirror(api.BUDGETS, settings.namespaces, trim=_budget, groups=_by_owner)
         self.volume_claims = Mirror(

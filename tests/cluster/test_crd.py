@@ -30,6 +30,7 @@ scene = scenes.scene
         ({"pod": {"labels": {"team": "x" * 64}}}, "spec.pod.labels.team"),
         ({"pod": {"labels": {"my team": "x"}}}, "spec.pod.labels: .*keys look like"),
         ({"pod": {"env": [{"name": "KUBEFIT_PLAN"}]}}, r"spec.pod.env\[0\].name: .*set by kubefit"),
+        ({"pod": {"env": [{"name": "A", "valueFrom": {"secret": {}}}]}}, "unknown field .*From"),
         ({"pod": {"tolerations": [{"operator": "Any"}]}}, r"spec.pod.tolerations\[0\].operator"),
     ],
     ids=str,

@@ -162,6 +162,7 @@ def test_three_models_take_turns_in_room_for_one(scene, sleepers):
         assert scene.reasons(name) <= {
             "Planning",
             "Fits",
+            "Pinned",
             "Starting",
             "Serving",
             "Sleeping",

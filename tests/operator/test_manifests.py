@@ -12,6 +12,7 @@ from kubefit_core.cluster.names import ID, Owner
 from kubefit_core.plan import PlanRequest
 from kubefit_operator.hardware.market import Inventory
 from kubefit_operator.manifests import job, scheduling, server, template
+from kubefit_operator.pins import Pin
 from kubefit_operator.settings import Settings
 from kubefit_operator.stored import Inputs, Stored
 from tests.operator import machines as m
@@ -96,9 +97,9 @@ def test_a_job_is_named_by_its_inputs():
 
 def test_files_stay_pinned_until_the_source_changes():
     plan = stored(L4)
-    assert plan.pinned_files(Inputs.of(spec(context=512), "", Settings())) == plan.plan.files
-    assert plan.pinned_files(Inputs.of(spec(), "again", Settings())) is None
-    assert plan.pinned_files(Inputs.of(spec(model="hf://a/b"), "", Settings())) is None
+    assert Pin.of(plan).files_for(Inputs.of(spec(context=512), "", Settings())) == plan.plan.files
+    assert Pin.of(plan).files_for(Inputs.of(spec(), "again", Settings())) is None
+    assert Pin.of(plan).files_for(Inputs.of(spec(model="hf://a/b"), "", Settings())) is None
 
 
 def test_the_runtime_class_is_nvidia_if_it_exists_unless_values_say_otherwise():

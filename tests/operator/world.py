@@ -21,10 +21,11 @@ from tests.operator import builders as b
 from tests.operator.machines import whole
 
 
-def fits(request):
+def fits(request, sha256=None):
+    """`sha256` is what the source has now."""
     plan = b.plan([offer for offer in request.offers if offer.gpus])
     more = request.correction.host_bytes if request.correction else 0
-    files = (ModelFile(url=request.spec.model, size=1),)
+    files = request.files or (ModelFile(url=request.spec.model, size=1, sha256=sha256),)
     changes = {"files": files, "host_bytes": plan.host_bytes + more}
     return PlanAnswer(plans=(plan.model_copy(update=changes),))
 
@@ -33,6 +34,7 @@ class World:
     def __init__(self):
         self.objects, self.versions, self.asked, self.planner = {}, count(2), [], fits
         self.writes, self.ended, self.events = 0, set(), []
+        self.posted = []
         self.refuses = lambda kind, body: False
         self.start()
         self.put(api.NODES, whole("l4", "L4", 8))
@@ -115,6 +117,10 @@ class World:
     def reason(self, name, kind):
         return self.condition(name, kind)["reason"]
 
+    def told(self, reason):
+        """The messages of the Events that were posted for that reason."""
+        return [event["message"] for event in self.posted if event["reason"] == reason]
+
     # What the operator asks of the API server.
 
     async def get(self, kind, *key):
@@ -124,7 +130,13 @@ class World:
         return self.events if kind == api.EVENTS else self.every(kind)
 
     async def create(self, kind, body):
-        return body if kind == api.EVENTS else self._write(kind, body)
+        if kind != api.EVENTS:
+            return self._write(kind, body)
+        name = body["metadata"].get("name")
+        if name and any(event["metadata"].get("name") == name for event in self.posted):
+            raise api.ApiError(409, "it already exists")
+        self.posted.append(body)
+        return body
 
     async def apply(self, kind, body, *_):
         old = self.objects.get((kind, key_of(body)), {"metadata": {}})

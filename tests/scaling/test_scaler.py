@@ -32,12 +32,6 @@ def test_a_restart_neither_wakes_a_sleeper_nor_loses_a_wish():
     assert world.restart().state() == WAKING
 
 
-def test_a_new_release_wakes_nothing(asleep):
-    template = asleep.template()
-    assert asleep.restart(cuda_image="new").state() == ASLEEP
-    assert asleep.template() != template
-
-
 def test_an_edit_while_asleep_is_tried_unless_it_is_of_autoscale(asleep):
     template = asleep.template()
     asleep.declare(autoscale={"idleAfter": "5m"}, replicas=3)

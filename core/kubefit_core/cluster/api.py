@@ -15,6 +15,7 @@ from kubefit_core.cluster.names import API_VERSION, Object
 
 _TIMEOUT_SECONDS = 30
 PAGE_SIZE = 250
+FIELD_MANAGER = "kubefit"
 
 
 class Kind(NamedTuple):
@@ -81,24 +82,25 @@ class Api:
 
     async def create(self, kind: Kind, body: Object) -> Object:
         path = kind.path(body["metadata"]["namespace"])
-        return dict(json.loads(await self.request("POST", path, body, fieldManager="kubefit")))
+        return dict(json.loads(await self.request("POST", path, body, fieldManager=FIELD_MANAGER)))
 
     async def apply(
-        self, kind: Kind, body: Object, *subresource: str, manager: str = "kubefit"
+        self, kind: Kind, body: Object, *subresource: str, manager: str = FIELD_MANAGER
     ) -> Object:
         path = kind.path(body["metadata"]["namespace"], body["metadata"]["name"], *subresource)
         answer = await self.request("PATCH", path, body, fieldManager=manager, force="true")
         return dict(json.loads(answer))
 
-    async def replace(self, kind: Kind, body: Object, field: str) -> None:
-        """One field of the spec, whoever owns its parts."""
+    async def replace(self, kind: Kind, body: Object, section: str, field: str) -> Object:
+        """Sets one field of `spec` or `metadata` as `body` has it, whoever owns its parts."""
         metadata = body["metadata"]
         patch = [
             {"op": "test", "path": "/metadata/uid", "value": metadata["uid"]},
-            {"op": "replace", "path": f"/spec/{field}", "value": body["spec"][field]},
+            {"op": "replace", "path": f"/{section}/{field}", "value": body[section][field]},
         ]
         path = kind.path(metadata["namespace"], metadata["name"])
-        await self.request("PATCH", path, patch, fieldManager="kubefit")
+        answer = await self.request("PATCH", path, patch, fieldManager=FIELD_MANAGER)
+        return dict(json.loads(answer))
 
     async def delete(self, kind: Kind, body: Object) -> None:
         path = kind.path(body["metadata"]["namespace"], body["metadata"]["name"])

@@ -23,6 +23,7 @@ REFRESH = "kubefit.dev/refresh"
 HOLD = "kubefit.dev/hold"
 UPGRADING = "kubefit.dev/upgrading"
 REVISION = "kubefit.dev/revision"
+APPLIED = "kubefit.dev/applied"  # a hash of the manifest that a child was last written from
 
 _LONGEST = 63  # of a label value, a Service's name and a Job's
 

@@ -67,7 +67,9 @@ def pod_template(
     pod_fields = pod_fields | {
         "containers": [_present(container)],
         "volumes": volumes + pod_fields.get("volumes", []),
-        "serviceAccountName": stated.service_account_name,
+        # Were it left out, the API server would fill the last one in again, from its copy in the
+        # deprecated field `serviceAccount`.
+        "serviceAccountName": stated.service_account_name or "default",
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "priorityClassName": stated.priority_class_name,

@@ -2,7 +2,7 @@
 
 from pydantic import ValidationError
 
-from kubefit_core.cluster.names import Object, annotation
+from kubefit_core.cluster.names import REVISION, Object, annotation
 from kubefit_core.record import Record
 
 MEMO = "kubefit.dev/autoscale"
@@ -13,6 +13,8 @@ class Memo(Record):
     """`status.wantedAt` when the model last fell asleep. Any other value is a wish to wake it."""
     proven: str = ""
     """A hash of what a pod has started with, unless another start is owed."""
+    revision: str = ""
+    """The pod template that it started with. Any other owes a start too."""
     home: str = ""
     """The node on which it last fell asleep."""
     capabilities: tuple[str, ...] = ()
@@ -24,6 +26,9 @@ class Memo(Record):
     @classmethod
     def on(cls, deployment: Object) -> "Memo":
         try:
-            return cls.model_validate_json(annotation(deployment, MEMO))
+            memo = cls.model_validate_json(annotation(deployment, MEMO))
         except ValidationError:
             return cls()
+        if memo.proven and not memo.revision:  # as 0.2.0 wrote it
+            return memo.model_copy(update={"revision": annotation(deployment, REVISION)})
+        return memo

@@ -7,7 +7,7 @@ from functools import partial
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Key, key_of
-from kubefit_core.cluster.names import Object, digest
+from kubefit_core.cluster.names import REVISION, Object, annotation, digest
 from kubefit_operator.children import Children
 from kubefit_operator.reasons import Finding, Reason
 from kubefit_operator.scaling import demand, facts, room
@@ -31,7 +31,8 @@ class _Tracked:
     keeper: Keeper
     wanted_at: str
     """The last value seen. It is only compared, since the gateway's clock is not ours."""
-    version: str | None = None
+    version: tuple[str, str] | None = None
+    """As `Memo.proven` and `Memo.revision`, for what is deployed now."""
     failure: Finding | None = None
     verdict: Verdict | None = None
     bygones: frozenset[str] = frozenset()
@@ -55,7 +56,7 @@ def _ready_reason(model: Object) -> str | None:
 
 
 def _version(now: Situation, cache: Cache) -> str:
-    """What must start once before it sleeps: the user's edits, but not a new release."""
+    """What must start once before it sleeps, beside a new pod template."""
     assert now.stored
     spec = now.stored.spec.without_counts()
     files = [file.to_dict() for file in now.stored.plan.files]
@@ -119,9 +120,10 @@ class Scaler:
             seen, now.replicas, home=memo.home, capabilities=memo.capabilities
         )
         state.seen = seen
-        if tracked.version != (version := _version(now, cache)):
-            tracked.version, state.crashed = version, False
-            state.owes_start = version != memo.proven
+        version, revision = _version(now, cache), annotation(template, REVISION)
+        if tracked.version != (version, revision):
+            tracked.version, state.crashed = (version, revision), False
+            state.owes_start = tracked.version != (memo.proven, memo.revision)
             if state.wait:
                 state.wait.node.refused.clear()  # a new claim may go where the last could not
         wanted_at = model.get("status", {}).get("wantedAt", tracked.wanted_at)
@@ -133,6 +135,7 @@ class Scaler:
         learnt = {
             "answered": memo.answered if state.replicas else wanted_at,
             "proven": "" if state.owes_start else version,
+            "revision": "" if state.owes_start else revision,
             "home": memo.home if state.asked else state.home,
             "capabilities": state.capabilities,
         }
