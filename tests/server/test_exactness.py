@@ -103,5 +103,5 @@ def test_tokens_that_a_grammar_forces_take_no_steps_and_change_nothing(faulty):
     schema |= {"type": "object", "additionalProperties": False}
     wanted = {"response_format": {"type": "json_object", "schema": schema}}
     quick = server.text("START", **wanted)
-    assert steps(server) <= 1 + len(names)
+    assert steps(server) <= len(quick) - len("".join(names))
     assert quick == server.text("START", logprobs=0, **wanted)

@@ -5,13 +5,17 @@ from typing import Literal
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from kubefit_core.llama import heap
 from kubefit_core.llama.vocabulary import Vocabulary
-from kubefit_server.engine.constraint import Constraint
+from kubefit_server.engine.constraint import Constraint, blank_tokens
 from kubefit_server.engine.drafting import Drafter, Odds
 from kubefit_server.engine.messages import Generate, Token
 from kubefit_server.engine.sampling import Logits, Sampler, likeliest, log_total
+
+# Added to the seed for second picks. The choices of a request have seeds one apart, so it is large.
+_SECOND_SEED = 1 << 64
 
 
 class Answering:
@@ -21,10 +25,13 @@ class Answering:
         self, order: Generate, tokens: "array[int]", vocabulary: Vocabulary, odds: Odds
     ) -> None:
         self._order, self._tokens, self._vocabulary = order, tokens, vocabulary
-        self._sampler = Sampler(order.sampling, tokens[order.prompt_tokens :])
+        so_far = tokens[order.prompt_tokens :]
+        self._sampler = Sampler(order.sampling, so_far)
         self.drafter = Drafter(tokens, odds)
         self.constraint: Constraint | None = None
         if order.grammar:
+            reseeded = replace(order.sampling, seed=order.sampling.seed + _SECOND_SEED)
+            self._second_sampler = Sampler(reseeded, so_far)
             self.renew_constraint()
 
     def renew_constraint(self) -> None:
@@ -49,11 +56,10 @@ class Answering:
         sampling, constraint = self._order.sampling, self.constraint
         raw = None if sampling.top_logprobs is None else logits.copy()
         self._sampler.adjust(logits, self._tokens)
-        if constraint:
-            constraint.mask(logits)
-        elif sampling.ignore_eos:
+        if sampling.ignore_eos and not constraint:
             logits[self._vocabulary.ends] = -np.inf
-        events = [self._append(self._sampler.pick(logits))]
+        picked = self._pick_within(constraint, logits) if constraint else self._sampler.pick(logits)
+        events = [self._append(picked)]
         if raw is not None:
             events[0].logprobs = self._logprobs(raw, events[0].token, sampling.top_logprobs)
         elif constraint:
@@ -62,12 +68,31 @@ class Answering:
                     events.append(self._append(token))
         return events
 
+    def _pick_within(self, constraint: Constraint, logits: Logits) -> int:
+        """The token that a free answer would have had, unless the grammar forbids it.
+
+        Masking first would shift every draw, and so change even answers that meet the grammar.
+        """
+        allowed = constraint.allowed(len(logits))
+        token = self._sampler.pick(logits.copy())
+        if allowed[token]:
+            return token
+        np.putmask(logits, ~allowed, -np.inf)
+        # A model that is denied its word would rather stall with white space than write another.
+        if self._vocabulary.describe(self._tokens[-1])[0][-1:].isspace():
+            without_blanks = logits.copy()
+            without_blanks[blank_tokens(self._vocabulary)] = -np.inf
+            if without_blanks.max() > -np.inf:
+                logits = without_blanks
+        return self._second_sampler.pick(logits)
+
     def _append(self, token: int) -> Token:
         self._tokens.append(token)
         self._sampler.accept(token)
         self.drafter.follow()
         if self.constraint:
             self.constraint.accept(token)
+            self._second_sampler.accept(token)
         piece, control, ends = self._vocabulary.describe(token)
         finish: Literal["stop", "length"] | None = None
         if ends or not self.room:

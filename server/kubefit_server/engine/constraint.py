@@ -1,10 +1,12 @@
 """Keeps an answer within a grammar."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import psutil
 from llguidance import LLMatcher, LLParserLimits
+from numpy.typing import NDArray
 
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_server.engine.sampling import Logits
@@ -14,6 +16,19 @@ _PROCESS = psutil.Process()
 
 class GrammarError(Exception):
     pass
+
+
+def _unpacked(bitmask: bytes, count: int) -> NDArray[np.bool_]:
+    return np.unpackbits(np.frombuffer(bitmask, np.uint8), count=count, bitorder="little").view(
+        bool
+    )
+
+
+@cache
+def blank_tokens(vocabulary: Vocabulary) -> NDArray[np.intp]:
+    """The tokens that are nothing but white space."""
+    matcher = LLMatcher(vocabulary.for_grammars, r"start: /[ \t\r\n]+/", log_level=0)
+    return np.flatnonzero(_unpacked(matcher.compute_bitmask(), vocabulary.size))
 
 
 class Constraint:
@@ -27,14 +42,17 @@ class Constraint:
         # llguidance builds its tables as it goes and does not say how large they are.
         self.bytes: int = _PROCESS.memory_info().rss - before
 
-    def mask(self, logits: Logits) -> None:
+    def allowed(self, count: int) -> NDArray[np.bool_]:
+        """For each of `count` tokens, whether it may come next."""
         before = _PROCESS.memory_info().rss
-        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        bitmask = self._matcher.compute_bitmask()
         self.bytes += _PROCESS.memory_info().rss - before
         if self._matcher.is_error():
             raise GrammarError(self._matcher.get_error().partition("\n")[0])
-        forbidden = np.unpackbits(~bits, count=len(logits), bitorder="little").view(bool)
-        np.putmask(logits, forbidden, -np.inf)
+        return _unpacked(bitmask, count)
+
+    def mask(self, logits: Logits) -> None:
+        np.putmask(logits, ~self.allowed(len(logits)), -np.inf)
 
     def forced(self) -> list[int]:
         """The tokens that must come next, the answer's end among them."""

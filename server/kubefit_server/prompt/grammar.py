@@ -6,40 +6,32 @@ import json
 import re
 from typing import Any
 
-from llguidance import LLMatcher
-
 from kubefit_core.limits import MAX_SCHEMA_BYTES
 from kubefit_core.llama.vocabulary import Vocabulary
-from kubefit_server.errors import ApiError, invalid
+from kubefit_server.errors import invalid
 from kubefit_server.prompt.messages import Chat, Tool
+from kubefit_server.reply.checking import constrains_calls
 from kubefit_server.reply.formats import CallFormat, ReasoningFormat
+from kubefit_server.schema.compiling import compile_schema
+from kubefit_server.schema.keywords import ANNOTATIONS, RESTRICTING
+from kubefit_server.schema.lark import Lark
 
 _MARKER = re.compile(r"(<(?!/?｜DSML)[^<>]+>|\[/?[A-Z_]+\]|｜DSML｜)")
-# With the layout fixed, the grammar alone supplies more of the tokens, and a model with nothing to
-# say cannot write white space until the context ends.
-_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-
-
-def _json(schema: dict[str, Any], subject: str, lenient: bool = False) -> str:
-    options = _LAYOUT | {"coerce_one_of": True, "lenient": lenient}
-    text = json.dumps(schema | {"x-guidance": options})
-    if len(text) > MAX_SCHEMA_BYTES:
-        raise invalid(f"{subject} has {len(text)} bytes, and the limit is {MAX_SCHEMA_BYTES}.")
-    rule = f"%json {text}"
-    failed, errors = LLMatcher.validate_grammar_with_warnings(f"start: {rule}")
-    if failed:
-        reason = re.sub(r"^at \d+\(\d+\): ", "", " ".join(errors[0].split()))
-        raise invalid(f"{subject} cannot be used: {reason[:300]}")
-    return rule
+_MOST_SCHEMA_BYTES = 4 * MAX_SCHEMA_BYTES  # for a request's schemas together
+_MOST_GRAMMAR_BYTES = 4 * _MOST_SCHEMA_BYTES
+_ADDS_PROPERTIES = {"$ref", "allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas"}
 
 
 class Grammar:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._rules = ["TEXT: /(?s:.+)/", r"SPACE: /[ \t\n]{1,8}/"]
+        self._schema_bytes = 0
+        self._lark = Lark()
+        self._lark.define("TEXT", "/(?s:.+)/")
+        self._lark.define("SPACE", r"/[ \t\r\n]{1,8}/")
 
     def for_schema(self, schema: dict[str, Any]) -> str:
-        return self._finish(self._rule(_json(schema, "The JSON Schema")))
+        return self._finish(self._content(schema))
 
     def for_chat(
         self,
@@ -50,8 +42,7 @@ class Grammar:
     ) -> str | None:
         """None if the answer is free. `calls` is None if it may not call tools."""
         required = chat.tool_choice == "required"
-        bound = any(tool.strict for tool in chat.tools) or not chat.parallel_calls
-        if chat.schema is None and not (calls and (required or bound)):
+        if chat.schema is None and not (calls and constrains_calls(chat)):
             return None
         options = []
         if calls:
@@ -60,7 +51,7 @@ class Grammar:
         if not required:
             content = "TEXT" if not calls or calls.opener else r"/\s*[^\s{](?s:.*)/"
             if chat.schema is not None:
-                content = self._rule(_json(chat.schema, "The JSON Schema"))
+                content = self._content(chat.schema)
             options.append(
                 f"{self._literal(reasoning.before_content if reasoning else '')} {content}"
             )
@@ -73,7 +64,7 @@ class Grammar:
 
     def _calls(self, chat: Chat, calls: CallFormat, after_text: bool) -> str:
         tools = [tool for tool in chat.tools if chat.only_tool in (None, tool.name)]
-        call = self._rule(" | ".join(self._call(tool, calls) for tool in tools))
+        call = self._lark.rule(" | ".join(self._call(tool, calls) for tool in tools))
         opener = self._literal(calls.opener)
         if after_text and calls.opener:
             opener = self._text_until(calls.opener)
@@ -85,16 +76,34 @@ class Grammar:
 
     def _call(self, tool: Tool, calls: CallFormat) -> str:
         schema = tool.parameters | {"type": "object"}
-        if schema.get("properties") is not None:
-            schema.setdefault("additionalProperties", False)
-        subject = f"The schema of the tool {tool.name}"
-        try:
-            arguments = _json(schema, subject, lenient=not tool.strict)
-        except ApiError:
-            if tool.strict:
-                raise
-            arguments = _json({"type": "object"}, subject)
-        return f"{self._literal(tool.name + calls.after_name)} {self._rule(arguments)}"
+        # A function takes no arguments but its own, unless its schema has others elsewhere.
+        properties, required = schema.get("properties"), schema.get("required", [])
+        if isinstance(properties, dict) and isinstance(required, list):
+            all_listed = all(isinstance(name, str) and name in properties for name in required)
+            if all_listed and not _ADDS_PROPERTIES & schema.keys():
+                schema.setdefault("additionalProperties", False)
+        # The model has read this schema in its prompt, so it needs no leading from key to key.
+        arguments = self._json(schema, f"The schema of the tool {tool.name}", in_order=False)
+        return f"{self._literal(tool.name + calls.after_name)} {arguments}"
+
+    def _content(self, schema: dict[str, Any]) -> str:
+        unknown = [key for key in schema if key not in ANNOTATIONS and not key.startswith("$")]
+        if unknown and not RESTRICTING & schema.keys():
+            raise invalid(
+                f"The JSON Schema has {', '.join(map(repr, unknown)):.200} and no keyword such as "
+                "`type` or `properties`, so it would allow anything. Pass the schema itself, with "
+                "nothing wrapped around it."
+            )
+        return f"SPACE? {self._json(schema, 'The JSON Schema', in_order=True)} SPACE?"
+
+    def _json(self, schema: dict[str, Any], subject: str, *, in_order: bool) -> str:
+        size = len(json.dumps(schema))
+        self._schema_bytes += size
+        if size > MAX_SCHEMA_BYTES:
+            raise invalid(f"{subject} has {size} bytes, and the limit is {MAX_SCHEMA_BYTES}.")
+        if self._schema_bytes > _MOST_SCHEMA_BYTES:
+            raise invalid(f"The schemas together have more than {_MOST_SCHEMA_BYTES} bytes.")
+        return compile_schema(self._lark, schema, subject, in_order=in_order)
 
     def _pieces(self, text: str) -> list[str]:
         """To llguidance, control tokens and user-defined ones in angle brackets are not text."""
@@ -119,16 +128,14 @@ class Grammar:
         head = f"TEXT? {first}"
         if first.startswith('"'):
             # Text ends by itself at a token that is not text; otherwise at the first match.
-            head = self._rule(head, "[lazy]") if not rest else self._rule(head, name="TEXT")
+            head = self._lark.terminal(head) if rest else self._lark.rule(head, "[lazy]")
         return " ".join([head, *rest])
 
-    def _rule(self, body: str, options: str = "", name: str = "rule") -> str:
-        name += str(len(self._rules))
-        self._rules.append(f"{name}{options}: {body}")
-        return name
-
     def _finish(self, start: str) -> str:
-        grammar = "\n".join([f"start: {start}", *self._rules])
-        if len(grammar) > 4 * MAX_SCHEMA_BYTES:
-            raise invalid(f"The schemas together have more than {4 * MAX_SCHEMA_BYTES} bytes.")
+        grammar = self._lark.text(start)
+        if len(grammar) > _MOST_GRAMMAR_BYTES:
+            raise invalid(
+                f"The schemas make a grammar of {len(grammar)} bytes, and the limit is "
+                f"{_MOST_GRAMMAR_BYTES}. Simplify them."
+            )
         return grammar
