@@ -11,7 +11,7 @@ FAMILIES = {
     "dense": ("llama-8b", {"layers": 8}),
     "mixture": ("qwen-30b-moe", {"layers": 8, "experts": (32, 8, 768)}),
     "biased-mixture": ("gpt-oss-20b", {"layers": 8, "experts": (8, 4, 2880)}),
-    "shared-experts": ("deepseek-16b", {"layers": 8, "experts": (16, 6, 1408)}),
+    "shared-experts": ("deepseek-16b", {"experts": (8, 6, 1408)}),
     "latent-attention": ("deepseek-671b", {"layers": 8, "ffn": 2048, "experts": (8, 4, 2048)}),
     "sliding-window": ("gemma-12b", {"layers": 8}),
     "hybrid": ("qwen-9b-hybrid", {"layers": 8}),
@@ -69,7 +69,8 @@ def assert_within_plan(machine, plan):
     ):
         beyond = buffers - (planned.planned_bytes - planned.reserve_bytes)
         assert beyond in (0, cublas_workspace(card))
-        assert 0 < pool <= planned.reserve_bytes - budget.gpu_reserve(card.as_labelled, 0)
+        scratch = planned.reserve_bytes - budget.gpu_reserve(card.as_labelled, 0)
+        assert 0 < pool <= scratch
 
 
 def cublas_workspace(card):

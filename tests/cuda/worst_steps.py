@@ -45,6 +45,8 @@ def main():
             runs = []
             for sequence, count in enumerate(step):
                 outputs = count if embeds else min(count, plan.sequences // len(step))
+                if count == plan.micro_batch and lengths[sequence] and not embeds:
+                    outputs = 0  # as partway through a long prompt
                 runs.append(Run(sequence, lengths[sequence], [65] * count, outputs))
                 lengths[sequence] += count
             runner.process(runs)

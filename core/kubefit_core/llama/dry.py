@@ -5,6 +5,8 @@ import pickle
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
+from ctypes import c_uint32, c_void_p
 from pathlib import Path
 
 import llama_cpp
@@ -73,6 +75,12 @@ class DryRuns:
             for card in cards:
                 card.sized = sized  # a breakdown sizes each tensor of the weights and the cache
             host, gpus = loaded.breakdown()
+            for card in cards:
+                card.sized = None
+            if len(cards) > 1 or layout.cpu_expert_layers:
+                host_compute, *computes = _compute_as_reserved(loaded, layout, cards)
+                host = host._replace(compute=host_compute)
+                gpus = [gpu._replace(compute=n) for gpu, n in zip(gpus, computes, strict=True)]
         layers, experts = [0] * self._layers, [0] * self._layers
         for name, size in sized.items():
             match = _LAYER.search(name)
@@ -98,6 +106,22 @@ class DryRuns:
         model = load.read_model(self._paths, params)
         _refuse_other_kinds(model, self._architecture)  # some would crash in making a context
         return load.with_context(model, load.context_params(layout), devices)
+
+
+def _compute_as_reserved(loaded: Loaded, layout: Layout, cards: Sequence[StandIn]) -> list[int]:
+    """The compute buffers of the host and of each card, as a real load reserves them.
+
+    A real load ties each layer's first and last nodes to that layer's device. llama.cpp's dry run
+    forgets this, and so divides the graph elsewhere where one device hands over to another.
+    """
+    params = load.context_params(layout)
+    reserve = library.function(
+        "_Z19llama_graph_reserveP13llama_contextjjj", c_void_p, c_void_p, *[c_uint32] * 3
+    )
+    with ExitStack() as stack:
+        noted = [stack.enter_context(card.noting_allocations()) for card in cards]
+        reserve(loaded.context, params.n_ubatch, params.n_seq_max, params.n_outputs_max)
+    return [sum(sum(pinned) for _, pinned in noted), *(sum(own) for own, _ in noted)]
 
 
 def _refuse_other_kinds(model: llama_cpp.llama_model_p, architecture: str) -> None:

@@ -15,6 +15,14 @@ _CONVERSION_CHUNK = 512 * MIB  # 16-bit weights are widened this much at a time
 _PRECISION_F32, _PRECISION_BF16 = 10, 15
 _FLOATS = {b"f32": 4, b"f16": 2, b"bf16": 2}
 _SCAN_CHUNK, _SHORTEST_CHUNKED_SCAN = 256, 129  # tokens
+_GRANULARITY = 2 * MIB  # the pool grows by this much at a time
+# Kernels divide their work among the multiprocessors, and add up the partial results afterwards.
+# A node's labels do not give their number, so this is just above the RTX PRO 6000's 188.
+_MOST_MULTIPROCESSORS = 192
+_MOST_BLOCKS = 4  # of an attention kernel, on one multiprocessor
+_BLOCK_QUERIES = 64
+_LARGEST_HEAD_AT_MOST_BLOCKS = 256  # beyond it, shared memory allows fewer blocks
+_PRODUCT_PARTIALS = 128 * 128 * 4  # one tile of floats
 
 OPS = frozenset((cuda.ATTENTION, cuda.SSM_SCAN, cuda.MUL_MAT, cuda.MUL_MAT_ID))
 
@@ -22,10 +30,24 @@ OPS = frozenset((cuda.ATTENTION, cuda.SSM_SCAN, cuda.MUL_MAT, cuda.MUL_MAT_ID))
 def demand(node: Tensor, generation: int) -> int:
     """For a node whose operation is among `OPS`."""
     if node.op == cuda.ATTENTION:
-        return 2 * 4 * node.elements  # partial results of blocks that share a row
-    if node.op == cuda.SSM_SCAN:
-        return _scan(node) if generation >= TURING else 0
-    return _product(node, generation)
+        taken = _attention(node, generation)
+    elif node.op == cuda.SSM_SCAN:
+        taken = _scan(node) if generation >= TURING else 0
+    else:
+        taken = _product(node, generation)
+    return round_up(taken, _GRANULARITY)
+
+
+def _attention(node: Tensor, generation: int) -> int:
+    """`launch_fattn`: blocks that share a row of the output each write a partial result."""
+    head = node.ne[0]
+    per_block = _BLOCK_QUERIES * (min(head, _LARGEST_HEAD_AT_MOST_BLOCKS) + 4) * 4
+    between_multiprocessors: int = _MOST_MULTIPROCESSORS * _MOST_BLOCKS * per_block
+    if generation >= VOLTA and head not in (40, 72):
+        return between_multiprocessors
+    # Without tensor cores, each of a multiprocessor's blocks may have a copy of the whole output.
+    rows = node.elements // node.ne[0]
+    return int(max(between_multiprocessors, _MOST_BLOCKS * (4 * node.elements + 8 * rows)))
 
 
 def _scan(node: Tensor) -> int:
@@ -49,7 +71,8 @@ def _product(node: Tensor, generation: int) -> int:
     kind, routed = cuda.type_name(weights.type), node.op == cuda.MUL_MAT_ID
     columns = node.elements // max(node.ne[0], 1)
     if kind not in _FLOATS and _stays_quantized(kind, columns, routed, generation):
-        return int(columns * round_up(weights.ne[0], cuda.ROW_PADDING) * 36 // 32)  # as q8_1
+        as_q8_1 = columns * round_up(weights.ne[0], cuda.ROW_PADDING) * 36 // 32
+        return int(as_q8_1 + _MOST_MULTIPROCESSORS * _PRODUCT_PARTIALS)
 
     width = _compute_width(kind, node.op_params[0], generation)
     converted = 0

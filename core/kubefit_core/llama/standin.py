@@ -4,7 +4,8 @@ It holds no memory and computes nothing, so it serves dry runs alone.
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from ctypes import addressof, c_bool, c_int, c_size_t, c_void_p
 from typing import Any
 
@@ -19,6 +20,7 @@ _OP_OFFSET = Tensor.op.offset
 
 _graph_nodes = library.function("ggml_graph_nodes", ctypes.POINTER(c_void_p), c_void_p)
 _graph_size = library.function("ggml_graph_n_nodes", c_int, c_void_p)
+_allocate_buffer = library.function("ggml_backend_buft_alloc_buffer", c_void_p, c_void_p, c_size_t)
 
 
 class StandIn:
@@ -46,6 +48,24 @@ class StandIn:
         self._pinned.device = addressof(self._device)
         self._connect()
         self.device = library.Device(addressof(self._device))
+
+    @contextmanager
+    def noting_allocations(self) -> Iterator[tuple[list[int], list[int]]]:
+        """Yields the sizes asked of the card and of pinned memory meanwhile. Each gets no bytes."""
+        before = self._buffers.alloc_buffer, self._pinned.alloc_buffer
+        noted: tuple[list[int], list[int]] = [], []
+
+        def allocate(kind: int, size: int) -> int:
+            noted[kind == addressof(self._pinned)].append(size)
+            return int(_allocate_buffer(kind, 0))
+
+        self._buffers.alloc_buffer = self._pinned.alloc_buffer = self._callback(
+            c_void_p, 2, allocate
+        )
+        try:
+            yield noted
+        finally:
+            self._buffers.alloc_buffer, self._pinned.alloc_buffer = before
 
     def _connect(self) -> None:
         device, buffers, backend = self._device, self._buffers, self._backend

@@ -7,9 +7,9 @@
 #include "cards.h"
 
 enum { MOST_BUFFERS = 4096, PAGE = 4096 };
-/* The true number depends on each kernel's registers. More blocks make more partial results, so
- * this is at the top of what ggml's attention kernels reach. */
-enum { BLOCKS_PER_MULTIPROCESSOR = 4 };
+/* A kernel's registers limit its blocks too, and only a card knows of those. More blocks make more
+ * partial results, and this is what 128 threads reach with 128 registers each. */
+enum { MOST_BLOCKS = 4 };
 
 static __thread int current;
 static struct {
@@ -152,7 +152,8 @@ cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const v
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *kernel,
                                                                    int threads, size_t shared,
                                                                    unsigned flags) {
-    *blocks = BLOCKS_PER_MULTIPROCESSOR;
+    size_t fitting = shared ? card_at(current).shared_memory / shared : MOST_BLOCKS;
+    *blocks = fitting < MOST_BLOCKS ? fitting : MOST_BLOCKS;
     return cudaSuccess;
 }
 
