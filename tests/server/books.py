@@ -137,8 +137,8 @@ class Engine:
         self.goals, self.finished, self.started = {}, [], []
         self.computed = self.pauses = 0
 
-    def add(self, prompt, answer=1):
-        request = Request(len(self.goals), array("i", prompt))
+    def add(self, prompt, answer=1, scope=b""):
+        request = Request(len(self.goals), array("i", prompt), scope)
         self.goals[request] = len(prompt) + answer
         self.batcher.add(request)
         return request
@@ -175,7 +175,7 @@ class Engine:
             held = self.cells.tokens(chunk.sequence)
             assert held[: len(held) - guesses_left] == list(request.tokens)
             # Now and then several at once, as under a grammar.
-            tokens = [sum(request.tokens) % 3] * (
+            tokens = [self.pick(request)] * (
                 5 if len(request.tokens) % 11 == 0 and self.guesses else 1
             )
             request.tokens.extend(tokens[: self.goals[request] - len(request.tokens)])
@@ -186,6 +186,9 @@ class Engine:
             if guesses_left and tokens != [chunk.tokens[-guesses_left]]:
                 self.batcher.retract(chunk)
                 return
+
+    def pick(self, request):
+        return sum(request.tokens) % 3
 
     @property
     def unfinished(self):
@@ -198,9 +201,9 @@ class Engine:
             self.step()
         raise AssertionError("requests are starving")
 
-    def cost(self, *prompts, answer=1):
+    def cost(self, *prompts, answer=1, scope=b""):
         """The prompt tokens computed for prompts that arrive together, and their requests."""
         self.computed = 0
-        requests = [self.add(prompt, answer) for prompt in prompts]
+        requests = [self.add(prompt, answer, scope) for prompt in prompts]
         self.drain()
         return self.computed - (answer - 1) * len(prompts), requests

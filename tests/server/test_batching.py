@@ -17,7 +17,8 @@ prompts = st.builds(
     st.lists(st.sampled_from([0, 1, 2, CONTROL]), min_size=1, max_size=20),
 )
 maybe = st.none() | st.integers(0, 9)
-actions = st.tuples(prompts, st.integers(1, 80), st.integers(0, 40), maybe, maybe)
+scopes = st.sampled_from([b"", b"", b"other"])
+actions = st.tuples(prompts, scopes, st.integers(1, 80), st.integers(0, 40), maybe, maybe)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -37,11 +38,11 @@ actions = st.tuples(prompts, st.integers(1, 80), st.integers(0, 40), maybe, mayb
 )
 def test_every_request_finishes_on_its_own_tokens_within_the_cache(kind, fields, actions):
     engine, cancelled = Engine(kind, **fields), []
-    for prompt, answer, steps, cancel, earlier in actions:
+    for prompt, scope, answer, steps, cancel, earlier in actions:
         if earlier is not None and engine.finished:  # a next turn, with some of the answer or all
             history = engine.finished[earlier % len(engine.finished)].tokens
             prompt = [*history[: len(history) - earlier // 3 * 9], *prompt[-5:]][:140]
-        engine.add(prompt, answer)
+        engine.add(prompt, answer, scope)
         for _ in range(steps):
             if engine.unfinished:
                 engine.step()

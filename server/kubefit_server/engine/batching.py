@@ -27,6 +27,7 @@ class Request:
     tokens: "array[int]"
     """The prompt and the answer so far."""
     cache_scope: bytes = b""
+    """It shares prefixes, and waits for them, only with requests of the same scope."""
 
 
 @dataclass(slots=True)
@@ -107,13 +108,13 @@ class Batcher:
         if not self.waiting or len(self.running) == self._concurrency:
             return None
         request = next(iter(self.waiting))
-        match = self._cache.match(request.tokens)
+        match = self._cache.match(request.tokens, request.cache_scope)
         if match.coming >= match.length + _WORTH_WAITING:
             return None
         if not self._cache.has_room(len(request.tokens) + _GROWTH * len(self.running), match):
             return None
         del self.waiting[request]
-        self.running[request] = self._cache.acquire(match, request.tokens)
+        self.running[request] = self._cache.acquire(match, request.tokens, request.cache_scope)
         self._cache.make_room(min(budget, len(request.tokens) - match.length))
         step.admitted.append((request, match.length))
         return request
@@ -122,8 +123,9 @@ class Batcher:
         slot = self.running[request]
         start, end = slot.computed, slot.computed + budget
         if start < slot.asked:
-            next_in_line = (each.tokens for each in islice(self.waiting, self._concurrency))
-            end = self._cache.reach(slot, end, next_in_line)
+            next_in_line = islice(self.waiting, self._concurrency)
+            prompts = (each.tokens for each in next_in_line if each.cache_scope == slot.scope)
+            end = self._cache.reach(slot, end, prompts)
         tokens = request.tokens[start:end]
         self._cache.extend(slot, tokens)
         outputs = int(len(slot.tokens) == len(request.tokens))

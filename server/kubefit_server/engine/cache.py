@@ -2,6 +2,9 @@
 
 A finished request's sequence stays as an idle slot, so that a later prompt can start from it. Idle
 slots give way, least recently used first, when running requests need their cells.
+
+Each request has a cache scope, which stands for its key and its `cache_salt`. Scopes compete for
+room, but nothing depends on whether the tokens of one match those of another.
 """
 
 from array import array
@@ -9,7 +12,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from kubefit_server.engine.slots import Match, Memory, Slot, reusable
+from kubefit_server.engine.slots import Match, Memory, Slot, in_scope, reusable
 
 # Cutting a sequence scans the whole cache, so free more than one step needs.
 _LEAST_TRIM = 128
@@ -26,10 +29,10 @@ class Cache:
         self._shared = np.zeros((sequences, sequences), np.int64)
         self._repeated: int | None = 0  # cells that running requests have in common
 
-    def match(self, tokens: "array[int]") -> Match:
-        """The best start for `tokens`."""
+    def match(self, tokens: "array[int]", scope: bytes) -> Match:
+        """The best start for `tokens` among the slots of that scope."""
         best, longest, coming = None, 0, 0
-        for slot in self._idle + self._busy:
+        for slot in in_scope(self._idle + self._busy, scope):
             common = reusable(slot.tokens, tokens)
             length = min(common, slot.computed)
             coming = max(coming, common)
@@ -57,7 +60,7 @@ class Cache:
             self._repeated = int(among.max(axis=1, initial=0).sum())
         return sum([len(slot.tokens) for slot in self._busy]) - self._repeated
 
-    def acquire(self, match: Match, tokens: "array[int]") -> Slot:
+    def acquire(self, match: Match, tokens: "array[int]", scope: bytes) -> Slot:
         """A slot that holds the matched prefix of `tokens`."""
         source, length = match.slot, match.length
         slot = self._cheapest()
@@ -67,7 +70,7 @@ class Cache:
             self.truncate(slot, length)
         else:
             self._shrink(slot, 0)
-        self._occupy(slot)
+        self._occupy(slot, scope)
         if source and slot is not source:
             self._memory.share(source.sequence, slot.sequence, length)
             self._inherit(source, slot, length)
@@ -75,7 +78,7 @@ class Cache:
         return slot
 
     def reach(self, slot: Slot, end: int, waiting: Iterable["array[int]"]) -> int:
-        """How far the next step may take a prompt, `end` at most, given those next in line."""
+        """How far the next step may take a prompt, `end` at most, given its scope's next."""
         return end
 
     def release(self, slot: Slot) -> None:
@@ -103,7 +106,9 @@ class Cache:
         costs = [(len(s.tokens) - shared[s.sequence]) * n for n, s in enumerate(self._idle, 1)]
         return self._idle[costs.index(min(costs))]
 
-    def _occupy(self, slot: Slot) -> None:
+    def _occupy(self, slot: Slot, scope: bytes) -> None:
+        """Call it once the slot's last conversation has been parked, under its own scope."""
+        slot.scope = scope
         self._idle.remove(slot)
         self._busy.append(slot)
         self._repeated = None

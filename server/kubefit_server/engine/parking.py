@@ -8,7 +8,7 @@ from array import array
 from kubefit_server.engine import starts
 from kubefit_server.engine.cache import Cache
 from kubefit_server.engine.shelf import Shelf
-from kubefit_server.engine.slots import Match, Memory, Slot, reusable
+from kubefit_server.engine.slots import Match, Memory, Slot, in_scope, reusable
 
 _SHORTEST = 128  # tokens of its own; fewer are computed again within a step
 # A copy holds up the request that wanted the cells. So each costs one credit and each use of one
@@ -23,11 +23,11 @@ class ParkingCache(Cache):
         self._credit = _MOST_CREDIT
         self._considered: set[Slot] = set()  # one that is not parked is cut bit by bit
 
-    def match(self, tokens: "array[int]") -> Match:
-        best = cached = super().match(tokens)
+    def match(self, tokens: "array[int]", scope: bytes) -> Match:
+        best = cached = super().match(tokens, scope)
         if len(self._idle) < 2:  # a copy passes through a sequence of its own
             return best
-        for slot in self._shelf.parked:
+        for slot in in_scope(self._shelf.parked, scope):
             assert slot.parked
             start, needed = slot.parked.start, best.length + starts.parking_cost(slot)
             if (
@@ -43,11 +43,11 @@ class ParkingCache(Cache):
     def has_room(self, count: int, match: Match) -> bool:
         return super().has_room(count, match.cached or match)
 
-    def acquire(self, match: Match, tokens: "array[int]") -> Slot:
+    def acquire(self, match: Match, tokens: "array[int]", scope: bytes) -> Slot:
         if not (match.cached and match.slot):
-            return super().acquire(match, tokens)
+            return super().acquire(match, tokens, scope)
         self._shelf.needed = [match.slot.parked]
-        slot = super().acquire(match.cached, tokens)
+        slot = super().acquire(match.cached, tokens, scope)
         self._unpark(match.slot, slot, match.length)
         self._shelf.needed = []
         return slot
@@ -77,7 +77,7 @@ class ParkingCache(Cache):
         if slot in self._considered or length - shared < _SHORTEST or starts.follows(slot, shared):
             return False
         self._considered.add(slot)
-        if self._shelf.has(slot.tokens[: length - _SHORTEST + 1], shared):
+        if self._shelf.has(slot.tokens[: length - _SHORTEST + 1], shared, slot.scope):
             return False
         self._credit -= 1
         if self._credit < 0 and self._credit % _SAMPLE:

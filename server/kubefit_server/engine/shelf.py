@@ -9,7 +9,7 @@ from array import array
 from collections import Counter
 from dataclasses import replace
 
-from kubefit_server.engine.slots import Memory, Saved, Slot
+from kubefit_server.engine.slots import Memory, Saved, Slot, in_scope
 
 # Every prompt is compared with each of these, however little memory they take.
 _MOST_PARKED = 64
@@ -49,11 +49,11 @@ class Shelf:
             self.parked.remove(next(each for each in self.parked if each.parked not in self.needed))
         return True
 
-    def has(self, tokens: "array[int]", start: int) -> bool:
-        """Whether a parked conversation begins with `tokens`, and holds those from `start` on."""
+    def has(self, tokens: "array[int]", start: int, scope: bytes) -> bool:
+        """Whether the scope has parked one that begins with `tokens` and holds from `start` on."""
         return any(
             each.parked and each.parked.start <= start and each.tokens[: len(tokens)] == tokens
-            for each in self.parked
+            for each in in_scope(self.parked, scope)
         )
 
     def taken(self, slot: Slot, *, for_good: bool) -> None:

@@ -1,6 +1,7 @@
 """The plain data that the cache's books are kept in."""
 
 from array import array
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -50,6 +51,8 @@ class Slot:
     """The shortest first. Slots with a common prefix may have some in common."""
     parked: Saved | None = None
     """Its copy, for one that has left the cache."""
+    scope: bytes = b""
+    """The cache scope of the request that left its tokens. See `in_scope`."""
 
 
 class Match(NamedTuple):
@@ -63,6 +66,16 @@ class Match(NamedTuple):
     """Whether the prompt is that slot's next turn, so that nobody needs what it has beyond."""
     cached: "Match | None" = None
     """The part that is in the cache, if an ordinary model's parked `slot` has the rest."""
+
+
+def in_scope(slots: Iterable[Slot], scope: bytes) -> list[Slot]:
+    """The slots whose tokens may be compared with those of a request in `scope`.
+
+    Every comparison of tokens goes through here, and not only those that lead to sharing. Where a
+    checkpoint is made, whether a request waits and whether a conversation is parked can all be
+    timed, so any of them would tell a caller how much of another's prompt it had guessed.
+    """
+    return [slot for slot in slots if slot.scope == scope]
 
 
 def common_prefix(a: "array[int]", b: "array[int]") -> int:

@@ -15,7 +15,7 @@ from kubefit_server.engine import marks, starts
 from kubefit_server.engine.cache import Cache
 from kubefit_server.engine.marks import Mark
 from kubefit_server.engine.shelf import Shelf
-from kubefit_server.engine.slots import Match, Memory, Saved, Slot, reusable
+from kubefit_server.engine.slots import Match, Memory, Saved, Slot, in_scope, reusable
 
 # After this many prompts with no next turn among them, only one in so many is kept for its own.
 _PATIENCE, _SAMPLE = 64, 8
@@ -42,13 +42,14 @@ class StatefulCache(Cache):
         self._first_turns = 0
         self._tail = 1  # the most of a prompt's end that a next turn has not repeated
 
-    def match(self, tokens: "array[int]") -> Match:
+    def match(self, tokens: "array[int]", scope: bytes) -> Match:
         room, found = self.size - self.pinned(), [(0, Match(None, 0, 0))]
-        for slot in self._idle + self._busy + self._shelf.parked:
+        for slot in self._slots_of(scope):
             if not slot.parked or len(slot.tokens) <= room:
                 found += starts.starts(slot, tokens, self._memory, busy=slot in self._busy)
         best = max(found, key=lambda start: (start[0], start[1].follows))[1]
-        commons = [(s, reusable(prompt, tokens)) for s, (prompt, _) in self._prompts.items()]
+        running = in_scope(self._prompts, scope)
+        commons = [(slot, reusable(self._prompts[slot][0], tokens)) for slot in running]
         coming = [common for slot, common in commons if slot.computed < common < slot.asked]
         return best._replace(coming=max(coming, default=0))
 
@@ -56,15 +57,15 @@ class StatefulCache(Cache):
         shares = self._shares and match.slot and not match.slot.parked
         return super().has_room(count, match if shares else Match(None, 0, 0))
 
-    def acquire(self, match: Match, tokens: "array[int]") -> Slot:
+    def acquire(self, match: Match, tokens: "array[int]", scope: bytes) -> Slot:
         source, length, _, checkpoint, follows, _ = match
-        wanted = self._marks(tokens)
+        wanted = self._marks(tokens, scope)
         self._shelf.needed = [checkpoint, source.parked if source else None]
         forks = checkpoint and not follows and (self._shares or length <= self.free)
         slot = source if source in self._idle and not forks else self._cheapest()
         if not (slot is source and follows):
             self._park(slot)
-        self._occupy(slot)
+        self._occupy(slot, scope)
         if slot is not source:
             self.truncate(slot, 0)
         if not source or source is slot:
@@ -104,9 +105,12 @@ class StatefulCache(Cache):
         super().truncate(slot, length)
         slot.checkpoints = [each for each in slot.checkpoints if each.length <= length]
 
-    def _marks(self, tokens: "array[int]") -> list[Mark]:
+    def _slots_of(self, scope: bytes) -> list[Slot]:
+        return in_scope(self._idle + self._busy + self._shelf.parked, scope)
+
+    def _marks(self, tokens: "array[int]", scope: bytes) -> list[Mark]:
         """Where it leaves the nearest other conversation, since a third may well do so too."""
-        slots = self._idle + self._busy + self._shelf.parked
+        slots = self._slots_of(scope)
         commons = [(slot, reusable(slot.tokens, tokens)) for slot in slots]
         branches = [common for slot, common in commons if not starts.follows(slot, common)]
         self._first_turns = self._first_turns + 1 if len(branches) == len(slots) else 0
