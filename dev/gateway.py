@@ -21,7 +21,7 @@ class Gateway(Server):
         self._folder = tempfile.TemporaryDirectory()
         self._log, self.keys = Path(self._folder.name, "log"), Path(self._folder.name, "keys")
         self.keys.mkdir()
-        (self.keys / "admin").write_text(KEY)
+        (self.keys / "admin").write_text(f"{KEY} *")
         command = [sys.executable, "-m", "kubefit_cli", "gateway", "--keys", self.keys]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(

@@ -5,7 +5,7 @@
 # 1. kubectl create namespace kubefit-system
 #    KEY=$(openssl rand -hex 24)
 #    kubectl create secret generic gateway-keys --namespace kubefit-system \
-#      --from-literal=admin="$KEY"
+#      --from-literal=admin="$KEY *"
 # 2. Install as in docs/install.md, adding --values examples/cloud/values.yaml
 # 3. kubectl apply -f examples/cloud/models.yaml
 

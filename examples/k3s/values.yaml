@@ -7,7 +7,7 @@
 # 2. kubectl create namespace kubefit-system
 #    KEY=$(openssl rand -hex 24)
 #    kubectl create secret generic gateway-keys --namespace kubefit-system \
-#      --from-literal=home="$KEY"
+#      --from-literal=home="$KEY *"
 # 3. Install as in docs/install.md, adding --values examples/k3s/values.yaml
 # 4. kubectl apply -f examples/k3s/models.yaml
 

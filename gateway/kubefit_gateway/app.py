@@ -8,6 +8,7 @@ from starlette.types import Receive, Scope, Send
 
 from kubefit_core.cluster.mirror import Mirror
 from kubefit_core.protocol.errors import ApiError, unavailable
+from kubefit_core.protocol.keys import bearer_key
 from kubefit_core.protocol.receiving import Disconnected, check_size, read_body, while_connected
 from kubefit_gateway import endpoints, streaming
 from kubefit_gateway.access import Access
@@ -15,6 +16,7 @@ from kubefit_gateway.budget import REQUEST_BYTES, Budget
 from kubefit_gateway.call import Call
 from kubefit_gateway.directory import Directory
 from kubefit_gateway.metrics import Metrics
+from kubefit_gateway.pseudonyms import Seed
 from kubefit_gateway.relay import Relay
 
 log = logging.getLogger("kubefit")
@@ -29,6 +31,7 @@ class App:
         self._default, self._access, self._directory = default, access, directory
         self._relay, self._metrics = relay, metrics
         self.budget = Budget()
+        self.seed = Seed()
         self.unlisted: set[Mirror] = set(directory.mirrors)
         self.draining = False
         self.requests: set[asyncio.Task[None]] = set()
@@ -37,8 +40,8 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, method, headers = scope["path"], scope["method"], dict(scope["headers"])
         namespace, endpoint = endpoints.split(path, self._default)
-        key = headers.get(b"authorization", b"")
-        call = Call(namespace, endpoint, key, self.budget, send, lambda: self.draining)
+        authorization = headers.get(b"authorization", b"")
+        call = Call(namespace, endpoint, self.budget, send, lambda: self.draining)
         # Ollama's programs begin by asking for their address itself.
         greets = endpoint == "/" and (method == "HEAD" or (method == "GET" and path[-1] == "/"))
         if greets or path in ("/healthz", "/readyz"):
@@ -47,7 +50,9 @@ class App:
         assert task
         self.requests.add(task)
         try:
-            self._access.check(key, namespace)
+            self._access.check(authorization, namespace)
+            call.key = bearer_key(authorization)
+            call.caller = self.seed.caller(call.key)
             await self._answer(call, method, int(headers.get(b"content-length", 0)), receive)
         except Disconnected:
             call.outcome = "cancelled"

@@ -20,7 +20,7 @@ _NOTHING = (b"", b"null", b'""')
 class Asked(NamedTuple):
     model: str | None
     conversation: bytes | None = None
-    """The same for all of its turns."""
+    """The same for all of its turns, and another under each `cache_salt`."""
     unloads: bool = False
     """Whether it is Ollama's way to unload a model: no input, and `keep_alive` of 0."""
 
@@ -53,6 +53,7 @@ class _Body(_Named):
     prompt: Raw = Raw()
     system: Raw = Raw()
     prompt_cache_key: Raw = Raw()
+    cache_salt: Raw = Raw()
     keep_alive: float | str | None = None
 
 
@@ -116,5 +117,7 @@ def read(data: bytearray, endpoint: str) -> Asked:
     if "embed" in endpoint:
         return Asked(model)
     conversation = _conversation(body)
+    if conversation and _given(body.cache_salt):
+        conversation += _digest(body.cache_salt)
     generates = endpoint in ("/api/chat", "/api/generate")
     return Asked(model, conversation, generates and not conversation and _is_zero(body.keep_alive))

@@ -17,11 +17,13 @@ Headers = Iterable[tuple[bytes, bytes]]
 class Call:
     namespace: str
     endpoint: str
-    authorization: bytes
     budget: Budget
     send: Send
     draining: Callable[[], bool]
 
+    key: bytes = b""
+    caller: bytes = b""
+    """Stands for the key in whatever a pod can observe. See `pseudonyms`."""
     body: bytearray = field(default_factory=bytearray)
     taken: int = 0
     model: Model | None = None

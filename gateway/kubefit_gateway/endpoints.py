@@ -57,7 +57,7 @@ async def post(call: Call, namespace: Namespace, relay: Relay) -> None:
         await call.reply_json(_pull(namespace, asked.model))
         return
     call.assign(model := namespace.find(asked.model))
-    call.conversation = asked.conversation
+    call.conversation = asked.conversation and call.caller + asked.conversation
     if asked.unloads:
         await call.reply_json(listing.unloaded(call.endpoint, asked.model or model.name))
         return

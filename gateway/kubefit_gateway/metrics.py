@@ -50,9 +50,10 @@ class Metrics:
             "The share of the memory for requests that is in use.",
             registry=registry,
         )
-        self.keys = Gauge(
-            f"{prefix}keys",
-            "Valid keys; 0 when the Secret is empty or malformed.",
+        self.keys = Gauge(f"{prefix}keys", "Valid keys.", registry=registry)
+        self.disabled_keys = Gauge(
+            f"{prefix}keys_disabled",
+            "Lines of the Secret of keys that are disabled by a mistake.",
             registry=registry,
         )
         self.without_model = self._outcomes("", "")

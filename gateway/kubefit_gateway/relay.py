@@ -3,7 +3,6 @@
 import logging
 import socket
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager
 
 import aiohttp
 from aiohttp import AddrInfoType
@@ -12,7 +11,7 @@ from kubefit_core.protocol.addressing import addressed_to
 from kubefit_core.protocol.errors import ApiError
 from kubefit_core.protocol.receiving import LOAD_HEADER
 from kubefit_core.units import KIB
-from kubefit_gateway import routing, streaming
+from kubefit_gateway import credentials, routing, streaming
 from kubefit_gateway.call import Call
 from kubefit_gateway.failures import described
 from kubefit_gateway.holding import Holding
@@ -78,18 +77,22 @@ class Relay:
             concurrency = model.plan.concurrency if model.plan else 1
             replica, spilled = routing.choose(choices, call.conversation, concurrency)
             model.metrics.routes[route or ("spilled" if spilled else "preferred")].inc()
-            route = "retried"
+            route, has_another = "retried", len(declined) + 1 < len(serving)
             replica.requests += 1
             try:
-                async with self._post(call, model, replica) as response:
+                async with await self._post_as_caller(call, model, replica) as response:
                     if (load := response.headers.get(LOAD_HEADER, "")).isdecimal():
                         replica.report(int(load))
                     if response.status == 503:
                         self._holding.doubt(model, replica)
-                    elif response.status in _WORTH_ANOTHER and len(declined) + 1 < len(serving):
+                    elif response.status in _WORTH_ANOTHER and has_another:
                         declined.add(replica)
                     else:
                         return await streaming.pass_on(response, call)
+            except ApiError:  # another may have the key already, or run a newer release
+                if not has_another:
+                    raise
+                declined.add(replica)
             except (aiohttp.ClientError, TimeoutError) as error:
                 self._holding.doubt(model, replica)
                 log.warning("Pod %s/%s failed: %s", model.namespace, replica.name, described(error))
@@ -100,13 +103,22 @@ class Relay:
             finally:
                 replica.requests -= 1
 
-    def _post(
+    async def _post_as_caller(
         self, call: Call, model: Model, replica: Replica
-    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+    ) -> aiohttp.ClientResponse:
+        response = await self._post(call, model, replica)
+        if response.status != 401:
+            return response
+        response.close()
+        if not await credentials.renew(self._session, call, model, replica):
+            raise credentials.not_a_key_of(model)
+        return await self._post(call, model, replica)
+
+    async def _post(self, call: Call, model: Model, replica: Replica) -> aiohttp.ClientResponse:
         headers = addressed_to(model.namespace, model.name) | {
-            "Authorization": call.authorization.decode("latin-1"),
+            "Authorization": f"Bearer {credentials.credential(call, model, replica)}",
             "Content-Type": "application/json",
             "Content-Length": str(len(call.body)),
         }
         url, data = replica.url + call.endpoint, _pieces(call.body)
-        return self._session.post(url, data=data, headers=headers, allow_redirects=False)
+        return await self._session.post(url, data=data, headers=headers, allow_redirects=False)

@@ -1,7 +1,7 @@
 """One server pod, and what this gateway has seen of it."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kubefit_core.cluster.names import MODEL, Object
 
@@ -48,6 +48,8 @@ class Replica:
     """Whether a task is asking it if it is ready."""
     requests: int = 0
     """From this gateway."""
+    tokens: dict[bytes, str] = field(default_factory=dict)
+    """What it takes in place of each key that is in its `apiKeySecret` too."""
     _others: int = 0
     _reported_at: float = -float("inf")
 

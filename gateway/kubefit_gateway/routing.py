@@ -1,4 +1,4 @@
-"""Which replica gets a request. Every gateway ranks them alike, so they need share nothing."""
+"""Which replica gets a request. Gateways that have the same seed rank them alike."""
 
 import hashlib
 import random

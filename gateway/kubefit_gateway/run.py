@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import socket
 import time
 from contextlib import suppress
@@ -24,6 +25,7 @@ from kubefit_gateway.app import App
 from kubefit_gateway.directory import Directory
 from kubefit_gateway.holding import Holding
 from kubefit_gateway.metrics import Metrics
+from kubefit_gateway.pseudonyms import SEED_SECRET_ENV
 from kubefit_gateway.relay import Relay, new_session
 from kubefit_gateway.watching import follow
 
@@ -83,6 +85,8 @@ async def _serve(settings: Settings) -> None:
                 for mirror in directory.mirrors
             ]
             chores.append(group.create_task(_count_keys(access, metrics)))
+            if secret := os.environ.get(SEED_SECRET_ENV):
+                chores.append(group.create_task(app.seed.share(cluster, secret)))
             group.create_task(http.serve([listener, scraped]))
             await _drain(app, http)
             for task in (*app.requests, *chores):
@@ -94,7 +98,9 @@ async def _serve(settings: Settings) -> None:
 async def _count_keys(access: Access, metrics: Metrics) -> None:
     """Also has a bad Secret logged before anyone is refused."""
     while True:
-        metrics.keys.set(len(access.keys.current()))
+        grants = access.current()
+        metrics.keys.set(len(grants.namespaces))
+        metrics.disabled_keys.set(len(grants.faults))
         await asyncio.sleep(1)
 
 

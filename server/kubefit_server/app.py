@@ -9,7 +9,9 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from kubefit_core.activity import ACTIVITY_PATH, LEAVING
+from kubefit_core.protocol import key_exchange
 from kubefit_server.api import ollama, ollama_models, openai
+from kubefit_server.api.callers import Callers
 from kubefit_server.api.guard import Guard
 from kubefit_server.api.routing import Routes
 from kubefit_server.errors import ApiError
@@ -48,6 +50,7 @@ def make_app(state: State) -> ASGIApp:
     routes.publish_schemas()
 
     state.metrics.registry.register(Gauges(state))
+    callers = Callers(state.name)
 
     @app.head("/", include_in_schema=False)
     @app.get("/")
@@ -73,9 +76,14 @@ def make_app(state: State) -> ASGIApp:
             state.usage.activity(decoding, can).to_json(), media_type="application/json"
         )
 
+    @app.get(key_exchange.PATH, include_in_schema=False)
+    async def exchange(request: Request) -> Response:
+        point = request.query_params.get(key_exchange.PARAMETER, "")
+        return Response(callers.answer_key_exchange(point), media_type="application/octet-stream")
+
     @app.get("/metrics")
     async def metrics() -> Response:
         return Response(generate_latest(state.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     # Counting is inside the guard, so only callers with a key count.
-    return Guard(state.usage.counting(routes.dispatch), state, routes.paths)
+    return Guard(state.usage.counting(routes.dispatch), state, routes.paths, callers)

@@ -62,7 +62,7 @@ def gateway():
     made = Gateway()
     if not made.kubectl.get("deployments", SELECTOR):
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET}}
-        made.kubectl.apply(secret | {"stringData": {"all": made.key}})
+        made.kubectl.apply(secret | {"stringData": {"all": f"{made.key} *"}})
         scenes.helm(
             "upgrade", "kubefit", CHART, "--reuse-values", f"--set=gateway.keysSecret={SECRET}"
         )

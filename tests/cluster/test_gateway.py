@@ -94,6 +94,32 @@ def test_a_new_key_opens_only_its_namespace_with_no_restart(gateway, scene):
     assert servers() == before
 
 
+def test_the_gateways_share_a_callers_cache_and_keep_it_from_other_keys(gateway, scene, url):
+    eventually(lambda: scene.status("chat")["readyReplicas"] == 2)
+    namespace = scene.kubectl.namespace
+    first, second = (f"http://{pod['status']['podIP']}:8000" for pod in gateway.pods())
+
+    def cached(address, key, salt):
+        client = openai.OpenAI(base_url=f"{address}/{namespace}/v1", api_key=key, max_retries=0)
+        asked = {"model": "chat", "prompt": "x" * 80, "max_tokens": 1}
+        answer = client.completions.create(**asked, extra_body={"cache_salt": salt})
+        return answer.usage.prompt_tokens_details.cached_tokens
+
+    other_key = gateway.add_key(namespace)
+    for salt in "abcd":
+        assert cached(first, gateway.key, salt) == 0
+        assert cached(second, gateway.key, salt) > 70
+        assert cached(second, other_key, salt) == 0
+
+
+def test_the_gateway_may_use_no_secret_but_its_seed(gateway):
+    account = "--as=system:serviceaccount:kubefit-system:kubefit-gateway"
+    gateway.kubectl("get", "secret", "kubefit-gateway-seed", account)
+    for command in (["get", "secrets"], ["get", "secret", gateways.SECRET]):
+        with pytest.raises(gateway.kubectl.Error, match="orbidden"):
+            gateway.kubectl(*command, account)
+
+
 def test_deleting_server_pods_under_load_loses_no_request(gateway, scene, url):
     """First one of the two, and then the other while it is the only one."""
     eventually(lambda: scene.status("chat")["readyReplicas"] == 2)

@@ -101,6 +101,7 @@ FIRING = {
     "ReplicasStuck: its reason changes": degraded(("RolloutStuck", 80), ("ReplicasMissing", 10)),
     "GatewayDown: gone": series("gateway_keys", "2+0x80 stale"),
     "GatewayHasNoKeys: after a bad edit": series("gateway_keys", "2+0x84 0+0x5"),
+    "GatewayKeyDisabled: after a slip": series("gateway_keys_disabled", "0+0x84 1+0x5"),
     "GatewayRequestsFailing: errors": relayed(ok=90, error=10, refused=900),
     "GatewayRequestsFailing: all are turned away": relayed(overloaded=1),
 }
@@ -137,6 +138,7 @@ QUIET = {
     "ReplicasStuck: a pool starts a node": degraded(("FallbackShape", 75), ("RolloutStuck", 15)),
     "GatewayDown: one replica is left": series("gateway_keys", 2),
     "GatewayHasNoKeys: mended": series("gateway_keys", "0+0x87 2 2"),
+    "GatewayKeyDisabled: mended": series("gateway_keys_disabled", "1+0x87 0 0"),
     "GatewayRequestsFailing: the clients' doing": relayed(ok=99, error=1, refused=50, cancelled=50),
     "GatewayRequestsFailing: a burst": series(
         "gateway_requests_total", "0+0x84 50+0x5", outcome="overloaded"

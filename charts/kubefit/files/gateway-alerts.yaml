@@ -19,6 +19,14 @@ groups:
           summary: The kubefit gateway has no valid key, so it refuses every request.
           runbook_url: docs/runbook.md#kubefitgatewayhasnokeys
 
+      - alert: KubefitGatewayKeyDisabled
+        expr: max(kubefit_gateway_keys_disabled) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A line in the kubefit gateway's Secret of keys has a mistake, so its key is refused.
+          runbook_url: docs/runbook.md#kubefitgatewaykeydisabled
+
       # What clients got wrong or gave up on counts on neither side.
       - alert: KubefitGatewayRequestsFailing
         expr: |

@@ -51,6 +51,8 @@ spec:
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
             {{- end }}
+          env:
+            - {name: KUBEFIT_SEED_SECRET, value: "{{ .Release.Namespace }}/{{ $name }}-seed"}
           ports:
             - {name: http, containerPort: 8000}
             - {name: metrics, containerPort: 9090}

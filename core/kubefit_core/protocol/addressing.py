@@ -12,8 +12,16 @@ HEADER = "x-kubefit-for"
 NAMESPACE_ENV = "KUBEFIT_NAMESPACE"
 
 
+def address_of(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}"
+
+
+def own_address(own_name: str) -> str:
+    return address_of(os.environ.get(NAMESPACE_ENV, ""), own_name)
+
+
 def addressed_to(namespace: str, name: str) -> dict[str, str]:
-    return {HEADER: f"{namespace}/{name}"}
+    return {HEADER: address_of(namespace, name)}
 
 
 def check_addressee(headers: dict[bytes, bytes], own_name: str) -> None:

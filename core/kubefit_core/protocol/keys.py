@@ -29,6 +29,12 @@ def lines_of(folder: Path) -> Iterator[Line]:
                     yield Line(path.name, number, text.strip())
 
 
+def bearer_key(authorization: bytes) -> bytes:
+    """Empty if the header has another scheme."""
+    scheme, _, key = authorization.partition(b" ")
+    return key.strip() if scheme.lower() == b"bearer" else b""
+
+
 class Keys(Generic[Grant]):
     """The kubelet replaces the files when the Secret changes, so they are read again and again."""
 
@@ -45,17 +51,12 @@ class Keys(Generic[Grant]):
 
     def check(self, authorization: bytes) -> Grant:
         """What the key in that header grants."""
-        scheme, _, key = authorization.partition(b" ")
-        key, grants = key.strip(), self.current()
+        key, grants = bearer_key(authorization), self.current()
         matches = [known for known in grants if hmac.compare_digest(key, known)]
-        if scheme.lower() != b"bearer" or not matches:
+        if not matches:
             error = ApiError(
                 401, "invalid_api_key", "Send a valid key: `Authorization: Bearer KEY`."
             )
             error.headers["WWW-Authenticate"] = "Bearer"
             raise error
         return grants[matches[0]]
-
-
-def whole_lines(lines: Iterable[Line]) -> dict[bytes, None]:
-    return {line.text.encode(): None for line in lines}

@@ -5,15 +5,12 @@ The handler is cancelled when its client disconnects, and whatever it held is fr
 
 import asyncio
 import logging
-import os
-from pathlib import Path
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from kubefit_core import pod
 from kubefit_core.limits import max_body_bytes
+from kubefit_core.protocol import key_exchange
 from kubefit_core.protocol.addressing import check_addressee
-from kubefit_core.protocol.keys import Keys, whole_lines
 from kubefit_core.protocol.receiving import (
     LOAD_HEADER,
     Disconnected,
@@ -22,6 +19,7 @@ from kubefit_core.protocol.receiving import (
     while_connected,
 )
 from kubefit_core.units import KIB
+from kubefit_server.api.callers import Callers
 from kubefit_server.api.responses import error_response
 from kubefit_server.budget import Ticket
 from kubefit_server.errors import ApiError
@@ -29,7 +27,7 @@ from kubefit_server.state import State
 
 log = logging.getLogger("kubefit")
 
-_OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/metrics", "/activity"})
+_OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/metrics", "/activity", key_exchange.PATH})
 # A waiting request's connection, tasks and frames: measured with 1,000 of them queued.
 _REQUEST_BYTES = 20 * KIB
 
@@ -39,13 +37,12 @@ async def _never() -> Message:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, state: State, paths: set[str]) -> None:
+    def __init__(self, app: ASGIApp, state: State, paths: set[str], callers: Callers) -> None:
         self._app = app
         self._paths = paths
         self._state = state
         self._max_body = max_body_bytes(state.plan.context)
-        folder = os.environ.get(pod.API_KEYS_DIR_ENV)
-        self._keys = Keys(Path(folder), whole_lines) if folder else None
+        self._callers = callers
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         state, headers = self._state, dict(scope["headers"])
@@ -96,8 +93,7 @@ class Guard:
         return scope["path"] if scope["path"] in self._paths else "other"
 
     async def _admit(self, headers: dict[bytes, bytes], receive: Receive, ticket: Ticket) -> None:
-        if self._keys:
-            self._keys.check(headers.get(b"authorization", b""))
+        ticket.caller = self._callers.identify(headers.get(b"authorization", b""))
         check_size(int(headers.get(b"content-length", 0)), self._max_body)
         ticket.take(_REQUEST_BYTES)
         await read_body(receive, ticket.body, self._max_body, ticket.take)

@@ -1,0 +1,58 @@
+"""What a replica gets in place of the caller's key.
+
+At first it is a pseudonym, which a model without keys accepts. A model with an `apiKeySecret`
+answers 401. The gateway then asks it, by a key exchange, for a token, and keeps that until the
+replica refuses it: after a restart, or when the key has left its Secret.
+"""
+
+import aiohttp
+
+from kubefit_core.protocol import key_exchange
+from kubefit_core.protocol.addressing import address_of, addressed_to
+from kubefit_core.protocol.errors import ApiError
+from kubefit_gateway.call import Call
+from kubefit_gateway.model import Model
+from kubefit_gateway.pseudonyms import pseudonym
+from kubefit_gateway.replica import Replica
+
+_TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=2)
+
+
+def credential(call: Call, model: Model, replica: Replica) -> str:
+    return replica.tokens.get(call.key) or pseudonym(call.caller, model.namespace, replica.name)
+
+
+async def renew(session: aiohttp.ClientSession, call: Call, model: Model, replica: Replica) -> bool:
+    """Whether the replica has the caller's key. If so, `credential` now gives its token."""
+    question = key_exchange.Question(call.key, address_of(model.namespace, model.name))
+    async with session.get(
+        replica.url + key_exchange.PATH,
+        params={key_exchange.PARAMETER: question.point},
+        headers=addressed_to(model.namespace, model.name),
+        timeout=_TIMEOUT,
+        allow_redirects=False,
+    ) as response:
+        if response.status != 200 or response.content_length is None:
+            raise _failed(replica, "It may run an older release than the gateway: upgrade it.")
+        if response.content_length > key_exchange.LONGEST_ANSWER:
+            raise _failed(replica, f"Its apiKeySecret has over {key_exchange.MOST_KEYS} keys.")
+        try:
+            token = question.token(await response.read())
+        except ValueError:
+            raise _failed(replica, "Its answer was malformed.") from None
+    if token:
+        replica.tokens[call.key] = token
+    else:
+        replica.tokens.pop(call.key, None)
+    return bool(token)
+
+
+def not_a_key_of(model: Model) -> ApiError:
+    error = ApiError(401, "invalid_api_key", f"This key is not in {model.name}'s apiKeySecret.")
+    error.headers["WWW-Authenticate"] = "Bearer"
+    return error
+
+
+def _failed(replica: Replica, reason: str) -> ApiError:
+    message = f"Pod {replica.name} asks for a key, but could not check this one. {reason}"
+    return ApiError(502, "replica_failed", message)
