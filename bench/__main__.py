@@ -11,7 +11,7 @@ import aiohttp
 from bench.client import Client, Failed
 from bench.page import record
 from bench.report import OURS, Entrant, Result, table
-from bench.running import Running, free_port, running
+from bench.running import Launch, Running, free_port, running
 from bench.servers import SERVERS
 from bench.texts import SETS, Texts
 from bench.workloads import WORKLOADS
@@ -22,20 +22,28 @@ _MOST_THREADS = 4  # the test model is too small to gain from more
 _OUT_OF_THE_RUNNING = 1.4
 
 
-async def measure(workload: Workload, server: Running, texts: Texts) -> tuple[float, float | None]:
+async def _timed(workload: Workload, server: Running, texts: Texts) -> tuple[float, Client]:
     timeout = aiohttp.ClientTimeout(total=600)
     async with aiohttp.ClientSession(server.url, timeout=timeout) as session:
+        await workload.warm_up(Client(server, session))
         client = Client(server, session)
-        try:
-            await workload.warm_up(Client(server, session))
-            figure = await workload.measure(client, texts)
-        except Failed as error:
-            print(f"  failed: {error}", file=sys.stderr)
-            return math.nan, None
-    return (
-        figure,
-        client.computed / client.distinct_tokens() if workload.counts_prompt_tokens else None,
-    )
+        return await workload.measure(client, texts), client
+
+
+def measure(
+    workload: Workload, launch: Launch, port: int, texts: Texts
+) -> tuple[float, float | None]:
+    """The figure, which is not a number if an answer was missing or wrong."""
+    try:
+        with running(launch, port) as server:
+            figure, client = asyncio.run(_timed(workload, server, texts))
+        workload.check(client)
+    except Failed as error:
+        print(f"  failed: {error}", file=sys.stderr)
+        return math.nan, None
+    if not workload.counts_prompt_tokens:
+        return figure, None
+    return figure, client.computed / client.distinct_tokens()
 
 
 def compare(workload: Workload, entrants: list[Entrant], options: argparse.Namespace) -> Result:
@@ -46,8 +54,7 @@ def compare(workload: Workload, entrants: list[Entrant], options: argparse.Names
         for entrant in entrants[first:] + entrants[:first]:
             (name, tuned), port = entrant, free_port()
             if launch := SERVERS[name](settings, options.threads, port, tuned):
-                with running(launch, port) as server:
-                    figure, computed = asyncio.run(measure(workload, server, texts))
+                figure, computed = measure(workload, launch, port, texts)
                 result.rounds.setdefault(entrant, []).append(figure)
                 result.computed = computed if entrant == OURS else result.computed
                 print(f"{workload.title}: {name}{' tuned' * tuned} {figure:.3f}", file=sys.stderr)
@@ -81,6 +88,8 @@ def main() -> None:
     entrants = [(name, tuned) for name in ("kubefit", *options.peers) for tuned in (False, True)]
     results = [compare(WORKLOADS[name], entrants, options) for name in options.workloads]
     print(table(results))
+    if any(result.failed(OURS) for result in results):
+        sys.exit("kubefit failed a workload, so nothing is recorded.")
     if options.record:
         record(table(results))
 

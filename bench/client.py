@@ -22,18 +22,37 @@ SAMPLED: dict[str, Any] = {"temperature": 0.8, "top_p": 0.9, "top_k": 40, "min_p
 
 
 class Failed(Exception):
-    """The server did not answer a request."""
+    """The server did not answer a request, or answered it wrongly."""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    prompt: str
+    """With the chat template applied."""
+    answer: str
+    finish: str
+    most_tokens: int
+    greedy: bool
 
 
 def asking(question: str, system: str = SYSTEM) -> Messages:
     return [{"role": "system", "content": system}, {"role": "user", "content": question}]
 
 
+def _rendered(messages: Messages) -> str:
+    """As SmolLM2's template does it. Every model here has that template."""
+    turns = (f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in messages)
+    return "".join(turns) + "<|im_start|>assistant\n"
+
+
 @dataclass
 class Client:
     server: Running
     session: aiohttp.ClientSession
-    asked: list[Messages] = field(default_factory=list)
+    exchanges: list[Exchange] = field(default_factory=list)
+    """Every answer of `chat`, to be checked once the clock has stopped."""
+    embedded: list[tuple[str, list[float]]] = field(default_factory=list)
+    """Each text and its vector, likewise."""
     computed: int = 0
     """Prompt tokens that the server says it did not have cached."""
 
@@ -44,18 +63,28 @@ class Client:
         on_data: Callable[[], None] | None = None,
         **fields: Any,
     ) -> str:
-        self.asked.append(messages)
+        """The answer's text; with `n`, that of the last choice."""
         body = {"messages": messages, "max_tokens": count, "repeat_penalty": 1, "stream": True}
-        body |= {"stream_options": {"include_usage": True}} | GREEDY | fields
+        body |= GREEDY | fields
+        if body["stream"]:
+            body["stream_options"] = {"include_usage": True}
         data = await self.post("/v1/chat/completions", body, on_data)
-        events = [json.loads(line[6:]) for line in data.splitlines() if line.startswith(b"data: {")]
+        lines = [line[6:] for line in data.splitlines() if line.startswith(b"data: {")]
+        events = [json.loads(line) for line in (lines if body["stream"] else [data])]
         choices = [choice for event in events for choice in event.get("choices", [])]
-        if sum(bool(choice.get("finish_reason")) for choice in choices) != fields.get("n", 1):
+        ends = [choice for choice in choices if choice.get("finish_reason")]
+        if len(ends) != fields.get("n", 1) or any("error" in event for event in events):
             raise Failed(data[-200:])
         if usage := events[-1].get("usage"):
             cached = usage.get("prompt_tokens_details", {}).get("cached_tokens", 0)
             self.computed += usage["prompt_tokens"] - cached
-        return "".join(choice["delta"].get("content") or "" for choice in choices)
+        kind, greedy = "delta" if body["stream"] else "message", not body["temperature"]
+        for end in ends:
+            parts = (choice[kind] for choice in choices if choice["index"] == end["index"])
+            answer = "".join(part.get("content") or "" for part in parts)
+            exchange = Exchange(_rendered(messages), answer, end["finish_reason"], count, greedy)
+            self.exchanges.append(exchange)
+        return answer
 
     async def post(
         self, path: str, body: dict[str, Any], on_data: Callable[[], None] | None = None
@@ -77,10 +106,9 @@ class Client:
         """In all prompts so far, with each prefix counted once."""
         tree: dict[int, Any] = {}
         count = 0
-        for messages in self.asked:
-            turns = (f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in messages)
+        for exchange in self.exchanges:
             node = tree
-            for token in tokens("".join(turns) + "<|im_start|>assistant\n"):
+            for token in tokens(exchange.prompt):
                 count += token not in node
                 node = node.setdefault(token, {})
         return count

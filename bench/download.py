@@ -30,7 +30,7 @@ def _model(folder: Path, size: int) -> tuple[str, str]:
         return f"{size}.gguf", hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _run(command: list[str], folder: Path) -> tuple[float, int]:
+def _run(command: list[str], folder: Path, sha256: str) -> tuple[float, int]:
     """Seconds, and the most memory that it and its children held together."""
     with tempfile.TemporaryDirectory(dir=folder) as empty:
         quiet, environment = subprocess.DEVNULL, os.environ | {CACHE_DIR_ENV: empty}
@@ -43,7 +43,18 @@ def _run(command: list[str], folder: Path) -> tuple[float, int]:
                 process.wait(0.5)  # its timeout is one of those errors
         if process.returncode:
             raise SystemExit(f"this failed: {' '.join(command)}")
-        return time.perf_counter() - began, peak
+        seconds = time.perf_counter() - began
+        if _received(Path(empty)) != sha256:
+            raise SystemExit(f"this gave the wrong bytes: {' '.join(command)}")
+        return seconds, peak
+
+
+def _received(folder: Path) -> str:
+    """The SHA-256 of what a command downloaded: it has left either the file or the sum."""
+    if (folder / "sum").exists():
+        return (folder / "sum").read_text().split()[0]
+    with max(folder.rglob("*"), key=lambda path: path.stat().st_size).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _ours(url: str, sha256: str) -> list[str]:
@@ -53,7 +64,7 @@ def _ours(url: str, sha256: str) -> list[str]:
 def _compare(title: str, url: str, folder: Path, size: int, curl: str, rounds: int) -> None:
     name, sha256 = _model(folder, size)
     commands = _ours(f"{url}/{name}", sha256), ["sh", "-c", curl.format(f"{url}/{name}")]
-    times = [[_run(command, folder)[0] for command in commands] for _ in range(rounds)]
+    times = [[_run(command, folder, sha256)[0] for command in commands] for _ in range(rounds)]
     ours, theirs = (size / statistics.median(column) / 1e6 for column in zip(*times, strict=True))
     print(f"| {title} | {ours:.0f} MB/s | {theirs:.0f} MB/s | {ours / theirs:.2f}× |", flush=True)
 
@@ -69,10 +80,13 @@ def main() -> None:
         curl = "curl -fsS {} -o model.gguf"
         _compare("200 MB, 10 MB/s a connection", server.url, folder, 200_000_000, curl, 1)
         server.bytes_per_second = None
-        curl, title = "curl -fsS {} | sha256sum", "2 GB, unthrottled; curl piped to `sha256sum`"
+        curl, title = (
+            "curl -fsS {} | sha256sum >sum",
+            "2 GB, unthrottled; curl piped to `sha256sum`",
+        )
         _compare(title, server.url, folder, 2_000_000_000, curl, _ROUNDS)
         name, sha256 = _model(folder, large)
-        seconds, peak = _run(_ours(f"{server.url}/{name}", sha256), folder)
+        seconds, peak = _run(_ours(f"{server.url}/{name}", sha256), folder, sha256)
         print(f"| Memory for {large / 1e9:g} GB, in {seconds:.0f} s | {peak / MIB:.0f} MiB | | |")
 
 

@@ -47,8 +47,10 @@ async def added_seconds(direct: str, through: str, body: bytes, count: int) -> l
         async def seconds(url: str) -> float:
             began = time.perf_counter()
             async with session.post(url + _PATH, data=body, raise_for_status=True) as response:
-                await response.read()
-            return time.perf_counter() - began
+                answer = await response.read()
+            taken = time.perf_counter() - began
+            assert answer == instant.ANSWER, answer
+            return taken
 
         return [await seconds(through) - await seconds(direct) for _ in range(count)]
 

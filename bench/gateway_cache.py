@@ -42,6 +42,7 @@ async def computed(url: Callable[[], str], seed: str, shuffled: bool) -> tuple[i
                 answer = await response.json()
             chat.append(answer["choices"][0]["message"])
             usage = answer["usage"]
+            assert len(chat[-1]["content"]) >= usage["completion_tokens"] == _ANSWER, answer
             total += usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"]
             lengths[id(chat)] = usage["total_tokens"]
 

@@ -13,8 +13,9 @@ EVENT = (
     b'"created":1800000000,"model":"bench","choices":[{"delta":{"content":" word"},"index":0,'
     b'"finish_reason":null,"logprobs":null}]}\n\n'
 )
+ANSWER = b"{}"
 _STEP_SECONDS = 0.01
-_WHOLE = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: 2\r\n\r\n{}"
+_WHOLE = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: 2\r\n\r\n" + ANSWER
 _STREAM = (
     b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 )

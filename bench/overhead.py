@@ -83,8 +83,10 @@ async def seconds_for(url: str, clients: int, requests: int, tokens: int) -> flo
         async def ask() -> None:
             body = {"messages": [{"role": "user", "content": "Go"}], "max_tokens": tokens}
             body |= {"stream": True, "temperature": 3, "ignore_eos": True}
+            body["stream_options"] = {"include_usage": True}
             async with session.post("/v1/chat/completions", json=body) as response:
-                assert (await response.read()).endswith(b"[DONE]\n\n")
+                ending = (await response.read())[-512:]
+            assert ending.endswith(b"[DONE]\n\n") and b'"completion_tokens":%d,' % tokens in ending
 
         return (await timed(clients, [ask] * requests))[0]
 

@@ -26,6 +26,17 @@ _ROUNDS = 5
 _TYPES = ("T4", "V100-32GB", "L4", "A10G", "L40S", "A100", "A100-80GB", "H100", "H200", "B200")
 FLEET = tuple(Offer(id=name, gpus=(gpu,) * 8) for name in _TYPES if (gpu := cards.find(name)))
 
+# What the first line of each case's answer holds.
+SAYS = {
+    "8B, one type": "Fits on 1 × L4",
+    "671B in 9 files, ten types": '"offers":["H200","B200"]',
+    "671B, refused on five types": "placement: hybrid",
+    "Truncated": "is truncated",
+    "Not GGUF": "is not a GGUF file",
+    "Absurdly sized": "and the limit is 65,536",
+    "Unsupported": "unknown model architecture: 'llamb'",
+}
+
 # The command itself, which then tells its own peak and its child's, in KiB.
 _COMMAND = """
 import atexit, pathlib, resource, sys
@@ -109,6 +120,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for case in cases(Path(folder)):
             costs = [cost(case) for _ in range(_ROUNDS)]
+            assert all(SAYS[case.title] in each.lines[0] for each in costs), costs[0].lines
             seconds = [each.seconds for each in costs]
             print(
                 f"| {case.title} | {statistics.median(seconds):.2f} ({min(seconds):.2f} to "

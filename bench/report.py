@@ -16,7 +16,7 @@ OURS: Entrant = ("kubefit", False)
 class Result:
     workload: Workload
     rounds: dict[Entrant, list[float]] = field(default_factory=dict)
-    """Not a number where a request failed."""
+    """Not a number where an answer was missing or wrong."""
     computed: float | None = None
     """The prompt tokens that kubefit computed, over the distinct ones."""
 

@@ -42,8 +42,9 @@ def measure(server: Server, samples: int) -> dict[str, list[float]]:
     for path in PATHS * samples:
         time.sleep(0.01)
         began = time.perf_counter()
-        server.http.get(path, headers={"Connection": "close"}).raise_for_status()
+        response = server.http.get(path, headers={"Connection": "close"}).raise_for_status()
         seconds[path].append(time.perf_counter() - began)
+        assert path != "/metrics" or "requests_running" in response.text, response.text
     return seconds
 
 

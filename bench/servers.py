@@ -9,6 +9,7 @@ import ollama as ollama_client
 
 from bench import peers
 from bench.running import HOST, MODEL_NAME, Launch, free_port, running
+from dev import llama_build
 from dev.cache import cached
 
 
@@ -42,7 +43,15 @@ def kubefit(settings: Settings, threads: int, port: int, tuned: bool) -> Launch 
 
 
 def llama_server(settings: Settings, threads: int, port: int, tuned: bool) -> Launch:
-    command = [peers.llama_server(), "--model", settings.model, "--host", HOST, "--port", port]
+    command = [
+        llama_build.llama_server(),
+        "--model",
+        settings.model,
+        "--host",
+        HOST,
+        "--port",
+        port,
+    ]
     command += ["--threads", threads, "--threads-batch", threads, "--ctx-size", settings.cache]
     command += ["--embeddings"] if settings.embeds else []
     command += ["--parallel", settings.slots, *settings.hints] if tuned else []

@@ -46,7 +46,7 @@ def _apply(name: str, kind: str, namespace: str = _NAMESPACE, **fields: Object) 
 @contextmanager
 def _gateway() -> Iterator[httpx2.Client]:
     key, system = secrets.token_hex(16), "kubefit-system"
-    _apply(_NAMESPACE, "Secret", system, stringData={"all": key})
+    _apply(_NAMESPACE, "Secret", system, stringData={"all": f"{key} *"})
     values = "--reuse-values", f"--set=gateway.keysSecret={_NAMESPACE}", "--wait"
     _run("helm", "upgrade", "kubefit", str(ROOT / "charts/kubefit"), *values, namespace=system)
     _run("kubectl", "delete", f"namespace/{_NAMESPACE}", "--ignore-not-found")  # of the last run
@@ -105,7 +105,8 @@ def _measure(
 
     def ask(name: str) -> None:
         body = {"model": name, "prompt": "Hello", "max_tokens": 1}
-        client.post("/v1/completions", json=body).raise_for_status()
+        answer = client.post("/v1/completions", json=body).raise_for_status().json()
+        assert answer["usage"]["completion_tokens"] == 1 and answer["choices"][0]["text"], answer
 
     rows, asleep = [], len(set(names)) == 1
     with _steps() as seen:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from bench.client import Client, asking
+from bench.reference import check_exchanges
 from bench.servers import Settings
 from bench.texts import Texts
 
@@ -23,3 +24,7 @@ class Workload(ABC):
 
     async def warm_up(self, client: Client) -> None:
         await client.chat(asking("Say a few words about the weather.", "Be brief."), 8)
+
+    def check(self, client: Client) -> None:
+        """Raises `Failed` if what `measure` timed was wrong. It runs after the server has ended."""
+        check_exchanges(self.settings().model, client.exchanges)

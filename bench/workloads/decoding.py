@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jsonschema_rs
+
 from bench import models as random_models
 from bench.client import SAMPLED, Client, Failed, asking, timed
 from bench.servers import Settings
@@ -52,10 +54,9 @@ class Costless(Workload):
         return Settings(random_models.costless(), 16, context=512, cache=8192)
 
     async def measure(self, client: Client, texts: Texts) -> float:
-        bodies = [SAMPLED | {"messages": asking(p), "max_tokens": 128} for p in texts.prompts]
-        jobs = [partial(client.post, "/v1/chat/completions", body) for body in bodies]
-        seconds, answers = await timed(16, jobs)
-        return sum(int(json.loads(a)["usage"]["completion_tokens"]) for a in answers) / seconds
+        ask = partial(client.chat, count=128, stream=False, **SAMPLED)
+        seconds, answers = await timed(16, [partial(ask, asking(p)) for p in texts.prompts])
+        return sum(len(tokens(answer)) for answer in answers) / seconds
 
 
 class Editing(Workload):
@@ -74,6 +75,21 @@ class Editing(Workload):
         return sum(len(tokens(answer)) for answer in answers) / seconds
 
 
+_REQUEST_FIELDS = {
+    "short_title": {"type": "string", "maxLength": 40},
+    "kind_of_request": {"enum": ["story", "explanation", "advice", "description"]},
+    "suitable_for_children": {"type": "boolean"},
+    "minutes_to_answer": {"type": "integer", "minimum": 1, "maximum": 60},
+    "main_keywords": {"type": "array", "items": {"type": "string", "maxLength": 16}, "maxItems": 3},
+}
+_REQUEST = {
+    "type": "object",
+    "properties": _REQUEST_FIELDS,
+    "required": list(_REQUEST_FIELDS),
+    "additionalProperties": False,
+}
+
+
 class Schema(Workload):
     title = "Output under a JSON Schema"
     unit = "answers/s"
@@ -83,31 +99,23 @@ class Schema(Workload):
         return Settings(models.chat(), 1, 512, 8192)
 
     async def measure(self, client: Client, texts: Texts) -> float:
-        properties = {
-            "short_title": {"type": "string", "maxLength": 40},
-            "kind_of_request": {"enum": ["story", "explanation", "advice", "description"]},
-            "suitable_for_children": {"type": "boolean"},
-            "minutes_to_answer": {"type": "integer", "minimum": 1, "maximum": 60},
-            "main_keywords": {
-                "type": "array",
-                "items": {"type": "string", "maxLength": 16},
-                "maxItems": 3,
-            },
-        }
-        schema: dict[str, Any] = {
-            "type": "object",
-            "properties": properties,
-            "required": list(properties),
-        }
-        schema["additionalProperties"] = False
-        wanted: dict[str, Any] = {"type": client.server.launch.schema_type, "schema": schema}
-        wanted["json_schema"] = {"name": "request", "schema": schema}
+        wanted: dict[str, Any] = {"type": client.server.launch.schema_type, "schema": _REQUEST}
+        wanted["json_schema"] = {"name": "request", "schema": _REQUEST}
         chats = [asking(f"Describe this request in JSON: {prompt}") for prompt in texts.prompts[:8]]
         jobs = [partial(client.chat, chat, 300, response_format=wanted) for chat in chats]
         seconds, answers = await timed(1, jobs)
-        try:
-            if all(json.loads(answer).keys() == properties.keys() for answer in answers):
-                return len(answers) / seconds
-        except ValueError:
-            pass
-        raise Failed("an answer does not follow the schema")
+        return len(answers) / seconds
+
+    def check(self, client: Client) -> None:
+        """The model alone would not write these answers, so they are held to their schema."""
+        titles = set()
+        for exchange in client.exchanges:
+            try:
+                answer = json.loads(exchange.answer)
+                jsonschema_rs.validate(_REQUEST, answer)
+            except ValueError:
+                raise Failed(f"this does not follow the schema: {exchange.answer!r}") from None
+            titles.add(answer["short_title"].strip())
+        # Empty or stock values meet a schema too, and are quicker to write.
+        if 2 * len(titles - {""}) < len(client.exchanges):
+            raise Failed(f"the answers say nothing of their requests: {sorted(titles)}")

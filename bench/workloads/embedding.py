@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from bench.client import Client, Failed, timed
+from bench.reference import check_vectors
 from bench.servers import Settings
 from bench.texts import Texts
 from bench.workloads.base import Workload
@@ -34,9 +35,18 @@ class Embeddings(Workload):
 
     async def measure(self, client: Client, texts: Texts) -> float:
         inputs = texts.documents(self.requests * self.batch, self.length)
-        bodies = [{"input": inputs[n :: self.requests]} for n in range(self.requests)]
-        jobs = [partial(client.post, "/v1/embeddings", body) for body in bodies]
-        seconds, responses = await timed(self.clients, jobs)
-        if sum(len(json.loads(response)["data"]) for response in responses) != len(inputs):
-            raise Failed("some vectors are missing")
+        batches = [inputs[n :: self.requests] for n in range(self.requests)]
+
+        async def embed(batch: list[str]) -> tuple[list[str], bytes]:
+            return batch, await client.post("/v1/embeddings", {"input": batch})
+
+        seconds, responses = await timed(self.clients, [partial(embed, each) for each in batches])
+        for batch, response in responses:
+            vectors = [item["embedding"] for item in json.loads(response)["data"]]
+            if len(vectors) != len(batch):
+                raise Failed("some vectors are missing")
+            client.embedded += zip(batch, vectors, strict=True)
         return len(inputs) / seconds
+
+    def check(self, client: Client) -> None:
+        check_vectors(self.settings().model, client.embedded)

@@ -5,16 +5,6 @@ import pytest
 from bench import planning
 from kubefit_core.units import MIB
 
-SAYS = {
-    "8B, one type": "Fits on 1 × L4",
-    "671B in 9 files, ten types": '"offers":["H200","B200"]',
-    "671B, refused on five types": "placement: hybrid",
-    "Truncated": "is truncated",
-    "Not GGUF": "is not a GGUF file",
-    "Absurdly sized": "and the limit is 65,536",
-    "Unsupported": "unknown model architecture: 'llamb'",
-}
-
 
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
@@ -22,10 +12,10 @@ def cases(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("title", SAYS)
+@pytest.mark.parametrize("title", planning.SAYS)
 def test_planning_takes_twice_the_header_and_500_mib_at_most(cases, title):
     cost = planning.cost(cases[title])
-    assert SAYS[title] in cost.lines[0]
+    assert planning.SAYS[title] in cost.lines[0]
     assert len(cost.lines) == 1 or title == "8B, one type"
     assert cost.fetched_bytes <= 2 * cases[title].header_bytes
     assert cost.peak_bytes <= 500 * MIB
