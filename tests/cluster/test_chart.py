@@ -125,6 +125,13 @@ def test_the_gateway_comes_with_its_keys_and_outlasts_its_requests():
     assert settings(gateway=GATEWAY).gateway_url == "http://kubefit-gateway.kubefit-system.svc:8000"
 
 
+def test_neither_the_operator_nor_the_gateway_sees_a_gpu():
+    operator, gateway = rendered("Deployment", gateway=GATEWAY)
+    for deployment in (operator, gateway):
+        [container] = deployment["spec"]["template"]["spec"]["containers"]
+        assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in container["env"]
+
+
 def test_stated_annotations_of_the_ingress_outrank_the_charts():
     proxy = "nginx.ingress.kubernetes.io/proxy-"
     stated = INGRESS | {"annotations": {f"{proxy}body-size": "9m"}}

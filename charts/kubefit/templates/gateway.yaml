@@ -52,6 +52,7 @@ spec:
             - --namespace={{ . }}
             {{- end }}
           env:
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}  # or an image on NVIDIA's base sees every card
             - {name: KUBEFIT_SEED_SECRET, value: "{{ .Release.Namespace }}/{{ $name }}-seed"}
           ports:
             - {name: http, containerPort: 8000}

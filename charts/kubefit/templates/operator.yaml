@@ -28,6 +28,8 @@ spec:
         - name: operator
           {{- include "kubefit.containerFields" (list . .Values.operator) | nindent 10 }}
           args: [operator]
+          env:
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}  # or an image on NVIDIA's base sees every card
           envFrom:
             - configMapRef:
                 name: {{ include "kubefit.operator" . }}
