@@ -4,7 +4,7 @@ from array import array
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubefit_server.engine.drafting import Drafter, Odds
+from kubefit_server.engine.drafting import Drafter, Odds, odds_by_scope
 from kubefit_server.engine.pace import Pace
 
 CPU = {1: 5.3, 2: 22, 4: 31, 8: 40, 16: 46, 512: 950}  # SmolLM2 on one core, in milliseconds
@@ -43,6 +43,14 @@ def test_guessing_stops_where_matches_lead_nowhere_and_starts_again():
     assert steps([0], pick(range(8), k=1000), odds)[1] < 30
     text = pick(range(5000), k=600)
     assert steps(text, text, odds)[0] < 600 / 3
+
+
+def test_the_answers_of_one_scope_do_not_change_the_speed_of_another():
+    odds_of, pick = odds_by_scope(), random.Random(0).choices
+    copied, text = pick(range(5000), k=600), pick(range(5000), k=60)
+    steps(copied, copied, odds_of(b"a"))
+    assert steps(text, text, odds_of(b"b")) == steps(text, text, Odds())
+    assert steps(text, text, odds_of(b"a"))[0] < steps(text, text, Odds())[0]
 
 
 @given(st.lists(st.sampled_from([0, 1, 256, 1 << 16]), min_size=2, max_size=60))

@@ -6,12 +6,15 @@ guessing stops where it does not pay and starts again where it does.
 """
 
 from array import array
+from collections.abc import Callable
+from functools import lru_cache
 
 _SHORTEST, _LONGER, _LONGEST = 3, 6, 16  # matches, in tokens
 _SEARCHED_TOKENS = 1 << 15
 _MOST_GUESSES = 31
 _LEAST_CHANCE = 0.1
 _WEIGHT = 1 / 64
+_MOST_SCOPES = 256  # under 1 KiB each
 
 
 class Odds:
@@ -19,6 +22,11 @@ class Odds:
 
     def __init__(self) -> None:
         self.by_length = [length / (length + 4) for length in range(_LONGEST + 1)]
+
+
+def odds_by_scope() -> Callable[[bytes], Odds]:
+    """Each cache scope has its own, or one caller's speed would show how another's answers run."""
+    return lru_cache(_MOST_SCOPES)(lambda scope: Odds())
 
 
 class Drafter:

@@ -12,7 +12,7 @@ from kubefit_server.engine.answering import Answering
 from kubefit_server.engine.batching import Batcher, Chunk, Request
 from kubefit_server.engine.cache import Cache
 from kubefit_server.engine.constraint import GrammarError
-from kubefit_server.engine.drafting import Odds
+from kubefit_server.engine.drafting import odds_by_scope
 from kubefit_server.engine.messages import Event, Failed, Generate, Report, Started
 from kubefit_server.engine.pace import Pace
 from kubefit_server.engine.parking import ParkingCache
@@ -38,7 +38,7 @@ class Generation:
         micro_batch = min(plan.micro_batch, plan.cache_tokens)
         self._batcher = Batcher(self._cache, plan.concurrency, micro_batch)
         self._pace = pace
-        self._odds = Odds()
+        self._odds_of = odds_by_scope()
         self._orders: dict[int, tuple[Generate, Request]] = {}
         self._answering: dict[int, Answering] = {}
         self._chunks: list[Chunk] = []
@@ -122,7 +122,8 @@ class Generation:
         request = chunk.request
         if not (answering := self._answering.get(request.id)):
             order = self._orders[request.id][0]
-            answering = Answering(order, request.tokens, self._runner.vocabulary, self._odds)
+            odds = self._odds_of(request.cache_scope)
+            answering = Answering(order, request.tokens, self._runner.vocabulary, odds)
             self._answering[request.id] = answering
         for guesses_left in range(chunk.outputs - 1, -1, -1):
             tokens = answering.advance(self._runner.logits(end - guesses_left))
