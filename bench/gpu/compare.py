@@ -51,7 +51,7 @@ def _table(figures: dict[str, dict[str, float]]) -> str:
         leads = {
             entrant: theirs / ours if row == _READY else ours / theirs
             for entrant, theirs in by_entrant.items()
-            if entrant != OURS
+            if not entrant.startswith(OURS)
         }
         cells = [f"{figure:,.{1 if figure < 100 else 0}f}" for figure in by_entrant.values()]
         rows.append([row, *cells, f"{leads[THEIR_DEFAULTS]:.2f}×", f"{min(leads.values()):.2f}×"])

@@ -38,6 +38,7 @@ _MANY = f"--parallel {MOST_CLIENTS} --backend-sampling --ubatch-size 2048 --cach
 OURS, THEIR_DEFAULTS = "kubefit", "llama-server"
 GENERATING: dict[str, Starter] = {
     OURS: kubefit,
+    "kubefit, concurrency 64": _with_flags(kubefit, f"--concurrency {MOST_CLIENTS}"),
     THEIR_DEFAULTS: llama_server,
     "llama-server, a cache for each slot": _tuned(
         f"{_MANY} --no-kv-unified --ctx-size {MOST_CLIENTS * LONGEST_REQUEST}"

@@ -43,7 +43,8 @@ def _environment(architectures: str | None) -> dict[str, str]:
     if archive.exists():
         if not unpacked.exists():
             subprocess.run(["tar", "--extract", "--file", archive, "--directory", ROOT], check=True)
-        packages, llama_server = unpacked / "packages", unpacked / "llama-server/llama-server"
+        packages = unpacked / "packages"
+        llama_server = packages / "llama_cpp/lib/llama-server"
     else:
         from dev import llama_build
         from dev.cuda import backend

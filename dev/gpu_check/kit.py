@@ -20,7 +20,7 @@ _SOURCES = ("core", "server", "cli", "dev", "bench")
 _NOT_FOR_SERVING = ("kopf", "kubernetes", "llama-cpp-python", "obstore")
 _FOR_CHECKING = ("filelock", "gguf", "safetensors")
 # The first two are second copies of the engine's libraries, for C programs.
-_UNUSED = ("packages/lib", "packages/include", "packages/numpy/**/tests")
+_UNUSED = ("packages/lib", "packages/include", "packages/numpy/**/tests", "packages/hf_xet")
 
 
 def pack(archive: Path, python: str | None, architectures: str | None) -> None:
@@ -32,12 +32,17 @@ def pack(archive: Path, python: str | None, architectures: str | None) -> None:
         kit = kit_archive.with_name("kit")
         install = "install", "--target", kit / "packages", "--no-compile", "--only-binary", ":all:"
         llama_build.pip(*install, *pins, wheel, *requirements)
-        shutil.copytree(llama_build.llama_server().parent, kit / "llama-server", symlinks=True)
+        for file in llama_build.llama_server().parent.iterdir():
+            # Most of its libraries are the engine's too.
+            if not (copy := kit / "packages/llama_cpp/lib" / file.name).exists():
+                shutil.copy(file, copy, follow_symlinks=False)
+        unstripped = *kit.glob("packages/uvloop/*.so"), *kit.glob("packages/llama_cpp/lib/*.so*")
+        llama_build.run("strip", *unstripped)
         for unused in [path for pattern in _UNUSED for path in kit.glob(pattern)]:
             shutil.rmtree(unused)
         print("==> Compressing", file=sys.stderr)
-        with tarfile.open(kit_archive, "w:xz", preset=9) as tar:
-            tar.add(kit, kit.name)
+        create = "tar", "--create", "--use-compress-program", "xz --threads 0 --x86 --lzma2"
+        llama_build.run(*create, "--file", kit_archive, "--directory", kit.parent, kit.name)
 
     contents = repr((wheel, python, requirements, (_ROOT / "constraints.txt").read_text()))
     kit_archive = cached(f"gpu-check/{zlib.crc32(contents.encode())}.tar.xz", make)
