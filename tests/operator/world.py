@@ -75,7 +75,8 @@ class World:
                 return
             template = self.objects[api.JOBS, key_of(job)]["spec"]["template"]
             self.ended.add(uid := job["metadata"]["uid"])
-            env = {each["name"]: each["value"] for each in template["spec"]["containers"][0]["env"]}
+            [container] = template["spec"]["containers"]
+            env = {each["name"]: each.get("value") for each in container["env"]}
             self.asked.append(PlanRequest.model_validate_json(env[inside.PLAN_REQUEST_ENV]))
             ended = {"name": "planner", "state": {"terminated": {"exitCode": 0}}}
             pod = self.pod_of(template, b.pod(f"job-{uid}", node="l4", container=ended))
