@@ -6,6 +6,7 @@ import pytest
 
 from dev.generate import ROOT
 from tests.cluster import scenes
+from tests.operator import test_released
 
 scene = scenes.scene
 
@@ -45,6 +46,14 @@ def test_a_bad_spec_is_refused(scene, fields, complaint):
 def test_the_examples_are_accepted(scene):
     accepted = scene.kubectl("apply", "--dry-run=server", "-f", ROOT / "examples")
     assert accepted.count("created") == len(list(ROOT.glob("examples/*.yaml")))
+
+
+@pytest.mark.parametrize("name", ["recovered", "refused", "sleeper"])
+def test_a_spec_that_an_earlier_release_stored_loses_no_field(scene, name):
+    spec = test_released.released("ModelDeployment", name)["spec"]
+    body = json.dumps(scenes.manifest(name, **spec))
+    stored = scene.kubectl("create", "--dry-run=server", "-o", "json", "-f", "-", stdin=body)
+    assert json.loads(stored)["spec"] == spec
 
 
 def test_the_operator_can_neither_read_secrets_nor_write_specs(scene):
