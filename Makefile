@@ -52,6 +52,12 @@ test-fast: setup ## Run the tests that need neither a real model nor a cluster
 test-cuda: setup ## Test the real CUDA backend on hollow cards; it needs no GPU
 	@$(BIN)/python -m dev.cuda >/dev/null
 	$(BIN)/pytest -m 'cuda and not cluster'
+	@if dev/cluster check; then \
+	  $(BIN)/python -m dev.prometheus >/dev/null && \
+	  KUBEFIT_CLUSTER=test-cuda KUBEFIT_CUDA=1 dev/cluster once pytest -m 'cuda and cluster'; \
+	else \
+	  $(BIN)/pytest -m 'cuda and cluster'; \
+	fi
 
 demo: ## Go from `kubectl apply` to a streamed answer on a throw-away cluster
 	@KUBEFIT_CLUSTER=demo dev/cluster once python -m dev.demo

@@ -88,7 +88,8 @@ start_node() {
 
 write_config
 mkdir files
-daemon containerd containerd --config config/containerd.toml
+# containerd passes its PATH on to nvidia_runtime.py, which needs a Python.
+PATH=$REPO/.venv/bin:$PATH daemon containerd containerd --config config/containerd.toml
 daemon files "$REPO/.venv/bin/python" "$REPO/dev/node/files.py" files "$NODE_ADDRESS" "$FILES_PORT"
 start_control_plane
 start_node

@@ -1,6 +1,7 @@
 #!/bin/bash
-# Builds the pause image and the Dockerfile's CPU image into the OCI folder $STATE/images, with no
-# Docker and no registry, and prints the latter's tag. Needs a mount namespace of its own.
+# Builds the pause image, and the Dockerfile's image with each engine wheel that is given, into the
+# OCI folder $STATE/images, with no Docker and no registry. Prints a tag for each wheel, one a line.
+# Needs a mount namespace of its own.
 set -euo pipefail
 shopt -s inherit_errexit
 source "$(dirname "$0")/settings.sh"
@@ -44,11 +45,11 @@ build_base() {
   image_from_folder "$BASE_IMAGE" "$TMPDIR/base" --env PATH=/usr/sbin:/usr/bin:/sbin:/bin
 }
 
+# build_kubefit WHEEL NAME
 build_kubefit() {
-  local wheel files
-  wheel=$("$REPO/dev/engine" wheel)
+  local wheel=$1 name=$2 files
   files=$(ulimit -Hn)
-  step "Building the image from the Dockerfile"
+  step "Building the image from the Dockerfile, with the engine in ${wheel%/*}"
   # pip trusts what this machine trusts during the build. Mounts leave nothing in the image.
   printf '[global]\ncert = /etc/machine-ca.crt\n' >"$TMPDIR/pip.conf"
   # buildah's default limits are higher than a root without CAP_SYS_RESOURCE may set.
@@ -57,7 +58,7 @@ build_kubefit() {
     --volume "${PIP_CERT:-/etc/ssl/certs/ca-certificates.crt}:/etc/machine-ca.crt:ro" \
     --volume "$TMPDIR/pip.conf:/etc/pip.conf:ro" \
     --build-arg "BASE=$BASE_IMAGE" --build-arg "BUILD_BASE=$BASE_IMAGE" \
-    --build-context "engine=${wheel%/*}" --tag "$IMAGE:$CLUSTER" "$REPO"
+    --build-context "engine=${wheel%/*}" --tag "$name" "$REPO"
 }
 
 # save IMAGE NAME
@@ -75,10 +76,13 @@ printf '[engine]\nhelper_binaries_dir = ["%s"]\n' "$TOOLS/debian/usr/lib/podman"
 
 have "$PAUSE_IMAGE" || build_pause
 have "$BASE_IMAGE" || build_base
-build_kubefit
-# Tagged by content, so that Helm restarts the operator exactly when the image has changed.
-tag=dev-$(buildah inspect --type image --format '{{slice .FromImageID 0 12}}' "$IMAGE:$CLUSTER")
 save "$PAUSE_IMAGE" "$PAUSE_IMAGE"
-save "$IMAGE:$CLUSTER" "$IMAGE:$tag"
+built=$IMAGE:$CLUSTER
+for wheel; do
+  build_kubefit "$wheel" "$built"
+  # Tagged by content, so that Helm restarts the operator exactly when an image has changed.
+  tag=dev-$(buildah inspect --type image --format '{{slice .FromImageID 0 12}}' "$built")
+  save "$built" "$IMAGE:$tag"
+  echo "$tag"
+done
 rm -rf "$TMPDIR"
-echo "$tag"

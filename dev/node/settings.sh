@@ -4,6 +4,8 @@ REPO=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/kubefit
 CLUSTER=${KUBEFIT_CLUSTER:-dev}
 export STATE=$CACHE/clusters/$CLUSTER
+# The node's stand-in for NVIDIA's driver and devices. See nvidia_runtime.py.
+export NVIDIA_STACK=$STATE/nvidia
 
 export KUBERNETES_VERSION=1.34.3
 CONDA_PACKAGES=(
