@@ -62,11 +62,14 @@ def model(tmp_path_factory):
     return get
 
 
-def assert_within_plan(machine, plan):
-    """The cards hold the planned buffers exactly, and a scratch pool that the plan covers."""
-    for card, planned, buffers, pool in zip(
-        machine.cards, plan.gpus, machine.held("buffers"), machine.held("pool"), strict=True
-    ):
+def assert_within_plan(machine, plan, order=None):
+    """The cards hold the planned buffers exactly, and a scratch pool that the plan covers.
+
+    `order` has the index of the card that each part of the plan is on.
+    """
+    for planned, index in zip(plan.gpus, order or range(len(machine.cards)), strict=True):
+        card = machine.cards[index]
+        buffers, pool = machine.held("buffers")[index], machine.held("pool")[index]
         beyond = buffers - (planned.planned_bytes - planned.reserve_bytes)
         assert beyond in (0, cublas_workspace(card))
         scratch = planned.reserve_bytes - budget.gpu_reserve(card.as_labelled, 0)

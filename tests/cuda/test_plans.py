@@ -28,11 +28,12 @@ def check(machine, model):
         on = machine(*cards)
         command = [sys.executable, Path(__file__).with_name("worst_steps.py"), plan.to_json()]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as engine:
-            assert json.loads(engine.stdout.readline()) == [
+            buffers, order = json.loads(engine.stdout.readline())
+            assert buffers == [
                 [each.weights_bytes, each.cache_bytes, each.compute_bytes]
                 for each in (plan.host, *plan.gpus)
             ]
-            assert_within_plan(on, plan)
+            assert_within_plan(on, plan, order)
 
     return check
 
@@ -56,7 +57,7 @@ def test_eight_cards(check, family):
 @pytest.mark.parametrize("cards", [[HOPPER], [GENERATIONS["ada"], TURING]], ids=["one", "two"])
 @pytest.mark.parametrize("family", MIXTURES)
 def test_experts_on_the_cpu(check, family, cards):
-    check(family, cards, cpu_expert_layers=5, placement="hybrid", context=512)
+    check(family, cards, cpu_expert_layers=5, placement="hybrid", context=1024, concurrency=4)
 
 
 @pytest.mark.parametrize("generation", ["volta", "turing", "blackwell"])

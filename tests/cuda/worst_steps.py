@@ -1,12 +1,13 @@
 """Loads a plan as the engine does, and runs steps of every shape that the batcher can compose.
 
-It then prints its buffers, and holds them until its input is closed.
+It then prints its buffers and the cards that it chose, and holds them until its input is closed.
 """
 
 import json
 import sys
 from pathlib import Path
 
+from kubefit_core.llama import library
 from kubefit_core.llama.load import load
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.plan import Plan
@@ -52,7 +53,8 @@ def main():
             runner.process(runs)
         runner.clear()
     host, gpus = loaded.breakdown()
-    print(json.dumps([host, *gpus]), flush=True)
+    order = [library.gpus().index(device) for device in loaded.devices]
+    print(json.dumps([[host, *gpus], order]), flush=True)
     sys.stdin.read()
 
 

@@ -45,9 +45,10 @@ def _attention(node: Tensor, generation: int) -> int:
     between_multiprocessors: int = _MOST_MULTIPROCESSORS * _MOST_BLOCKS * per_block
     if generation >= VOLTA and head not in (40, 72):
         return between_multiprocessors
-    # Without tensor cores, each of a multiprocessor's blocks may have a copy of the whole output.
-    rows = node.elements // node.ne[0]
-    return int(max(between_multiprocessors, _MOST_BLOCKS * (4 * node.elements + 8 * rows)))
+    # The kernel for other cards has a copy of the whole output for each of a multiprocessor's
+    # blocks, and takes a few more where that fills its last wave of blocks.
+    copy = 4 * node.elements + 8 * (node.elements // head)
+    return int(max(between_multiprocessors, 2 * _MOST_BLOCKS * copy))
 
 
 def _scan(node: Tensor) -> int:
@@ -81,7 +82,8 @@ def _product(node: Tensor, generation: int) -> int:
         if kind in _FLOATS:
             converted = min(converted, _CONVERSION_CHUNK)
     activations = columns * weights.ne[0] + node.elements
-    return int(converted + activations * ((2 if width == 2 else 0) + (4 if routed else 0)))
+    # Inputs and outputs are copied at 16 bits, and routed ones also sorted by expert.
+    return int(converted + activations * (6 if routed else 2 if width == 2 else 0))
 
 
 def _stays_quantized(kind: bytes, columns: int, routed: bool, generation: int) -> bool:
