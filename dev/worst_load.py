@@ -96,8 +96,9 @@ def _work(plan: Plan) -> list[dict[str, Any]]:
         return pick(range(32, 127), k=count)
 
     if plan.task == "embed":
-        many = [tokens(2) for _ in range(limits.MAX_EMBEDDING_INPUTS)]
-        return [{"input": [tokens(plan.context)] * 4}, {"input": many}]
+        # Text, since ids are accepted only as the model's own tokenizer would give them.
+        longest = {"input": ["a " * plan.context] * 4, "truncate": True}
+        return [longest, {"input": ["a"] * limits.MAX_EMBEDDING_INPUTS}]
     # Each of these properties takes lexer tables of its own.
     names = ["".join(pick(string.ascii_letters, k=200)) for _ in range(400)]
     schema = {"type": "object", "properties": {name: {"type": "boolean"} for name in names}}

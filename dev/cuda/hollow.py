@@ -11,10 +11,12 @@ lock ends with the process, which frees its memory as a driver would, across con
 """
 
 import fcntl
+import os
 import re
 import subprocess
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -101,6 +103,17 @@ class Machine:
     def set_neighbour(self, index: int, held_bytes: int) -> None:
         self.cards[index] = replace(self.cards[index], neighbour_bytes=held_bytes)
         self._describe_cards()
+
+    @contextmanager
+    def allocations_paused(self) -> Iterator[Callable[[], bool]]:
+        """Holds the lock that every allocation takes. Yields a function that says if one waits."""
+        folder = os.open(self.folder, os.O_RDONLY)
+        waiter = re.compile(rf"-> FLOCK .*:{os.fstat(folder).st_ino} ")
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield lambda: bool(waiter.search(Path("/proc/locks").read_text()))
+        finally:
+            os.close(folder)
 
     def _describe_cards(self) -> None:
         draft = self.folder / "cards.new"

@@ -4,13 +4,11 @@ The cluster must have been started with KUBEFIT_CUDA=1, as `make test-cuda` does
 but a hollow card computes nothing, so its answers are random tokens.
 """
 
-import fcntl
 import json
 import os
 import re
 import shutil
 import subprocess
-from contextlib import contextmanager
 from pathlib import Path
 
 import openai
@@ -141,21 +139,9 @@ def neighbour_arrives(machine):
     machine.set_neighbour(0, L4.total_bytes - L4.driver_bytes - LEFT_BYTES)
 
 
-@contextmanager
-def allocations_paused(machine):
-    """Holds the lock that every allocation takes. Gives a function that says if one waits."""
-    folder = os.open(machine.folder, os.O_RDONLY)
-    waiter = re.compile(rf"-> FLOCK .*:{os.fstat(folder).st_ino} ")
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
-        yield lambda: waiter.search(Path("/proc/locks").read_text())
-    finally:
-        os.close(folder)
-
-
 def assert_the_backend_runs_out_and_the_model_recovers(scene, machine, start_engine):
     """The neighbour comes when the engine has seen the card free, but has not allocated yet."""
-    with allocations_paused(machine) as an_allocation_waits:
+    with machine.allocations_paused() as an_allocation_waits:
         start_engine()
         scene.eventually(an_allocation_waits, seconds=240)
         [pod], first_plan = scene.pods(NAME), current_plan(scene)

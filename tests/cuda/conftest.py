@@ -73,7 +73,8 @@ def assert_within_plan(machine, plan, order=None):
         beyond = buffers - (planned.planned_bytes - planned.reserve_bytes)
         assert beyond in (0, cublas_workspace(card))
         scratch = planned.reserve_bytes - budget.gpu_reserve(card.as_labelled, 0)
-        assert 0 < pool <= scratch
+        assert pool <= scratch
+    assert any(machine.held("pool"))
 
 
 def cublas_workspace(card):

@@ -1,6 +1,7 @@
 """A whole server on hollow cards: under its worst load, beside a neighbour, and without CUDA."""
 
 import shutil
+from contextlib import ExitStack
 
 import pytest
 
@@ -41,7 +42,7 @@ def test_the_worst_load_stays_within_the_plan(machine, model, family):
 
 
 def test_a_model_that_needs_two_unequal_cards_is_served_on_both(machine, model):
-    cards = [L4.sized(2 * GIB + 512 * MIB), GENERATIONS["turing"].sized(2 * GIB)]
+    cards = [L4.sized(2 * GIB), GENERATIONS["turing"].sized(1800 * MIB)]
     given = pod(model("dense", vocabulary=True), cards, context=2048)
     assert len(given[-1].gpus) == 2
     assert_worst_load_is_served(machine(*cards), *given)
@@ -85,11 +86,14 @@ def test_a_neighbour_that_came_first_is_reported_with_the_bytes_that_lack(machin
 
 def test_a_neighbour_that_comes_during_the_load_is_met_by_the_backend(machine, model):
     on = machine(L4)
-    with Server.as_pod(*pod(model("dense", vocabulary=True), [L4], context=2048)) as server:
-        eventually(lambda: on.held("buffers")[0])
-        on.set_neighbour(0, L4.total_bytes)
+    given = pod(model("dense", vocabulary=True), [L4], context=2048)
+    with ExitStack() as running:
+        with on.allocations_paused() as an_allocation_waits:
+            server = running.enter_context(Server.as_pod(*given))
+            eventually(an_allocation_waits)
+            on.set_neighbour(0, L4.total_bytes - GIB)
         assert shortage_at_the_end_of(server) == Shortage(memory="gpu")
-        assert "out of memory" in server.log
+        assert "cudaMalloc failed: out of memory" in server.log
 
 
 def test_a_neighbour_that_takes_all_that_is_free_does_not_disturb_a_ready_server(machine, model):
@@ -100,6 +104,18 @@ def test_a_neighbour_that_takes_all_that_is_free_does_not_disturb_a_ready_server
         on.set_neighbour(0, on.free_bytes(0))
         assert set(worst_load.apply(server.url, plan)) == {200, 400}
         assert server.metric("engine_restarts_total") == 0
+
+
+def test_a_scratch_pool_that_cannot_grow_is_a_shortage_too(machine, model):
+    name, spec, plan = pod(model("dense", vocabulary=True), [L4], context=2048)
+    on, [card] = machine(L4), plan.gpus
+    with ExitStack() as running:
+        with on.allocations_paused() as an_allocation_waits:
+            server = running.enter_context(Server.as_pod(name, spec, plan))
+            eventually(an_allocation_waits)
+            on.set_neighbour(0, on.free_bytes(0) - (card.planned_bytes - card.reserve_bytes))
+        assert shortage_at_the_end_of(server) == Shortage(memory="gpu")
+        assert "cuMemCreate" in server.log
 
 
 @pytest.mark.parametrize("missing", ["libcuda.so.1", "libcublas.so.13", "libcudart.so.13"])

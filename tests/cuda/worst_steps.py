@@ -21,7 +21,8 @@ SIZES = (1, 2, 3, 4, 8, 9, 16, 24, 25, 32, 48, 63, 64, 129, 256, 257, 511)
 def generating_steps(plan):
     """Lists of steps, each starting from an empty cache. A step has each sequence's tokens."""
     whole = plan.micro_batch
-    yield [[whole]] * (plan.context // whole) + [[size] for size in SIZES if size < 64]
+    yield [[whole]] * (plan.context // whole - 1) + [[size] for size in SIZES if size < 64]
+    yield [[whole]] * (plan.context // whole)
     yield from ([[size]] for size in SIZES)
     for count in (size for size in SIZES if size <= plan.concurrency):
         prompts, decoding = [whole // count] * count, [1] * count
