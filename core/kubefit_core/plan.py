@@ -31,7 +31,7 @@ class ModelFile(Record):
     etag: str | None = None
     """For a file with no digest: its ETag, or else when it was last changed."""
     preset: Preset | None = None
-    """On the first file of an Ollama model: the defaults that its manifest gives."""
+    """On the first file from a registry: the defaults that an Ollama manifest gives, if any."""
 
 
 class Layout(Record):

@@ -7,8 +7,9 @@ import pytest
 
 from dev import tiny
 from dev.serving import Server, cpu_plan
-from kubefit_core import sources
-from kubefit_core.plan import ModelFile
+from kubefit_core import planner, sources
+from kubefit_core.plan import ModelFile, PlanRequest
+from kubefit_core.preset import Preset
 from kubefit_core.sources import SourceError
 from kubefit_core.spec import ModelSpec
 from tests.sources.test_stores import OLLAMA, described
@@ -55,11 +56,37 @@ def test_a_layer_with_other_bytes_than_its_digest_is_refused(publish):
         sources.resolve("ollama://tiny")
 
 
-def test_a_file_with_no_preset_is_stored_as_before(publish):
+def pinned_by_0_2_0(layer):
+    url = f"oci://registry.ollama.ai/library/tiny@{layer.name}"
+    return (ModelFile(url=url, size=layer.stat().st_size, sha256=layer.name[7:]),)
+
+
+def test_a_pin_from_0_2_0_gets_the_preset_of_its_tag(publish):
+    files = pinned_by_0_2_0(publish(system=b"Be kind.")[0])
+    (file,) = sources.complete(" Ollama://tiny", files)
+    assert (file.preset.system, file.sha256) == ("Be kind.", files[0].sha256)
+
+
+def test_a_pin_from_0_2_0_with_an_adapter_is_refused_when_it_is_planned_again(publish):
+    files = pinned_by_0_2_0(publish(adapter=b"GGUF adapter")[0])
+    request = PlanRequest(spec=ModelSpec(model="ollama://tiny"), offers=(), files=files)
+    assert "with a LoRA adapter" in planner.answer(request).error
+
+
+def test_a_pin_from_0_2_0_stands_if_its_tag_has_moved_or_gone(publish, served):
+    files = pinned_by_0_2_0(publish()[0])
+    publish(b"GGUF, but newer", adapter=b"GGUF adapter", system=b"Be kind.")
+    assert sources.complete("ollama://tiny", files) == files
+    (served / "latest").unlink()
+    assert sources.complete("ollama://tiny", files) == files
+
+
+def test_a_model_pinned_with_no_settings_takes_none_that_its_tag_gets_later(publish):
     publish(license=b"MIT", template=b"{{ .Prompt }}")
     (file,) = sources.resolve("ollama://tiny")
-    assert list(file.to_dict()) == ["url", "size", "sha256"]
-    assert ModelFile.model_validate_json(file.to_json()).preset is None
+    publish(system=b"Be rude.")
+    stored = (ModelFile.model_validate_json(file.to_json()),)
+    assert sources.complete("ollama://tiny", stored)[0].preset == Preset()
 
 
 @pytest.mark.slow

@@ -65,7 +65,10 @@ def _plan(
     files: tuple[ModelFile, ...] | None = None,
     correction: Correction | None = None,
 ) -> list[Plan] | Refusal:
-    files = files or sources.resolve(spec.model, spec.sha256)
+    if files:
+        files = sources.complete(spec.model, files)
+    else:
+        files = sources.resolve(spec.model, spec.sha256)
     try:
         traits = runner.inspect(sources.read_headers(files))
     except UnsupportedError as error:

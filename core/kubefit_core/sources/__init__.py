@@ -24,7 +24,7 @@ from kubefit_core.sources.naming import (
     shown,
 )
 
-__all__ = ["SourceError", "download", "read_headers", "resolve"]
+__all__ = ["SourceError", "complete", "download", "read_headers", "resolve"]
 
 T = TypeVar("T")
 _PAUSES = (0.2, 1, 3)  # seconds
@@ -32,7 +32,7 @@ _PAUSES = (0.2, 1, 3)  # seconds
 
 def resolve(model: str, sha256: str | None = None) -> tuple[ModelFile, ...]:
     """The model's files, in order. Naming any shard of a split model brings all of them."""
-    files = _despite_hiccups(lambda: _resolve(model.replace("\ufeff", "").strip()))
+    files = _despite_hiccups(lambda: _resolve(_cleaned(model)))
     if sha256:
         return _insist(files, sha256)
     if any(is_remote(file) and not (file.sha256 or file.etag) for file in files):
@@ -41,6 +41,29 @@ def resolve(model: str, sha256: str | None = None) -> tuple[ModelFile, ...]:
             "unnoticed; set sha256"
         )
     return files
+
+
+def complete(model: str, files: tuple[ModelFile, ...]) -> tuple[ModelFile, ...]:
+    """Pinned files, with their preset if they were pinned from a registry by 0.2.0 or before.
+
+    Those releases read only the weights' layers. As in `resolve`, an adapter is refused.
+    """
+    scheme, rest = _split(_cleaned(model))
+    if files[0].preset is not None or not files[0].url.startswith("oci://"):
+        return files
+    from kubefit_core.sources import registry
+
+    return _despite_hiccups(lambda: registry.complete(scheme, rest, files))
+
+
+def _cleaned(model: str) -> str:
+    return model.replace("\ufeff", "").strip()
+
+
+def _split(model: str) -> tuple[str, str]:
+    """The scheme, which a path has not, and the rest."""
+    url = re.fullmatch(r"([a-z][a-z0-9+.-]*)://(.*)", model, re.IGNORECASE | re.DOTALL)
+    return (url[1].lower(), url[2]) if url else ("", model)
 
 
 def _despite_hiccups(attempt: Callable[[], T]) -> T:
@@ -56,8 +79,7 @@ def _despite_hiccups(attempt: Callable[[], T]) -> T:
 
 
 def _resolve(model: str) -> tuple[ModelFile, ...]:
-    url = re.fullmatch(r"([a-z][a-z0-9+.-]*)://(.*)", model, re.IGNORECASE | re.DOTALL)
-    scheme, rest = (url[1].lower(), url[2]) if url else ("", model)
+    scheme, rest = _split(model)
     if scheme == "hf" or HUB_ADDRESS.match(model):
         from kubefit_core.sources import hub
 

@@ -20,10 +20,8 @@ _MAX_PRESET_BYTES = 16 * KIB
 _WAY_OUT = "serve its GGUF file from another source, and send these settings with each request"
 
 
-def preset(where: str, parts: dict[str, bytes]) -> Preset | None:
+def preset(where: str, parts: dict[str, bytes]) -> Preset:
     """Refuses settings that cannot be applied, since the model would answer as another one."""
-    if not parts:
-        return None
     try:
         stated = {
             part: data.decode("utf-8-sig") if part == "system" else json.loads(data)

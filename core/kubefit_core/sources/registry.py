@@ -15,7 +15,7 @@ from kubefit_core.pod import REGISTRY_MIRRORS_ENV
 from kubefit_core.record import Record
 from kubefit_core.sources import client, credentials, modelfile
 from kubefit_core.sources.client import Address
-from kubefit_core.sources.naming import SourceError, is_model, shards
+from kubefit_core.sources.naming import SourceError, TransientError, is_model, shards
 from kubefit_core.sources.registry_login import login
 from kubefit_core.units import MIB
 
@@ -76,13 +76,49 @@ def parse(scheme: str, reference: str) -> tuple[str, str, str]:
     return (match["host"] or OLLAMA_HOST).lower(), name, version
 
 
-def resolve(scheme: str, reference: str) -> tuple[ModelFile, ...]:
-    host, name, version = parse(scheme, reference)
-    where = f"{scheme}://{reference.strip()}"
+class _Artifact:
+    def __init__(self, scheme: str, reference: str) -> None:
+        self._host, self._name, self._version = parse(scheme, reference)
+        self._where = f"{scheme}://{reference.strip()}"
 
-    def read(path: str, what: str) -> bytes:
+    def layers(self) -> tuple[_Layer, ...]:
+        manifest = self._read(f"manifests/{self._version}", "manifest")
+        try:
+            return _Manifest.model_validate_json(manifest).layers
+        except ValidationError as error:
+            message = f"{self._where} is not one artifact's manifest; name a model's tag"
+            raise SourceError(message) from error
+
+    def weights(self, layers: tuple[_Layer, ...]) -> tuple[ModelFile, ...]:
+        repository = f"oci://{self._host}/{self._name}"
+        return tuple(
+            ModelFile(url=f"{repository}@{each.digest}", size=each.size, sha256=each.digest[7:])
+            for each in _model_layers(self._where, layers)
+        )
+
+    def with_preset(
+        self, files: tuple[ModelFile, ...], layers: tuple[_Layer, ...]
+    ) -> tuple[ModelFile, ...]:
+        """The first file gets one even if it is empty, to show that these layers were read."""
+        if any(layer.holds_adapter for layer in layers):
+            raise SourceError(
+                f"{self._where} is a base model with a LoRA adapter, and kubefit does not apply "
+                "adapters; merge them with llama.cpp's llama-export-lora and serve that file, or "
+                "name the base"
+            )
+        digests = {layer.media_type: layer.digest for layer in layers}
+        parts = {
+            part: self._read(f"blobs/{digests[media_type]}", "layer of settings")
+            for media_type, part in modelfile.PARTS.items()
+            if media_type in digests
+        }
+        preset = modelfile.preset(self._where, parts)
+        return files[0].model_copy(update={"preset": preset}), *files[1:]
+
+    def _read(self, path: str, what: str) -> bytes:
         """A manifest or a small layer. One that is named by its digest is checked against it."""
-        body, source = b"", _address(where, host, name, path)
+        where = self._where
+        body, source = b"", _address(where, self._host, self._name, path)
         with client.connect() as http, client.request(http, source, Accept=_MANIFESTS) as response:
             for chunk in response.iter_bytes():
                 if len(body := body + chunk) > _MAX_DOCUMENT_BYTES:
@@ -91,27 +127,25 @@ def resolve(scheme: str, reference: str) -> tuple[ModelFile, ...]:
             raise SourceError(f"{where} gave a {what} with another digest; check the registry")
         return body
 
-    manifest = read(f"manifests/{version}", "manifest")
+
+def resolve(scheme: str, reference: str) -> tuple[ModelFile, ...]:
+    artifact = _Artifact(scheme, reference)
+    layers = artifact.layers()
+    return artifact.with_preset(artifact.weights(layers), layers)
+
+
+def complete(scheme: str, reference: str, files: tuple[ModelFile, ...]) -> tuple[ModelFile, ...]:
+    """A tag that is gone, or has other weights by now, says nothing of the pinned ones."""
+    artifact = _Artifact(scheme, reference)
     try:
-        layers = _Manifest.model_validate_json(manifest).layers
-    except ValidationError as error:
-        raise SourceError(f"{where} is not one artifact's manifest; name a model's tag") from error
-    if any(layer.holds_adapter for layer in layers):
-        raise SourceError(
-            f"{where} is a base model with a LoRA adapter, and kubefit does not apply adapters; "
-            "merge them with llama.cpp's llama-export-lora and serve that file, or name the base"
-        )
-    first, *others = (
-        ModelFile(url=f"oci://{host}/{name}@{each.digest}", size=each.size, sha256=each.digest[7:])
-        for each in _model_layers(where, layers)
-    )
-    digests = {layer.media_type: layer.digest for layer in layers}
-    parts = {
-        part: read(f"blobs/{digests[media_type]}", "layer of settings")
-        for media_type, part in modelfile.PARTS.items()
-        if media_type in digests
-    }
-    return first.model_copy(update={"preset": modelfile.preset(where, parts)}), *others
+        layers = artifact.layers()
+    except TransientError:
+        raise
+    except SourceError:
+        return files
+    digests = {layer.digest for layer in layers}
+    has_them = all(f"sha256:{file.sha256}" in digests for file in files)
+    return artifact.with_preset(files, layers) if has_them else files
 
 
 def _model_layers(where: str, layers: tuple[_Layer, ...]) -> list[_Layer]:
