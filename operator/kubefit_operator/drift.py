@@ -42,7 +42,8 @@ def covers(live: object, wanted: object) -> bool:
 def _covers_field(key: str, live: object, wanted: object) -> bool:
     if key in _KEPT_WHEN_EMPTY and (live is None) != (wanted is None):
         return False
-    return covers(live, wanted) and (key not in _ATOMIC or covers(wanted, live))
+    has_too_much = key in _ATOMIC and live is not None and not covers(wanted, live)
+    return covers(live, wanted) and not has_too_much
 
 
 def is_duplicate_manager(entry: Object) -> bool:

@@ -25,6 +25,11 @@ def test_a_changed_field_is_drift_and_anothers_addition_is_not(change, is_drift)
     assert covers(WANTED | change, WANTED) != is_drift
 
 
+def test_an_empty_list_of_rules_that_the_api_server_dropped_is_no_drift():
+    assert covers({}, {"ingress": []})
+    assert not covers({"ingress": [{}]}, {"ingress": []})
+
+
 @pytest.mark.parametrize(
     ("selector", "selects"),
     [
