@@ -79,7 +79,9 @@ class Choice:
         last = question.last_failure(self.model)
         if is_upgrade and not (last and last.holds_at(self.asker.time)):
             working = now.is_working and not stored.awaits_correction
-            if waits := self.upgrades.take_turn(self.model, working=working):
+            if waits := self.upgrades.take_turn(
+                self.model, working=working, serving=bool(now.pods.ready)
+            ):
                 return replace(kept, upgrade=waits, progress=planning.after(last))
         new, progress = await self.asker.ask(question, last)
         now = replace(now, progress=progress, stored=stored)

@@ -16,7 +16,7 @@ from kubefit_operator.scaling.scaler import Scaler
 from kubefit_operator.settings import Settings
 from kubefit_operator.situation import Situation
 from kubefit_operator.stored import Stored
-from kubefit_operator.upgrades import Upgrades
+from kubefit_operator.upgrades import Upgrades, turn_annotation
 
 _MAKING_ROOM = "There is no room for a new pod beside the old ones, so an old one goes first."
 _UPGRADING = "Its pods are being replaced, for a new release, new Helm values or its own claim."
@@ -54,13 +54,14 @@ class Deploy:
         has_turn = self.upgrades.has_turn(self.model, now.deployment)
 
         async def write(replicas: int, wanted: int, memo: str) -> None:
+            keeps_turn = has_turn and rollout.is_under_way(pods, wanted)
             deployment = server.deployment(
                 owner,
                 stored,
                 template,
                 rollout.replicas(replicas, pods),
                 rollout.max_unavailable(pods, room),
-                upgrading=has_turn and rollout.is_under_way(pods, wanted),
+                upgrading=turn_annotation(now) if keeps_turn else "",
             )
             deployment["metadata"]["annotations"][MEMO] = memo
             await children.apply(view.deployments, deployment)
@@ -115,7 +116,9 @@ class Deploy:
             and template == self._template(self._with_runtime_class(before, now), mounted)
         ):
             if not (waits or now.progress.finding):
-                waits = self.upgrades.take_turn(self.model, working=now.is_working)
+                waits = self.upgrades.take_turn(
+                    self.model, working=now.is_working, serving=bool(now.pods.ready)
+                )
             if waits or now.progress.finding:
                 return live, cache, waits
         if cache.is_due:

@@ -72,22 +72,22 @@ def test_an_upgrade_keeps_its_turn_through_a_restart_until_it_has_rolled():
     first, second = ("team", "first"), ("team", "second")
     deployments.put(item(first, {UPGRADING: "true"}))
     upgrades = Upgrades(deployments, 1, woken.append)
-    assert upgrades.take_turn(item(second), working=True)
-    assert upgrades.take_turn(item(("team", "down")), working=False) is None
+    assert upgrades.take_turn(item(second), working=True, serving=True)
+    assert upgrades.take_turn(item(("team", "down")), working=False, serving=False) is None
     upgrades.call_next(second, still_planning=False)
     assert not woken
 
     deployments.put(item(first))
     upgrades.call_next(first, still_planning=False)
     assert woken == [second]
-    assert upgrades.take_turn(item(second), working=True) is None
-    assert upgrades.take_turn(item(first), working=True)
+    assert upgrades.take_turn(item(second), working=True, serving=True) is None
+    assert upgrades.take_turn(item(first), working=True, serving=True)
 
 
 def test_a_held_model_has_no_turn():
     held = item(("team", "held"), {HOLD: "true"})
     upgrades = Upgrades(View(Settings()).deployments, 1, print)
-    assert upgrades.take_turn(held, working=False) == HELD
+    assert upgrades.take_turn(held, working=False, serving=False) == HELD
     assert not upgrades.has_turn(held, item(("team", "held"), {UPGRADING: "true"}))
 
 

@@ -69,6 +69,29 @@ def test_a_rollback_reaches_the_models_that_the_release_broke(values):
     assert fleet.upgrade({"upgrades_at_once": 2}).upgraded() == []
 
 
+@upgrades
+def test_sleepers_that_find_no_room_hold_up_only_other_sleepers(values):
+    fleet = Fleet()
+    fleet.declare("busy", autoscale=None).serve("busy")
+    old = fleet.template("busy")
+    first, spared = fleet.upgrade(values).upgraded(), fleet.waiting()
+    for name in first:
+        fleet.pod(name)
+    assert (len(first), fleet.template("busy")) == (2, old)
+
+    for name in first:
+        fleet.reconciler.scaler.loop.get(("team", name)).wait.hopeless_since -= 3600
+        fleet.queue["team", name] = None
+    fleet.settle()
+    assert {fleet.reason(name, "Ready") for name in first} == {"Unschedulable"}
+    assert fleet.template("busy") != old
+    fleet.serve("busy")
+    assert fleet.waiting() == spared
+
+    fleet.wish(spared[0]).pod(spared[0], node="l4", ready=True)
+    assert fleet.waiting() == spared[1:]
+
+
 def test_a_held_sleeper_neither_wakes_nor_moves():
     world = Sleepers().declare(annotations={HOLD: "true"}).fall_asleep()
     template = world.template()

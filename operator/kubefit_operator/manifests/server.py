@@ -85,7 +85,7 @@ def deployment(
     replicas: int,
     max_unavailable: int | str,
     *,
-    upgrading: bool = False,
+    upgrading: str = "",
 ) -> Object:
     rolling = {"maxSurge": 1, "maxUnavailable": max_unavailable}
     spec = {
@@ -99,7 +99,7 @@ def deployment(
     }
     metadata = owner.metadata(owner.child_name, SERVER)
     notes = {PLAN: stored.annotation(), REVISION: annotation(template, REVISION)}
-    notes |= {QUESTION: stored.question or "", UPGRADING: "true" if upgrading else ""}
+    notes |= {QUESTION: stored.question or "", UPGRADING: upgrading}
     notes[PLANNED_AT] = stored.planned_at.isoformat() if stored.planned_at else ""
     metadata["annotations"] |= notes
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}

@@ -143,7 +143,7 @@ class Scaler:
         tracked.failure = (facts.failure(now) or tracked.failure) if state.crashed else None
         for_turn, before = self.waits_for_turn(key), _ready_reason(model)
         placed_for = clock - (state.placed_since or clock)
-        slow = placed_for > _LONGEST_WAKE
+        slow, overdue = placed_for > _LONGEST_WAKE, demand.is_overdue(state, clock)
         yielded = before == Reason.SERVING and (state.gave_way or for_turn)
         tracked.verdict = Verdict(
             replicas=state.replicas,
@@ -154,7 +154,8 @@ class Scaler:
             owes_start=state.owes_start,
             waking=(before in (Reason.SLEEPING, Reason.WAKING) or yielded) and not slow,
             for_turn=for_turn,
-            hopeful=state.may_sleep and not demand.is_overdue(state, clock),
+            hopeful=state.may_sleep and not overdue,
+            lacks_only_room=state.may_sleep and overdue and not state.crashed,
             last_failure=None if state.staying else tracked.failure,
             over_quota=bool(seen.quota),
             just_placed=placed_for < _SET_UP_SECONDS,

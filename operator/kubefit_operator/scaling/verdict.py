@@ -27,6 +27,8 @@ class Verdict:
     for_turn: bool = False
     hopeful: bool = False
     """It is too soon to call the want of a node a fault."""
+    lacks_only_room: bool = False
+    """No pod has failed, but it has waited too long for room that no other sleeper can give."""
     last_failure: Finding | None = None
     """Of a pod that has since given way."""
     over_quota: bool = False
