@@ -43,6 +43,12 @@ def cpu_plan(spec: ModelSpec) -> Plan:
     return plan
 
 
+def process_memory(pid: int) -> dict[str, int]:
+    """The sizes in the kernel's `status` of a process, in bytes."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return {name: 1024 * int(kib) for name, kib in re.findall(r"(\w+):\s+(\d+) kB", status)}
+
+
 class Server:
     def __init__(
         self, *arguments: object, launcher: Sequence[object] = (), **environment: str
@@ -108,13 +114,9 @@ class Server:
 
     def peak_bytes(self) -> int:
         """The sum of each process's highest resident memory, less the files that it maps."""
-        total = 0
         front = psutil.Process(self.process.pid)
-        for process in (front, *front.children()):
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            fields = dict(re.findall(r"(\w+):\s+(\d+) kB", status))
-            total += 1024 * (int(fields["VmHWM"]) - int(fields["RssFile"]))
-        return total
+        readings = [process_memory(process.pid) for process in (front, *front.children())]
+        return sum(each["VmHWM"] - each["RssFile"] for each in readings)
 
     def __enter__(self) -> Self:
         return self

@@ -14,7 +14,7 @@ from dev.gpu_check import nvml
 from dev.gpu_check.findings import Check, Finding, at_most
 from dev.gpu_check.host_limit import limited
 from dev.gpu_check.plans import TWO_CARDS, planned, planned_on_two_cards
-from dev.serving import Server
+from dev.serving import Server, process_memory
 from kubefit_core.plan import Plan, cuda_context
 from kubefit_core.planner import plan_here
 from kubefit_core.spec import ModelSpec
@@ -99,7 +99,10 @@ def under_worst_load(
         nvml.peak() if plan.gpus else nullcontext([0]) as gpu_peak,
         Server.as_pod("check", spec, plan, launcher=launcher, **environment) as server,
     ):
-        statuses = worst_load.apply(server.ready().url, plan)
+        server.ready()
+        if plan.gpus:
+            yield _engine_on_the_host(server, plan)
+        statuses = worst_load.apply(server.url, plan)
         restarts = server.metric("engine_restarts_total")
         text = f"{restarts:.0f} restarts under the worst load, with statuses {dict(statuses)}"
         yield Finding(restarts == 0 and set(statuses) == {200, 400}, text)
@@ -112,6 +115,15 @@ def under_worst_load(
         reserve = sum(gpu.reserve_bytes for gpu in plan.gpus)
         yield at_most("NVML's peak", gpu_peak[0], total)
         yield at_most("of that, beyond the buffers", gpu_peak[0] - (total - reserve), reserve)
+
+
+def _engine_on_the_host(server: Server, plan: Plan) -> Finding:
+    """Over the hollow runtime, the same figure is what the engine takes without CUDA."""
+    memory = process_memory(server.child("engine").pid)
+    files = memory["RssFile"]
+    beyond = memory["VmRSS"] - files - (plan.host.planned_bytes - plan.host.reserve_bytes)
+    text = f"when Ready, the engine has {beyond // MIB:,} MiB beyond its host buffers"
+    return Finding(beyond > 0, f"{text}, and {files // MIB:,} of mapped libraries")
 
 
 def _buffers(server: Server, plan: Plan) -> Iterator[Finding]:
