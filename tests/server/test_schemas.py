@@ -8,6 +8,7 @@ import pathlib
 import re
 import uuid
 from array import array
+from functools import partial
 from typing import Annotated, Literal
 
 import jsonschema
@@ -393,6 +394,10 @@ TEXT, NUMBER = {"type": "string"}, {"type": "number"}
         # Typed by hand
         (TEXT | {"pattern": r"\A[\w-.]+\@\<x\>\Z", "description": None}, "a-b@<x>", "a b@<x>"),
         (TEXT | {"pattern": r"\bcat\b"}, "a cat", "a dog"),
+        (record({"a": TEXT | {"required": True}}, []), {"a": "b"}, {}),
+        # From a serializer that writes every field
+        (record({"a": TEXT | {"enum": None, "items": None}}) | {"required": None}, {}, {"a": 1}),
+        ({"const": None}, None, 1),
     ],
 )
 def test_other_generators_schemas_are_accepted_and_enforced(vocabulary, inner, good, bad):
@@ -418,6 +423,29 @@ def test_a_schema_that_cannot_be_meant_is_refused(vocabulary, schema, message):
         Grammar(vocabulary).for_schema(schema)
 
 
+@pytest.mark.parametrize(
+    "slip",
+    [
+        {"type": "str"},
+        {"type": "integer, string"},
+        {"$ref": "#/components/schemas/Missing"},
+        {"type": "string", "minLength": "1", "anyOf": []},
+        {"type": "string", "pattern": "("},
+        {"properties": []},
+        "string",
+    ],
+)
+def test_a_slip_in_a_tool_is_passed_over_unless_the_tool_is_strict(vocabulary, slip):
+    properties = {"a": slip, "b": {"$ref": "#/$defs/B"}}
+    schema = record(properties, type="dict") | {"$defs": {"B": {"enum": ["P1"]}}}
+    grammar = for_tool(vocabulary, schema)
+    for text, valid in (('{"a": "x", "b": "P1"}', True), ('{"a": "x", "b": 2}', False)):
+        assert allows(vocabulary, grammar, QWEN.spell("f", text)) == passes(schema, text) == valid
+    strict = Chat([], [Tool("f", "", schema, strict=True)])
+    with pytest.raises(ApiError, match="The schema of the tool f cannot be used"):
+        Grammar(vocabulary).for_chat(strict, None, QWEN, False)
+
+
 words = st.sampled_from([*sorted(RESTRICTING), "$id", "$schema", "$defs"])
 jumbles = st.recursive(
     st.sampled_from([None, True, False, -1, 0, 2, 1.5, 1e300, "", "#", "a", "object", "array"]),
@@ -430,7 +458,8 @@ jumbles = st.recursive(
 @given(st.dictionaries(words, jumbles, max_size=3), st.booleans())
 def test_any_jumble_of_keywords_gives_a_grammar_or_a_refusal(vocabulary, schema, old_draft):
     schema |= {"minimum": 0, "exclusiveMinimum": True} if old_draft else {}
-    try:
-        Grammar(vocabulary).for_schema(schema)
-    except ApiError as error:
-        assert error.status == 400
+    for compile_it in (Grammar(vocabulary).for_schema, partial(for_tool, vocabulary)):
+        try:
+            compile_it(schema)
+        except ApiError as error:
+            assert error.status == 400

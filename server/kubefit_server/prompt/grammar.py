@@ -15,6 +15,7 @@ from kubefit_server.reply.formats import CallFormat, ReasoningFormat
 from kubefit_server.schema.compiling import compile_schema
 from kubefit_server.schema.keywords import ANNOTATIONS, RESTRICTING
 from kubefit_server.schema.lark import Lark
+from kubefit_server.schema.validation import readable_part
 
 _MARKER = re.compile(r"(<(?!/?｜DSML)[^<>]+>|\[/?[A-Z_]+\]|｜DSML｜)")
 _MOST_SCHEMA_BYTES = 4 * MAX_SCHEMA_BYTES  # for a request's schemas together
@@ -76,8 +77,10 @@ class Grammar:
 
     def _call(self, tool: Tool, calls: CallFormat) -> str:
         schema = tool.parameters | {"type": "object"}
+        if not tool.strict:
+            schema = readable_part(schema)
         # A function takes no arguments but its own, unless its schema has others elsewhere.
-        properties, required = schema.get("properties"), schema.get("required", [])
+        properties, required = schema.get("properties"), schema.get("required") or []
         if isinstance(properties, dict) and isinstance(required, list):
             all_listed = all(isinstance(name, str) and name in properties for name in required)
             if all_listed and not _ADDS_PROPERTIES & schema.keys():

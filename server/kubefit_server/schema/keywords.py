@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from typing import Any
+from urllib.parse import unquote
 
 Schema = dict[str, Any] | bool
 
@@ -46,3 +47,20 @@ def descend(schema: Any) -> Iterator[dict[str, Any]]:
         map_subschemas(schema, children.append)
         for child in children:
             yield from descend(child)
+
+
+def look_up(document: dict[str, Any], reference: str) -> Any:
+    """What a `$ref` points to. What is not found here is `True`, which allows anything."""
+    base, _, fragment = reference.partition("#")
+    target: Any = document
+    if base:
+        target = next((each for each in descend(target) if each.get("$id") == base), True)
+    if fragment and not fragment.startswith("/"):
+        return next((each for each in descend(target) if each.get("$anchor") == fragment), True)
+    for step in unquote(fragment).split("/")[1:]:
+        key = step.replace("~1", "/").replace("~0", "~")
+        try:
+            target = target[int(key) if isinstance(target, list) else key]
+        except (LookupError, TypeError, ValueError):
+            return True
+    return target

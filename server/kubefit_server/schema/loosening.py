@@ -5,12 +5,11 @@ So the result allows all that the schema does, and perhaps more.
 """
 
 from typing import Any
-from urllib.parse import unquote
 
 import jsonschema_rs
 
 from kubefit_server.schema import patterns
-from kubefit_server.schema.keywords import Schema, descend, map_subschemas
+from kubefit_server.schema.keywords import Schema, descend, look_up, map_subschemas
 from kubefit_server.schema.lark import embedded, fault_in
 
 BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
@@ -91,24 +90,8 @@ class Loosened:
     def _define(self, reference: str) -> str:
         if reference not in self._names:
             name = self._names[reference] = f"definition{len(self._names)}"
-            self.definitions[name] = self._loosen(self._look_up(reference))
+            self.definitions[name] = self._loosen(look_up(self._document, reference))
         return _DEFINITIONS + self._names[reference]
-
-    def _look_up(self, reference: str) -> Any:
-        """What is not found here allows anything, and is left to the check."""
-        base, _, fragment = reference.partition("#")
-        target: Any = self._document
-        if base:
-            target = next((each for each in descend(target) if each.get("$id") == base), True)
-        if fragment and not fragment.startswith("/"):
-            return next((each for each in descend(target) if each.get("$anchor") == fragment), True)
-        for step in unquote(fragment).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            try:
-                target = target[int(key) if isinstance(target, list) else key]
-            except (LookupError, TypeError, ValueError):
-                return True
-        return target
 
 
 def _modern(original: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import jsonschema_rs
 
 from kubefit_server.errors import ApiError, invalid
 from kubefit_server.schema import patterns
-from kubefit_server.schema.keywords import ANNOTATIONS, map_subschemas
+from kubefit_server.schema.keywords import ANNOTATIONS, look_up, map_subschemas
 
 CPU_SECONDS = 2
 _QUOTED_CHARACTERS = 200
@@ -35,7 +35,13 @@ def cleaned(schema: Any) -> Any:
     """The same schema, without what is often malformed and restricts nothing."""
     if not isinstance(schema, dict):
         return schema
-    result = {key: value for key, value in schema.items() if key not in ANNOTATIONS}
+    # Serializers write null for a keyword that is not set.
+    result = {
+        key: value
+        for key, value in schema.items()
+        if key not in ANNOTATIONS and (value is not None or key == "const")
+    }
+    _gather_required(result)
     if isinstance(pattern := result.get("pattern"), str):
         result["pattern"] = patterns.standard(pattern)
     if isinstance(by_pattern := result.get("patternProperties"), dict):
@@ -43,6 +49,51 @@ def cleaned(schema: Any) -> Any:
     if isinstance(required := result.get("required"), list):
         result["required"] = list({repr(name): name for name in required}.values())
     return map_subschemas(result, cleaned)
+
+
+def _gather_required(schema: dict[str, Any]) -> None:
+    """Draft 3 says `"required": true` in the property itself, and many still write it so."""
+    if isinstance(schema.get("required"), bool):
+        del schema["required"]
+    properties, listed = schema.get("properties"), schema.get("required", [])
+    if isinstance(properties, dict) and isinstance(listed, list):
+        marked = [
+            name
+            for name, each in properties.items()
+            if isinstance(each, dict) and each.get("required") is True
+        ]
+        if marked:
+            schema["required"] = listed + marked
+
+
+def readable_part(schema: dict[str, Any]) -> dict[str, Any]:
+    """The schema without its keywords that mean nothing, such as `"type": "str"`.
+
+    An agent passes on the tools of others, and one slip in one of them must not stop it.
+    """
+
+    def readable(part: Any) -> Any:
+        if not isinstance(part, dict):
+            return part if isinstance(part, bool | list) else True
+        part = map_subschemas(part, readable)
+        return {key: value for key, value in part.items() if means_something(key, value)}
+
+    def means_something(keyword: str, value: Any) -> bool:
+        if keyword == "$ref":
+            return isinstance(value, str) and look_up(schema, value) is not True
+        alone = map_subschemas({keyword: value}, lambda s: True if isinstance(s, dict) else s)
+        try:
+            jsonschema_rs.Draft7Validator(alone, offline=True)
+        except jsonschema_rs.ValidationError:
+            return False
+        return True
+
+    with cpu_limit():
+        try:
+            validator_for(schema, "The schema")
+        except ApiError:
+            return dict(readable(cleaned(schema)))
+    return schema
 
 
 def validator_for(schema: dict[str, Any], subject: str) -> jsonschema_rs.Validator:
@@ -66,6 +117,7 @@ def validator_for(schema: dict[str, Any], subject: str) -> jsonschema_rs.Validat
 
 def check(schema: dict[str, Any], text: str, subject: str) -> None:
     """Raises an error that names the keyword, unless `text` is JSON that meets the schema."""
+    schema = readable_part(schema)  # one that had to be whole was refused before the answer began
     try:
         # As decimals, numbers are compared exactly as they were written.
         value = json.loads(text, parse_float=Decimal)
