@@ -69,7 +69,6 @@ def test_a_field_is_refused_unless_its_value_changes_nothing(shape, name, changi
         (ChatCompletionRequest, {"format": "json"}, "`format`.*`response_format`"),
         (OllamaChatRequest, {"response_format": {"type": "json_object"}}, "`format` beside"),
         (OllamaChatRequest, {"tool_choice": "required"}, "`tool_choice`"),
-        (OllamaChatRequest, {"options": {"think": False}}, "`think`.*beside `model`"),
         (OllamaChatRequest, {"system": "Be brief."}, "`system`.*send a message"),
         (CompletionRequest, {"add_special_tokens": False}, "`add_special_tokens`"),
         (ChatCompletionRequest, {"reasoning": {"max_tokens": 9}}, "`max_tokens`.*`reasoning`"),
@@ -91,6 +90,19 @@ def test_sampling_settings_count_in_either_place_and_under_each_name(shape, limi
         asked = read(shape, **fields).completion()
         assert (asked.sampling["temperature"], asked.max_tokens, asked.stop) == (0.25, 7, ["."])
     assert read(shape, **{limit: -1}).completion().max_tokens == MAX_TOKENS
+
+
+@pytest.mark.parametrize("shape", [OllamaChatRequest, OllamaGenerateRequest])
+@pytest.mark.parametrize(
+    "field", [{"reasoning_effort": "low"}, {"think": False}, {"format": "json"}]
+)
+def test_a_field_among_ollamas_options_counts(shape, field):
+    assert read(shape, options=field) == read(shape, options=field, **field) == read(shape, **field)
+    assert read(shape, options=field, **dict.fromkeys(field)) == read(shape, **field) != read(shape)
+
+
+def test_raw_changes_nothing_in_ollamas_chat():
+    assert read(OllamaChatRequest, raw=True) == read(OllamaChatRequest)
 
 
 @pytest.mark.parametrize("shape", GENERATING)

@@ -150,6 +150,5 @@ ADVICE = {
     "structured_outputs": _FOR_JSON,
     "functions": "Use `tools`.",
     "system": "In a chat, send a message with the role `system`.",
-    "think": "In a chat or on /api/generate, put it beside `model`.",
 }
 """For the fields that have a better next step than to leave them out."""

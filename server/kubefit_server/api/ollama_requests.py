@@ -80,12 +80,18 @@ class _Generation(_WithOptions, ThinkingFields):
     @model_validator(mode="before")
     @classmethod
     def _gather_options(cls, data: Any) -> Any:
-        """An option that is sent beside `model`, where OpenAI's protocol has it, counts too."""
+        """An option that is sent beside `model`, where OpenAI's protocol has it, counts too.
+
+        So does a field among the options, where Open WebUI puts `reasoning_effort`.
+        """
         if not isinstance(data, dict) or not isinstance(options := data.get("options") or {}, dict):
             return data
         beside = {key: data[key] for key in Options.declared() & data.keys()}
         stated = {key: value for key, value in options.items() if value is not None}
-        return data | {"options": beside | stated}
+        misplaced = stated.keys() & cls.declared() & Options.refused.keys()
+        fields = {key: stated.pop(key) for key in misplaced}
+        fields |= {key: value for key, value in data.items() if value is not None}
+        return fields | {"options": beside | stated}
 
     @property
     def _schema(self) -> dict[str, Any] | None:
@@ -110,6 +116,9 @@ class _Generation(_WithOptions, ThinkingFields):
 class OllamaChatRequest(_Generation, ContinuationFields):
     messages: Items[ChatMessage] = Field(default_factory=list)
     tools: ToolDefinitions = Field(default_factory=list)
+
+    # Ollama's chat has no `raw`, and older versions of Continue send it with every request.
+    refused: ClassVar = _Generation.refused | {"raw": (True, False)}
 
     def completion(self) -> Completion | None:
         if not self.messages:
