@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_server.api.ollama_context import decode_context, encode_context
 from kubefit_server.errors import ApiError
-from kubefit_server.prompt.messages import Chat, EarlierCall, Turn
+from kubefit_server.prompt.messages import Chat, EarlierCall, Tool, Turn
 from kubefit_server.prompt.preparing import Preparer
 from kubefit_server.reply.formats import REASONING_FORMATS
 from kubefit_server.reply.reader import reader_for
@@ -30,6 +30,8 @@ HARMONY = (
     "{{ '<|channel|>final<|message|>' if m.role == 'assistant' else '<|message|>' }}"
     "{{ m.content }}<|end|>{% endfor %}{% if add_generation_prompt %}<|start|>assistant{% endif %}"
 )
+AS_JSON = {"schema": {"type": "object"}}
+AS_CALL = {"tools": [Tool("go", "", {})], "tool_choice": "required"}
 COLOURS = [
     {"role": "user", "content": "List three colours as a JSON array."},
     {"role": "assistant", "content": '["red", "'},
@@ -83,6 +85,17 @@ def test_an_empty_final_message_is_the_place_of_the_answer(vocabulary):
     assert prepare(vocabulary, QWEN, Turn("assistant")) == prepare(vocabulary, QWEN)
 
 
+@pytest.mark.parametrize("fields", [AS_JSON, AS_CALL])
+@pytest.mark.parametrize("content", ["It is sunny.", '{"city": "Paris"}', "[1] says {so}", '"A" b'])
+def test_json_or_a_call_is_a_new_answer_after_a_finished_message(vocabulary, content, fields):
+    """As LangGraph's agents ask for their `response_format`."""
+    last = Turn("assistant", content)
+    closed = prepare(vocabulary, QWEN, last, continues=False, **fields)
+    assert prepare(vocabulary, QWEN, last, **fields) == closed
+    blank = prepare(vocabulary, QWEN, Turn("assistant", " "), **fields)
+    assert blank == prepare(vocabulary, QWEN, **fields)
+
+
 def test_a_template_with_no_switch_is_given_an_empty_thought_to_turn_thinking_off(vocabulary):
     prepared, text = prepare(vocabulary, ALWAYS_THINKS, variables={"enable_thinking": False})
     assert text.endswith("<think>\n</think>") and not prepared.thinking
@@ -91,7 +104,11 @@ def test_a_template_with_no_switch_is_given_an_empty_thought_to_turn_thinking_of
 @pytest.mark.parametrize(
     ("template", "last", "fields", "message"),
     [
-        (QWEN, Turn("assistant", "{"), {"schema": {"type": "object"}}, "`response_format`"),
+        (QWEN, Turn("assistant", "{"), AS_JSON, "`response_format`"),
+        (QWEN, Turn("assistant", 'Here it is:\n{"city": "Pa'), AS_JSON, "`response_format`"),
+        (QWEN, Turn("assistant", '["red", '), AS_JSON, "`response_format`"),
+        (QWEN, Turn("assistant", "It is"), AS_JSON | {"continues": True}, "`response_format`"),
+        (QWEN, Turn("assistant", '<tool_call>{"name": "'), AS_CALL, "`tool_choice`"),
         (QWEN, Turn("assistant", calls=[EarlierCall("a", "go", "")]), {}, "`tool_calls`"),
         ("{{ messages[0].content }}", Turn("assistant", "It is"), {}, "template leaves it out"),
     ],

@@ -144,9 +144,9 @@ class ContinuationFields(Body):
     continue_final_message: bool | None = None
     add_generation_prompt: bool | None = None
 
-    def continues(self, turns: list[Turn]) -> bool:
+    def continues(self, turns: list[Turn]) -> bool | None:
         if self.continue_final_message is None and self.add_generation_prompt is None:
-            return True
+            return None
         if self.continue_final_message == self.add_generation_prompt:
             message = "`continue_final_message` must be the opposite of `add_generation_prompt`."
             raise invalid(message, "continue_final_message")

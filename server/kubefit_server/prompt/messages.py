@@ -39,8 +39,8 @@ class Chat(Message):
     variables: dict[str, Any] = field(default_factory=dict)
     """For the template, such as `enable_thinking`."""
     max_tokens: int | None = None
-    continues: bool = True
-    """Whether a final assistant message is the start of the answer."""
+    continues: bool | None = None
+    """Whether a final assistant message is the start of the answer. None leaves it to `prefill`."""
     drops_oldest: bool | None = None
     """Whether a chat that is too long loses its oldest exchanges. None leaves it to the spec."""
     cache_scope: bytes = b""

@@ -3,15 +3,22 @@
 Templates close every message that they are given. So the template is given a placeholder for the
 message's text, and the prompt is cut there: whatever the family writes before an answer stays, and
 whatever it writes after one goes. A thought with no content yet is continued inside its markers.
+
+An answer that must be JSON or a call cannot go on from other text. Agents ask for one after their
+last message, to have the result in a fixed shape, so there a new answer begins.
 """
 
+import re
 from dataclasses import dataclass
+
+import msgspec
 
 from kubefit_server.errors import ApiError, invalid
 from kubefit_server.prompt.messages import Chat, Turn
 from kubefit_server.reply.formats import ReasoningFormat
 
 PLACEHOLDER = "\udc01"  # a lone surrogate, which no request can hold
+_JSON_OPENING = re.compile(r'^\s*"|[{\[]')
 
 
 @dataclass(frozen=True)
@@ -33,24 +40,46 @@ class Prefill:
 def split_prefill(chat: Chat, markers: ReasoningFormat | None) -> tuple[list[Turn], Prefill | None]:
     """The finished messages, and the one that is to be continued."""
     *earlier, last = chat.turns
-    if last.role != "assistant" or not chat.continues:
+    if last.role != "assistant" or chat.continues is False:
         return chat.turns, None
     if last.calls:
         raise invalid(
             "The last message holds `tool_calls`. Add a `tool` message with each call's result.",
             "messages",
         )
+    prefill = _prefill_of(last, markers)
+    is_bound = chat.schema is not None or chat.tool_choice == "required"
+    if prefill and prefill.content and is_bound:
+        if chat.continues or _ends_inside_json(prefill.content):
+            name = "`tool_choice`" if chat.schema is None else "`response_format` or `format`"
+            raise cannot_continue(f"{name} binds an answer from its start")
+        if prefill.content.strip():
+            return chat.turns, None
+        prefill = None
+    return (earlier, prefill) if prefill else (earlier or chat.turns, None)
+
+
+def _prefill_of(last: Turn, markers: ReasoningFormat | None) -> Prefill | None:
     reasoning, content = last.reasoning, last.content
     if markers and content.lstrip().startswith(markers.opener):
         thought = content.lstrip().removeprefix(markers.opener)
         reasoning, closed, content = thought.partition(markers.closer)
         if closed:
             # White space alone still says that the thought is over.
-            return earlier, Prefill(reasoning.strip(), content.lstrip() or "\n\n")
-        return earlier, Prefill(reasoning.lstrip(), "")
-    if content or (reasoning and markers):
-        return earlier, Prefill(reasoning, content)
-    return earlier or chat.turns, None
+            return Prefill(reasoning.strip(), content.lstrip() or "\n\n")
+        return Prefill(reasoning.lstrip(), "")
+    return Prefill(reasoning, content) if content or (reasoning and markers) else None
+
+
+def _ends_inside_json(text: str) -> bool:
+    """Whether the first JSON in the text is left open, as only a message to continue would be."""
+    if not (opening := _JSON_OPENING.search(text)):
+        return False
+    try:
+        msgspec.json.decode(text[opening.start() :], type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError) as error:
+        return "truncated" in str(error)
+    return False
 
 
 def cut_at_placeholder(prompt: str) -> str:

@@ -137,10 +137,6 @@ class Preparer:
         reasoning = REASONING_FORMATS.get(dialect.reasoning_format or "")
         turns, prefill = split_prefill(chat, reasoning)
         in_content = bool(prefill and prefill.content)
-        if in_content and chat.schema is not None:
-            raise cannot_continue("`response_format` or `format` binds an answer from its start")
-        if in_content and chat.tool_choice == "required":
-            raise cannot_continue("`tool_choice` binds an answer from its start")
 
         def write(turns: list[Turn]) -> str:
             return self._prompt_text(chat, turns, prefill, call_format)
