@@ -119,7 +119,8 @@ class Model:
                 reader = reader_for(reasoning, calls, schemas, prepared.thinking)
                 if prepared.already_read:
                     reader.feed(prepared.already_read)
-                answer.add(order, Choice(reader, stops), new_prompt=not number)
+                choice = Choice(reader, stops, prepared.repeats_space)
+                answer.add(order, choice, new_prompt=not number)
         return answer
 
     async def prepare_inputs(self, inputs: Inputs, ticket: Ticket) -> list[bytes]:

@@ -57,7 +57,7 @@ def prepare(vocabulary, template, *last, **fields):
         (QWEN, "It is", "", "<|im_end|>\n<|im_start|>assistant\nIt is", "content"),
         (QWEN, "", "Let me", "assistant\n<think>\nLet me", "reasoning"),
         (QWEN, "<think>\nLet me", "", "assistant\n<think>\nLet me", "reasoning"),
-        (ALWAYS_THINKS, "It is ", "", "<|im_end|>assistant: It is ", "content"),
+        (ALWAYS_THINKS, "It is\n", "", "<|im_end|>assistant: It is\n", "content"),
         (ALWAYS_THINKS, "", "Let me", "<|im_end|>assistant: <think>\nLet me", "reasoning"),
         ("<think>{{ messages[-1].content }}</think>", "It", "", "<think></think>It", "content"),
         ("Hi</think>", "", "Let me", "Hi<think>\nLet me", "reasoning"),
@@ -136,6 +136,18 @@ def test_a_real_model_finishes_the_message_in_both_protocols(chat):
     same = answer(continue_final_message=True, add_generation_prompt=False)
     assert same.usage.prompt_tokens == continued.usage.prompt_tokens
     assert answer(continue_final_message=False).usage.prompt_tokens > same.usage.prompt_tokens
+
+
+@slow
+def test_a_message_that_ends_with_a_space_goes_on_with_a_word(chat):
+    def finished(start):
+        question = {"role": "user", "content": "What is the capital of France?"}
+        messages = [question, {"role": "assistant", "content": start}]
+        options = {"temperature": 0, "num_predict": 4}
+        return start + chat.ollama.chat("test", messages, options=options).message.content
+
+    assert finished("The capital is ") == finished("The capital is")
+    assert finished("The capital is ").startswith("The capital is Paris")
 
 
 @slow

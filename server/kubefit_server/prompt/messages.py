@@ -92,6 +92,8 @@ class Prepared(Message):
     dropped_messages: int = 0
     already_read: str = ""
     """If the prompt holds the start of the answer, what its reader must take as read."""
+    repeats_space: bool = False
+    """The client's text ends with a space that the prompt lacks, and the model writes again."""
 
 
 class Refused(Message):

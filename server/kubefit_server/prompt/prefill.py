@@ -26,6 +26,19 @@ class Prefill:
     reasoning: str
     content: str
 
+    @property
+    def ends_with_space(self) -> bool:
+        return (self.content or self.reasoning).endswith(" ")
+
+    @property
+    def in_prompt(self) -> str:
+        """The text to go on from, without a final space, which the model is left to write again.
+
+        A word's token begins with the space before it. After a space on its own, a model takes it
+        that no word follows, and writes a digit or a symbol.
+        """
+        return (self.content or self.reasoning).removesuffix(" ")
+
     def placeholder(self) -> Turn:
         return Turn("assistant", PLACEHOLDER, self.reasoning)
 

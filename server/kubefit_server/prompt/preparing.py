@@ -159,6 +159,7 @@ class Preparer:
             thinking,
             len(turns) - len(kept),
             prefill.already_read(reasoning) if prefill else "",
+            bool(prefill and prefill.ends_with_space),
         )
 
     def _recent(
@@ -186,12 +187,12 @@ class Preparer:
         markers = REASONING_FORMATS.get(self.dialect.reasoning_format or "")
         if prefill and prefill.content:
             text = self._render(chat, [*turns, prefill.placeholder()], call_format, new_turn=False)
-            return close_thought(cut_at_placeholder(text), markers) + shield(prefill.content)
+            return close_thought(cut_at_placeholder(text), markers) + shield(prefill.in_prompt)
         if not turns:
             raise cannot_continue("it is the only message, and has no content")
         text = self._render(chat, turns, call_format, new_turn=True)
         if prefill and markers:
-            return open_thought(text, markers) + shield(prefill.reasoning)
+            return open_thought(text, markers) + shield(prefill.in_prompt)
         if chat.variables.get("enable_thinking") is False:
             return close_thought(text, markers)
         return text

@@ -16,18 +16,21 @@ Finish = Literal["stop", "length", "tool_calls"]
 class Choice:
     """Stop strings apply to content: in reasoning or a call's arguments they are just text."""
 
-    def __init__(self, reader: Reader, stops: Sequence[str]) -> None:
+    def __init__(self, reader: Reader, stops: Sequence[str], repeats_space: bool = False) -> None:
         self.finish: Finish | None = None
         self.stopped_by: str | None = None
         """The stop string that ended the content, if one did."""
         self._reader = reader
         self.stops = stops
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._repeats_space = repeats_space
         self._held = ""
         self._called = False
 
     def feed(self, token: Token) -> list[Part]:
         parts = []
+        if self._repeats_space:
+            token, self._repeats_space = replace(token, piece=token.piece.removeprefix(b" ")), False
         if token.control and token.piece.decode(errors="replace") in self.stops:
             token = replace(token, finish="stop")
         if token.finish != "stop":
