@@ -5,6 +5,7 @@ import random
 import pytest
 
 from dev import faulty
+from dev.serving import eventually
 from kubefit_core import sources
 from kubefit_core.units import MIB
 
@@ -55,5 +56,6 @@ def web(served):
 def files(web, content):
     """m.gguf, pinned to its digest."""
     pinned = sources.resolve(f"{web.url}/m.gguf", hashlib.sha256(content).hexdigest())
+    eventually(lambda: web.sent)  # resolving may return before its one byte is counted
     web.sent.clear()
     return pinned
