@@ -31,10 +31,10 @@ def queue_bytes(layout: Layout, embedding_length: int) -> int:
     """For the bodies, prompts and answers of all requests in hand."""
     if layout.task == "embed":
         return QUEUE_BASE_BYTES + MAX_EMBEDDING_INPUTS * 6 * embedding_length
-    # The front and the engine each hold a running request's tokens and its grammar, and the engine
-    # holds the tokens again for each further choice. The factors allow for the quarter of the
-    # queue that new requests may not take.
-    running = max(8, layout.concurrency) * (16 * layout.context + 3 * MAX_SCHEMA_BYTES)
+    # The front and the engine each hold a running request's tokens and its grammar. The front also
+    # keeps its schema, and the engine the tokens again for each further choice. The factors allow
+    # for the quarter of the queue that new requests may not take.
+    running = max(8, layout.concurrency) * (16 * layout.context + 4 * MAX_SCHEMA_BYTES)
     return QUEUE_BASE_BYTES + running + MAX_CHOICES * 6 * layout.context
 
 

@@ -94,7 +94,7 @@ class Model:
         # The engine holds a copy of each choice's prompt, grammar and biases.
         each = _CHOICE_BYTES + len(prepared.grammar or "") + 128 * len(sampling.logit_bias)
         tokens = sum(map(len, prepared.tokens))
-        kept_schemas = 8 * len(str([schemas, prompt.schema]))
+        kept_schemas = 8 * len(str(schemas)) + len(str(prompt.schema))
         ticket.take((count + 1) * each + (completion.n + 1) * tokens + kept_schemas)
 
         reasoning = REASONING_FORMATS.get(prepared.reasoning_format or "")

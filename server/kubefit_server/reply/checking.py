@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from msgspec import msgpack
+
 from kubefit_server.errors import ApiError
 from kubefit_server.prompt.messages import Chat, Prompts
 from kubefit_server.reply.choice import Choice
@@ -28,7 +30,8 @@ class Checker:
 
     def __init__(self, prompt: Chat | Prompts, check: Check) -> None:
         self._check = check
-        self._schema = prompt.schema
+        # Packed, since as objects it would take eight times the memory for as long as it waits.
+        self._schema = None if prompt.schema is None else msgpack.encode(prompt.schema)
         self._tools: dict[str, dict[str, Any]] = {}
         self._needs_call = False
         if isinstance(prompt, Chat) and constrains_calls(prompt):
@@ -52,7 +55,7 @@ class Checker:
         if self._schema is None:
             return
         try:
-            await self._check(self._schema, content.decode(), "The model's answer")
+            await self._check(msgpack.decode(self._schema), content.decode(), "The model's answer")
         except ApiError as error:
             if choice.stopped_by is None or error.code != "schema_violation":
                 raise
