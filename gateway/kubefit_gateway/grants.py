@@ -16,8 +16,11 @@ ALL = "*"
 
 # A bearer token's alphabet. With the length, it keeps a slip such as `KEY=team-a` from being a key.
 _KEY = re.compile(r"(?=.{16})[-A-Za-z0-9._~+/]+=*")
-# What people join with hyphens to name a namespace, as in `ml-k8s-staging2-20260131`.
-_WORD = re.compile(r"[A-Z]?[a-z]+[0-9]{0,4}|[A-Za-z0-9]{0,4}|[0-9]{1,8}")
+# What people join with hyphens to name a namespace, as in `ml-k8s-staging2-20260131`. A word with
+# a number inside, such as `k8sprod`, must be shorter than the last group of a UUID.
+_WORD = re.compile(
+    r"[A-Z]?[a-z]+[0-9]{0,4}|[A-Za-z0-9]{0,4}|[0-9]{1,8}|(?!.{12})[A-Z]?[a-z]*[0-9]{1,4}[a-z]+"
+)
 # A word that is followed by a space and another word, with no comma between.
 _BEFORE_A_SPACE = re.compile(r"([^\s,]+)\s+(?=[^\s,])")
 

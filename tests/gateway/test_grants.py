@@ -1,7 +1,9 @@
 """The Secret of keys: what a line grants, and what a slip does."""
 
+import base64
 import re
 import string
+import uuid
 from random import Random
 
 import pytest
@@ -92,6 +94,20 @@ def test_a_slip_is_named_and_disables_only_its_own_lines(lines, why):
     assert namespaces == {OTHER.encode(): {"team-b"}}
     assert len(faults) == len(lines) and why in faults[-1]
     assert SECRET not in str(faults)
+
+
+@pytest.mark.parametrize("name", ["k8sprod-inference", "e2etests-staging", "3dvision-research"])
+def test_a_namespace_with_a_number_inside_a_word_is_not_taken_for_a_key(name):
+    assert parsed(f"{SECRET} {name} team-b").namespaces == {SECRET.encode(): {name, "team-b"}}
+    assert parsed(f"{SECRET} team-a", f"{name} team-b").namespaces == {SECRET.encode(): {"team-a"}}
+
+
+def test_the_keys_that_common_tools_make_are_not_taken_for_namespaces():
+    chance = Random(0)
+    for _ in range(500):
+        data = chance.randbytes(24)
+        made = data.hex(), uuid.UUID(bytes=data[:16]), base64.urlsafe_b64encode(data).decode()
+        assert not parsed(*(f"{key} team-a" for key in made)).faults
 
 
 def test_a_namespace_that_looks_like_a_key_can_be_listed_with_commas():
