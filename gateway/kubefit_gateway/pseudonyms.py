@@ -6,7 +6,8 @@ hash that is keyed with a seed, which pods never get.
 
 A release's gateways need the same seed, or a conversation would find its cache through only one of
 them. The chart cannot make one, since it renders the same each time. It makes an empty Secret, and
-the first gateway to find it so fills it.
+the first gateway to find it so fills it with its own seed. So a tool that empties the Secret again,
+to make it match the chart, changes nothing while a gateway runs.
 """
 
 import asyncio
@@ -26,7 +27,7 @@ SEED_SECRET_ENV = "KUBEFIT_SEED_SECRET"
 
 _SECRETS = Kind("v1", "secrets")
 _RETRY_SECONDS = 2
-_REREAD_SECONDS = 60  # someone may have emptied the Secret, and a new gateway filled it
+_REREAD_SECONDS = 60  # someone may have emptied the Secret, or put another seed in it
 
 
 def _keyed_hash(secret: bytes, text: bytes) -> bytes:
@@ -41,30 +42,41 @@ def pseudonym(caller: bytes, namespace: str, pod_name: str) -> str:
 class Seed:
     def __init__(self) -> None:
         # Until the shared seed is read, callers are kept apart as well, and only miss the cache.
-        self._value = secrets.token_bytes(32)
+        self._adopt(base64.b64encode(secrets.token_bytes(32)).decode())
 
     def caller(self, key: bytes) -> bytes:
         """It never leaves the gateway."""
-        return _keyed_hash(self._value, key)
+        return _keyed_hash(self._digest, key)
 
     async def share(self, cluster: Api, secret: str) -> None:
         """Never returns."""
-        path = _SECRETS.path(*secret.split("/"))
+        path, retry_seconds = _SECRETS.path(*secret.split("/")), _RETRY_SECONDS
         while True:
             try:
-                self._value = await _read_or_fill(cluster, path)
+                await self._read_or_fill(cluster, path)
             except Exception as error:
-                why = described(error)
-                log.warning("Cannot read or fill the Secret %s, and will again: %s", secret, why)
-                await asyncio.sleep(_RETRY_SECONDS)
+                log.warning(
+                    "Cannot read or fill the Secret %s, so gateways may miss each other's cached "
+                    "prompts. If they may not write it, put a random `seed` in it. %s",
+                    secret,
+                    described(error),
+                )
+                await asyncio.sleep(retry_seconds)
+                retry_seconds = min(2 * retry_seconds, _REREAD_SECONDS)
             else:
+                retry_seconds = _RETRY_SECONDS
                 await asyncio.sleep(_REREAD_SECONDS)
 
+    async def _read_or_fill(self, cluster: Api, path: str) -> None:
+        secret = json.loads(await cluster.request("GET", path))
+        data = secret.setdefault("data", {})
+        if not data.get("seed"):
+            # With the resourceVersion that was read, this fails if another gateway was quicker.
+            data["seed"] = self._encoded
+            await cluster.request("PUT", path, secret)
+        self._adopt(data["seed"])
 
-async def _read_or_fill(cluster: Api, path: str) -> bytes:
-    secret = json.loads(await cluster.request("GET", path))
-    if not secret.get("data", {}).get("seed"):
-        # With the resourceVersion that was read, this fails if another gateway was quicker.
-        secret["data"] = {"seed": base64.b64encode(secrets.token_bytes(32)).decode()}
-        await cluster.request("PUT", path, secret)
-    return hashlib.sha256(secret["data"]["seed"].encode()).digest()
+    def _adopt(self, encoded: str) -> None:
+        """`encoded` is the seed as the Secret holds it, in base64 and of any length."""
+        self._encoded = encoded
+        self._digest = hashlib.sha256(encoded.encode()).digest()
