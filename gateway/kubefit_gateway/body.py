@@ -43,6 +43,11 @@ class _Opening(Struct, array_like=True, gc=False):
     eighth: _Message | None = None
 
 
+class _Options(Struct, gc=False):
+    cache_salt: Raw = Raw()
+    """Ollama's own clients can send it only here."""
+
+
 class _Named(Struct, gc=False):
     model: str | None = None
     name: Raw = Raw()
@@ -54,6 +59,7 @@ class _Body(_Named):
     system: Raw = Raw()
     prompt_cache_key: Raw = Raw()
     cache_salt: Raw = Raw()
+    options: _Options | None = None
     keep_alive: float | str | None = None
 
 
@@ -100,15 +106,25 @@ def _is_zero(duration: float | str | None) -> bool:
     return duration in (0, "0", "0s", "0m", "0h")
 
 
+def _decode(text: memoryview) -> _Body:
+    try:
+        return _body.decode(text)
+    except msgspec.ValidationError:  # the server will say what is wrong with it
+        named = _named.decode(text)
+        return _Body(named.model, named.name)
+
+
 def read(data: bytearray, endpoint: str) -> Asked:
     text = memoryview(data)[len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0 :]
     ollama = endpoint.startswith("/api/")
     try:
         try:
-            body = _body.decode(text)
-        except msgspec.ValidationError:  # the server will say what is wrong with it
-            named = _named.decode(text)
-            body = _Body(named.model, named.name)
+            body = _decode(text)
+        except msgspec.DecodeError:
+            # The server takes half of a surrogate pair, as in text cut inside an emoji, and msgspec
+            # does not. So read a copy that has other characters in the surrogates' place.
+            copy = bytes(text).replace(rb"\ud", rb"\u0").replace(rb"\uD", rb"\u0")
+            body = _decode(memoryview(copy))
         model = body.model
         if not model and ollama and _given(body.name):  # `ollama run` sends an empty `model` too
             model = msgspec.json.decode(body.name, type=str)
@@ -117,7 +133,10 @@ def read(data: bytearray, endpoint: str) -> Asked:
     if "embed" in endpoint:
         return Asked(model)
     conversation = _conversation(body)
-    if conversation and _given(body.cache_salt):
-        conversation += _digest(body.cache_salt)
+    salt = body.options.cache_salt if body.options else Raw()
+    if not _given(salt):
+        salt = body.cache_salt
+    if conversation and _given(salt):
+        conversation += _digest(salt)
     generates = endpoint in ("/api/chat", "/api/generate")
     return Asked(model, conversation, generates and not conversation and _is_zero(body.keep_alive))

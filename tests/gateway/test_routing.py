@@ -84,6 +84,19 @@ def test_a_shared_system_prompt_does_not_pile_conversations_up(request_for):
     assert min(counts[replica] for replica in idle) > 70
 
 
+def test_a_salt_among_ollamas_options_counts_as_one_beside_them():
+    salted = conversation(prompt="Hi", options={"seed": 1, "cache_salt": "ann"})
+    assert salted == conversation(prompt="Hi", cache_salt="ann") != conversation(prompt="Hi")
+
+
+@pytest.mark.parametrize("text", ["cut at \ud83d", "\ude00 was cut", "\ud83d\ud83d\ude00"])
+def test_text_that_is_cut_inside_an_emoji_is_left_to_the_server(text):
+    data = bytearray(json.dumps({"messages": [user(text)], "model": "chat"}).encode())
+    asked = body.read(data, "/v1/chat/completions")
+    assert asked.model == "chat" and asked.conversation
+    assert json.loads(data)["messages"] == json.loads(json.dumps([user(text)]))
+
+
 def test_a_growing_prompt_seldom_moves():
     assert len({conversation(prompt="word " * count) for count in range(60, 3000, 20)}) == 3
 
