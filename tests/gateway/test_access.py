@@ -8,7 +8,7 @@ import pytest
 from dev.gateway import KEY
 from dev.serving import eventually
 
-SECRET = "0123456789abcdef"
+SECRET, OTHER = "0123456789abcdef", "fedcba9876543210"
 
 
 def bearing(key):
@@ -43,30 +43,47 @@ def test_the_refusal_comes_early(gateway, rest, status):
         assert client.recv(12) == b"HTTP/1.1 " + status
 
 
+def listing(gateway, key, namespace):
+    return gateway.http.get(f"/{namespace}/v1/models", headers=bearing(key))
+
+
+@pytest.fixture
+def file(gateway):
+    """A value of the Secret, which begins with `SECRET` as a key for the namespace `mine`."""
+    (file := gateway.keys / "team").write_text(f"{SECRET} mine")
+    eventually(lambda: listing(gateway, SECRET, "mine").is_success)
+    yield file
+    file.unlink()
+    eventually(lambda: gateway.metric("keys") == 1 and not gateway.metric("keys_disabled"))
+    assert listing(gateway, SECRET, "mine").status_code == 401
+    assert SECRET not in gateway.log
+
+
 @pytest.mark.slow
-def test_keys_change_with_no_restart_and_a_bad_line_disables_only_itself(scene, gateway):
+def test_a_new_key_opens_only_its_namespace_with_no_restart(scene, gateway, file):
     scene.model()
-    file = gateway.keys / "team"
+    theirs, absent = listing(gateway, SECRET, scene.namespace), listing(gateway, SECRET, "absent")
+    assert theirs.status_code == absent.status_code == 403
+    assert "mine" not in theirs.text, "what follows a key may be a second key"
+    assert theirs.text == absent.text.replace("absent", scene.namespace)
 
-    def listing(namespace):
-        return gateway.http.get(f"/{namespace}/v1/models", headers=bearing(SECRET))
 
-    try:
-        file.write_text(f"{SECRET} mine")
-        eventually(lambda: listing("mine").is_success)
-        theirs, absent = listing(scene.namespace), listing("absent")
-        assert theirs.status_code == absent.status_code == 403
-        assert "mine" not in theirs.text, "what follows a key may be a second key"
-        assert theirs.text == absent.text.replace("absent", scene.namespace)
+@pytest.mark.slow
+def test_a_namespace_on_the_line_after_its_key_opens_nothing(gateway, file):
+    file.write_text(f"{SECRET}\nml-platform-2026-prod\n{OTHER} mine\n")
+    eventually(lambda: listing(gateway, OTHER, "mine").is_success)
 
-        file.write_text(f"{SECRET}\nml-platform-2026-prod\n")
-        gateway.logged("Line 1 of 'team' is disabled. It names no namespace")
-        eventually(lambda: gateway.metric("keys_disabled") == 2)
-        assert listing("mine").status_code == listing(scene.namespace).status_code == 401
-        assert scene.get("/v1/models", headers=bearing("ml-platform-2026-prod")).status_code == 401
-        assert scene.get("/v1/models").is_success
-        assert SECRET not in gateway.log
-    finally:
-        file.unlink()
-    eventually(lambda: gateway.metric("keys_disabled") == 0)
-    assert listing("mine").status_code == 401
+    assert listing(gateway, SECRET, "theirs").status_code == 401
+    assert listing(gateway, "ml-platform-2026-prod", "theirs").status_code == 401
+    gateway.logged("Line 1 of 'team' is disabled. It names no namespace")
+    eventually(lambda: gateway.metric("keys_disabled") == 2)
+
+
+@pytest.mark.slow
+def test_a_bad_line_locks_out_no_other_key(gateway, file):
+    file.write_text(f"{SECRET}:mine\n{OTHER} mine\n")
+    gateway.logged("Line 1 of 'team' .*must begin with a key")
+
+    assert listing(gateway, OTHER, "mine").is_success
+    assert listing(gateway, KEY, "theirs").is_success
+    assert listing(gateway, SECRET, "mine").status_code == 401

@@ -4,6 +4,7 @@ import secrets
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -16,6 +17,8 @@ from tests.gateway.conftest import Scene
 pytestmark = pytest.mark.slow
 
 ALICE, BOB = "0123456789abcdef-alice", "0123456789abcdef-bob"
+NAMESPACES = [f"tenants-{number}" for number in range(32)]
+_unused_namespaces = iter(NAMESPACES)
 
 
 def bearing(key):
@@ -24,10 +27,17 @@ def bearing(key):
 
 @pytest.fixture(scope="module", autouse=True)
 def callers(gateway):
-    (file := gateway.keys / "callers").write_text(f"{ALICE} *\n{BOB} *\n")
-    eventually(lambda: gateway.http.get("/v1/models", headers=bearing(BOB)).is_success)
+    names = ",".join(["private", *NAMESPACES])
+    (file := gateway.keys / "callers").write_text(f"{ALICE} {names}\n{BOB} {names}\n")
+    eventually(lambda: gateway.http.get("/private/v1/models", headers=bearing(BOB)).is_success)
     yield
     file.unlink()
+
+
+@pytest.fixture
+def scene(cluster, gateway, specs):
+    """In a namespace that the callers' keys are for."""
+    return Scene(cluster, gateway, specs["chat"][1], next(_unused_namespaces))
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +111,20 @@ def test_each_scope_of_one_conversation_keeps_to_a_replica_of_its_own_choice(ser
     assert all(count > earlier + 1 for count, earlier in zip(after, before, strict=True))
 
 
+def test_a_pod_that_has_restarted_answers_the_next_request(scene, specs, private):
+    """It has the same name and address, and no longer knows the token that it gave."""
+    environment = {pod.API_KEYS_DIR_ENV: str(private[1].parent), NAMESPACE_ENV: scene.namespace}
+    scene.model()
+    with Server.as_pod("chat", *specs["chat"], **environment) as server:
+        scene.pods(server.ready())
+        assert complete(scene, ALICE).is_success and complete(scene, ALICE).is_success
+        assert server.metric("requests_total", outcome="refused") == 1, "the token is kept"
+    on_that_port = ["sh", "-c", f'exec "$@" --port {urlsplit(server.url).port}', "sh"]
+    with Server.as_pod("chat", *specs["chat"], launcher=on_that_port, **environment) as server:
+        server.ready()
+        assert complete(scene, ALICE).is_success
+
+
 def test_a_model_answers_only_keys_that_are_in_both_secrets(private_scene, private):
     server, file = private
     refused = complete(private_scene, KEY)
@@ -172,7 +196,7 @@ def test_a_pod_gets_nothing_that_opens_anything_else(scene, recording, private, 
 
     assert complete(scene, ALICE).status_code == 401
     [credential] = recording.credentials
-    assert len(recording.heads) == 2 and ALICE not in "".join(recording.heads)
+    assert ALICE not in "".join(recording.heads) and len(recording.heads) == 2
     assert gateway.http.get("/v1/models", headers=bearing(credential)).status_code == 401
     assert complete(private[0].http, credential).status_code == 401
 
