@@ -23,6 +23,8 @@ class Shape:
     tied: bool = False
     experts: tuple[int, int, int] = (0, 0, 0)
     """How many, how many are used, and their `ffn`."""
+    expert_scales: bool = False
+    """Whether each expert's output has a scale of its own, as in Gemma 4."""
     ssm: tuple[int, int, int, int] = (0, 0, 0, 0)
     """Inner size, state size, heads and groups."""
     keys: dict[str, Any] = field(default_factory=dict)
@@ -95,6 +97,8 @@ def _ffn(s: Shape, size: int, suffix: str = "", *count: int) -> Tensors:
 def _experts(s: Shape) -> Tensors:
     yield "ffn_gate_inp", (s.width, s.experts[0])
     yield from _ffn(s, s.experts[2], "_exps", s.experts[0])
+    if s.expert_scales:
+        yield "ffn_down_exps.scale", (s.experts[0],)
 
 
 def _llama(s: Shape, layer: int) -> Tensors:

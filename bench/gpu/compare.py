@@ -1,6 +1,7 @@
 """Runs one model's workloads on each server in turn, and gives the figures as a table."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -8,31 +9,40 @@ from pathlib import Path
 
 import aiohttp
 
-from bench.client import Client
+from bench.client import Client, Failed
 from bench.gpu import servers, workloads
 from bench.gpu.servers import OURS, THEIR_DEFAULTS
 from bench.gpu.workloads import Workload
 from bench.running import Running, free_port, running
 from dev import random_weights
+from kubefit_core.units import MIB
 
 _READY = "Seconds to Ready"
 
 
-def run(name: str, folder: Path, between_servers: Callable[[], None]) -> Iterator[tuple[bool, str]]:
+def run(
+    name: str, folder: Path, wait_until_idle: Callable[[], None], gpu_bytes: Callable[[], int]
+) -> Iterator[tuple[bool, str]]:
     """Yields each figure as it is measured, and then the table, with whether the line is sound."""
     model, embeds = random_weights.make(name, folder), name.startswith("embedder")
     entrants = servers.EMBEDDING if embeds else servers.GENERATING
     rows = workloads.EMBEDDING if embeds else workloads.GENERATING
-    figures: dict[str, dict[str, float]] = {row: {} for row in (*rows, _READY)}
+    figures = {row: dict.fromkeys(entrants, math.nan) for row in (*rows, _READY)}
     for entrant, start in entrants.items():
-        between_servers()
+        wait_until_idle()
         port = free_port()
-        with running(start(model, port), port) as server:
-            figures[_READY][entrant] = time.perf_counter() - server.started_at
-            asyncio.run(_measure(server, workloads.WARM_UPS[embeds], seed="warm-up"))
-            for row, workload in rows.items():
-                figure = figures[row][entrant] = asyncio.run(_measure(server, workload, seed=row))
-                yield figure > 0, f"{entrant}; {row}: {figure:,.0f} a second"
+        try:
+            with running(start(model, port), port) as server:
+                ready = figures[_READY][entrant] = time.perf_counter() - server.started_at
+                held = gpu_bytes()
+                text = f"{entrant} is ready in {ready:.1f} s, with {held // MIB:,} MiB on the GPU"
+                yield held > model.stat().st_size // 2, text
+                asyncio.run(_measure(server, workloads.WARM_UPS[embeds], seed="warm-up"))
+                for row, workload in rows.items():
+                    rate = figures[row][entrant] = asyncio.run(_measure(server, workload, seed=row))
+                    yield rate > 0, f"{entrant}; {row}: {rate:,.0f} a second"
+        except (Failed, RuntimeError, TimeoutError) as error:
+            yield False, f"{entrant} failed: {error}"
     yield True, "\n" + _table(figures)
 
 
@@ -54,5 +64,6 @@ def _table(figures: dict[str, dict[str, float]]) -> str:
             if not entrant.startswith(OURS)
         }
         cells = [f"{figure:,.{1 if figure < 100 else 0}f}" for figure in by_entrant.values()]
-        rows.append([row, *cells, f"{leads[THEIR_DEFAULTS]:.2f}×", f"{min(leads.values()):.2f}×"])
+        least = min((lead for lead in leads.values() if not math.isnan(lead)), default=math.nan)
+        rows.append([row, *cells, f"{leads[THEIR_DEFAULTS]:.2f}×", f"{least:.2f}×"])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -27,15 +27,10 @@ def _about(pick: random.Random, count: int) -> int:
 
 
 async def _answer(client: Client, messages: Messages, count: int) -> str:
-    body = SAMPLED | {"messages": messages, "max_tokens": count, "repeat_penalty": 1}
-    body |= {"stream": True, "stream_options": {"include_usage": True}}
-    data = await client.post("/v1/chat/completions", body)
-    events = [json.loads(line[6:]) for line in data.splitlines() if line.startswith(b"data: {")]
-    deltas = [choice["delta"] for event in events for choice in event.get("choices", [])]
-    text = "".join(delta.get("content") or "" for delta in deltas)
-    # Each token of these models is a word of two letters or more.
-    if events[-1].get("usage", {}).get("completion_tokens") != count or len(text) < 2 * count:
-        raise Failed(f"an answer of {count} tokens ended with {data[-300:]!r}")
+    text = await client.chat(messages, count, **SAMPLED)
+    # Each token of these models is a word of two to four letters.
+    if client.exchanges[-1].finish != "length" or not 2 * count <= len(text) <= 4 * count:
+        raise Failed(f"an answer of {count} tokens came as {text[:300]!r}")
     return text
 
 

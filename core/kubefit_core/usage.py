@@ -40,7 +40,7 @@ class Usage(NamedTuple):
     host: Buffers
     gpus: tuple[Buffers, ...] = ()
     scratch: tuple[int, ...] = ()
-    """The most that one operation takes from each card's scratch pool."""
+    """What each card takes beyond its buffers as it computes: mostly its scratch pool."""
     layers: tuple[int, ...] = ()
     """GPU bytes of each layer's weights and cache. The output layer is the last."""
     experts: tuple[int, ...] = ()

@@ -41,8 +41,7 @@ def _environment(architectures: str | None) -> dict[str, str]:
     archive, unpacked = ROOT / "kit.tar.xz", ROOT / "kit"
     libraries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     if archive.exists():
-        if not unpacked.exists():
-            subprocess.run(["tar", "--extract", "--file", archive, "--directory", ROOT], check=True)
+        subprocess.run(["tar", "--extract", "--file", archive, "--directory", ROOT], check=True)
         packages = unpacked / "packages"
         llama_server = packages / "llama_cpp/lib/llama-server"
     else:

@@ -32,7 +32,10 @@ _LEAST_COSINE = 0.9999
 
 def checks(folder: Path) -> Iterator[Check]:
     for family in tiny.FAMILIES:
-        model = tiny.make(family, folder)
+        # A mixture uses all of its experts here. A choice between two that are all but equal would
+        # turn a difference in rounding into one of any size.
+        count, _, size = tiny.FAMILIES[family].experts
+        model = tiny.make(family, folder, experts=(count, count, size))
         yield family, same_vectors(model) if family == "encoder" else same_answers(model)
     for family in ("dense", "hybrid"):
         yield f"{family} on two cards", same_answers(tiny.make(family, folder), two_cards=True)
@@ -103,6 +106,7 @@ def same_vectors(model: Path, **fields: Any) -> Iterator[Finding]:
         yield compared("crowded", vectors(http, texts))
         server.child("engine").kill()
         yield compared("across a killed engine", vectors(http, texts))
+        yield Finding(server.metric("engine_restarts_total") == 1, "the engine was restarted")
 
 
 def _prompts(seed: int, count: int) -> list[Prompt]:

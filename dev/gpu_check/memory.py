@@ -58,7 +58,7 @@ def checks(folder: Path) -> Iterator[Check]:
     yield "a full card", out_of_memory(models["llama-8b"])
     for name, fields in _PLANS:
         nvml.wait_until_idle()
-        spec = ModelSpec(model=str(models[name]), **fields)
+        spec = ModelSpec(model=str(models[name]), placement="gpu", **fields)
         if isinstance(plan := plan_here(spec), Plan):
             yield f"{name} {fields}", under_worst_load(spec, plan)
         else:

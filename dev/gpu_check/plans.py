@@ -19,8 +19,8 @@ TWO_CARDS = {"GGML_CUDA_DEVICES": "2"}
 
 
 def planned(model: Path, **fields: Any) -> tuple[ModelSpec, Plan]:
-    """As `kubefit serve` would plan it on this machine."""
-    spec = ModelSpec(model=str(model), **fields)
+    """As `kubefit serve` would plan it on this machine, but never on the CPU unasked."""
+    spec = ModelSpec(model=str(model), **{"placement": "gpu"} | fields)
     outcome = plan_here(spec)
     if not isinstance(outcome, Plan):
         raise KubefitError(outcome.reason)
@@ -34,14 +34,17 @@ def planned_on_two_cards(model: Path, **fields: Any) -> tuple[ModelSpec, Plan]:
     return spec, divided(spec, [card, card])
 
 
-def divided(spec: ModelSpec, gpus: list[Gpu], cpu_expert_layers: int = 0) -> Plan:
+def divided(
+    spec: ModelSpec, gpus: list[Gpu], cpu_expert_layers: int = 0, cpu_layers: int = 0
+) -> Plan:
     """A plan with an equal share of the layers on each card, even if fewer cards would do."""
     files = sources.resolve(spec.model)
     with DryRunner() as runner:
         traits = runner.inspect(sources.read_headers(files))
         demand = Demand(traits, files, spec.sizing())
         placer = Placer(demand, runner.measure)
-        split = tuple(len(range(card, traits.layers, len(gpus))) for card in range(len(gpus)))
+        layers = traits.layers - cpu_layers
+        split = tuple(len(range(card, layers, len(gpus))) for card in range(len(gpus)))
         placed = {"layer_split": split, "cpu_expert_layers": cpu_expert_layers}
         layout = placer.layouts.modest()[0].model_copy(update=placed)
         usage = placer.search.usage(layout, gpus)

@@ -71,7 +71,10 @@ def assert_within_plan(machine, plan, order=None):
         card = machine.cards[index]
         buffers, pool = machine.held("buffers")[index], machine.held("pool")[index]
         beyond = buffers - (planned.planned_bytes - planned.reserve_bytes)
-        assert beyond in (0, cublas_workspace(card))
+        if plan.gpu_layers < plan.layers:  # then llama.cpp lays its compute buffer out again
+            pool += beyond
+        else:
+            assert beyond in (0, cublas_workspace(card))
         scratch = planned.reserve_bytes - budget.gpu_reserve(card.as_labelled, 0)
         assert pool <= scratch
     assert any(machine.held("pool"))

@@ -30,7 +30,7 @@ pickle.dump(found, sys.stdout.buffer)
 """
 
 
-@pytest.mark.parametrize("family", ["dense", "sliding-window", "hybrid", "recurrent", "encoder"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_the_buffers_are_as_planned_at_every_concurrency(machine, tmp_path, family):
     path, card = tiny.make(family, tmp_path), GENERATIONS["hopper"]
     with DryRunner() as runner:

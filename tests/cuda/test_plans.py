@@ -21,10 +21,11 @@ WITH_KEYS = sorted(set(FAMILIES) - {"encoder", "recurrent", "shared-experts"})
 
 @pytest.fixture
 def check(machine, model):
-    def check(family, cards, *, cpu_expert_layers=0, changes=None, **fields):
+    def check(family, cards, *, cpu_expert_layers=0, cpu_layers=0, changes=None, **fields):
         fields = {"context": 512 if family == "encoder" else 2048} | fields
         spec = ModelSpec(model=str(model(family, **changes or {})), **fields)
-        plan = divided(spec, [card.as_labelled for card in cards], cpu_expert_layers)
+        gpus = [card.as_labelled for card in cards]
+        plan = divided(spec, gpus, cpu_expert_layers, cpu_layers)
         on = machine(*cards)
         command = [sys.executable, Path(__file__).with_name("worst_steps.py"), plan.to_json()]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as engine:
@@ -44,6 +45,10 @@ def test_one_card(check, family, generation):
     check(family, [GENERATIONS[generation]])
 
 
+def test_experts_with_scales_of_their_own(check):
+    check("mixture", [HOPPER], changes={"expert_scales": True})
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_two_unequal_cards(check, family):
     check(family, [GENERATIONS["ada"], TURING.sized(8 * GIB)])
@@ -58,6 +63,12 @@ def test_eight_cards(check, family):
 @pytest.mark.parametrize("family", MIXTURES)
 def test_experts_on_the_cpu(check, family, cards):
     check(family, cards, cpu_expert_layers=5, placement="hybrid", context=1024, concurrency=4)
+
+
+@pytest.mark.parametrize("cards", [[HOPPER], [GENERATIONS["ada"], TURING]], ids=["one", "two"])
+@pytest.mark.parametrize("family", ["dense", "sliding-window", "hybrid"])
+def test_whole_layers_on_the_cpu(check, family, cards):
+    check(family, cards, cpu_layers=1, placement="hybrid", context=1024, concurrency=4)
 
 
 @pytest.mark.parametrize("generation", ["volta", "turing", "blackwell"])

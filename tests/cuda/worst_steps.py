@@ -1,6 +1,7 @@
 """Loads a plan as the engine does, and runs steps of every shape that the batcher can compose.
 
-It then prints its buffers and the cards that it chose, and holds them until its input is closed.
+It then prints the buffers that it loaded with and the cards that it chose, and holds its memory
+until its input is closed.
 """
 
 import json
@@ -39,6 +40,7 @@ def main():
     plan = Plan.model_validate_json(sys.argv[1])
     path, embeds = Path(plan.files[0].url), plan.task == "embed"
     loaded = load(path, plan, verify.check(path, plan))
+    host, gpus = loaded.breakdown()
     runner = Runner(loaded)
     rehearse(runner, plan)
     for steps in embedding_steps(plan) if embeds else generating_steps(plan):
@@ -53,7 +55,6 @@ def main():
                 lengths[sequence] += count
             runner.process(runs)
         runner.clear()
-    host, gpus = loaded.breakdown()
     order = [library.gpus().index(device) for device in loaded.devices]
     print(json.dumps([[host, *gpus], order]), flush=True)
     sys.stdin.read()

@@ -31,6 +31,10 @@ _SMALLEST = Layout(
     micro_batch=16,
     layer_split=(1 << 16,),
 )
+# Weights on the CPU run there in small batches, and on a card in large ones. At each change
+# llama.cpp lays the compute buffer out again, for the batch in hand, and may pack it less tightly.
+# On the CUDA backend it has grown by up to 11%.
+_REGROWTH = 0.25
 _LAYER = re.compile(rb"^blk\.(\d+)\.|_l(\d+)$")
 _EXPERTS = re.compile(load.EXPERTS.encode())
 
@@ -89,7 +93,11 @@ class DryRuns:
             experts[layer] += size if _EXPERTS.search(name) else 0
         # llama.cpp turns flash attention off for Grok by name.
         flash = self._architecture != "grok" and not any(card.refused_attention for card in cards)
-        scratch = tuple(card.scratch for card in cards)
+        spilled = layout.cpu_expert_layers or sum(layout.layer_split) < self._layers
+        scratch = tuple(
+            card.scratch + (int(_REGROWTH * gpu.compute) if spilled else 0)
+            for card, gpu in zip(cards, gpus, strict=True)
+        )
         return Usage(host, tuple(gpus), scratch, tuple(layers), tuple(experts), flash)
 
     def gpus(self) -> list[Gpu]:

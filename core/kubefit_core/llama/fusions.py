@@ -92,7 +92,13 @@ class Graph:
             return
         last = index + 2 * experts - 1
         if last < len(self.nodes) and self.ops[index + 1] == _VIEW and self.ops[last] == _ADD:
-            yield from ((tensor, self.nodes[last]) for tensor in weighted.src[:2])
+            outputs, weights = weighted.src[:2]
+            kept = [outputs, weights]
+            if outputs == self.nodes[index - 1] and self.ops[index - 1] == _MUL:
+                scaled = self._node(index - 1)
+                if scaled.source(1).ne[:] == weighted.source(1).ne[:]:  # a scale for each expert
+                    kept = [*scaled.src[:2], weights]
+            yield from ((tensor, self.nodes[last]) for tensor in kept)
 
     def _router(self, first: int) -> Iterator[Dependency]:
         """From the router's logits to the chosen experts and their weights."""
