@@ -26,9 +26,9 @@ from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.spec import ModelSpec
 from kubefit_server.engine.generation import Generation
 from kubefit_server.engine.messages import Generate, Sampling
-from kubefit_server.engine.pace import Pace
 from kubefit_server.engine.sampling import Sampler
-from kubefit_server.wire import frame
+from kubefit_server.engine.step_cost import Pace
+from kubefit_server.processes.wire import frame
 
 
 def _spec(model: Path, **fields: Any) -> ModelSpec:

@@ -13,10 +13,10 @@ from dev import weightless
 from kubefit_core import cards
 from kubefit_core.llama import load
 from kubefit_core.llama.standin import StandIn
+from kubefit_core.memory.dry_run import Kernels
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import Layout
 from kubefit_core.units import MIB
-from kubefit_core.usage import Kernels
 
 LOADS: list[dict[str, Any]] = json.loads(Path(__file__).with_name("cuda_loads.json").read_text())
 

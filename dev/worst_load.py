@@ -14,12 +14,12 @@ import httpx2
 import psutil
 
 from dev.peaks import highest
-from kubefit_core import limits
+from kubefit_core.http import connection
+from kubefit_core.http.listening import allow_many_sockets
+from kubefit_core.memory import limits
 from kubefit_core.plan import Plan
-from kubefit_core.protocol import connection
-from kubefit_core.protocol.listening import allow_many_sockets
 from kubefit_core.units import KIB, MIB
-from kubefit_server.resident import resident
+from kubefit_server.metrics.resident import resident
 
 _BESIDE_A_BODY = 32 * KIB  # more than the server counts for a request itself
 

@@ -38,7 +38,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port.")] = pod.PORT,
 ) -> None:
     """Plan a model for this machine, and serve it."""
-    from kubefit_server.spawning import spawn_early
+    from kubefit_server.processes.spawning import spawn_early
 
     if model:
         spawn_early("engine")  # the prompt process would take a core from planning
@@ -55,7 +55,7 @@ def serve(
     else:
         raise typer.BadParameter("give a MODEL")
 
-    from kubefit_server.ending import reported
+    from kubefit_server.processes.termination import reported
     from kubefit_server.run import run
 
     with reported():

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
-from kubefit_core.protocol.errors import ApiError
-from kubefit_core.protocol.keys import Keys, Line
+from kubefit_core.http.errors import ApiError
+from kubefit_core.http.keys import Keys, Line
 from kubefit_gateway import grants
 from kubefit_gateway.grants import ALL, Grants, Namespaces
 from kubefit_gateway.grants import NAMESPACE as NAMESPACE

@@ -7,9 +7,9 @@ import time
 from starlette.types import Receive, Scope, Send
 
 from kubefit_core.cluster.mirror import Mirror
-from kubefit_core.protocol.errors import ApiError, unavailable
-from kubefit_core.protocol.keys import bearer_key
-from kubefit_core.protocol.receiving import Disconnected, check_size, read_body, while_connected
+from kubefit_core.http.errors import ApiError, unavailable
+from kubefit_core.http.keys import bearer_key
+from kubefit_core.http.receiving import Disconnected, check_size, read_body, while_connected
 from kubefit_gateway import endpoints, streaming
 from kubefit_gateway.access import Access
 from kubefit_gateway.budget import REQUEST_BYTES, Budget

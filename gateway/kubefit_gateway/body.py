@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
-from kubefit_core.protocol.errors import invalid
+from kubefit_core.http.errors import invalid
 
 _SAMPLE_BYTES = 4096  # from each end of a long text
 _SHORTEST_PREFIX = 256

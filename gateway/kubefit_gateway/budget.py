@@ -6,7 +6,7 @@ namespace. So one namespace gets half at most, and one model a quarter.
 
 from collections import Counter
 
-from kubefit_core.protocol.errors import ApiError
+from kubefit_core.http.errors import ApiError
 from kubefit_core.units import KIB, MIB
 
 TOTAL_BYTES = 256 * MIB

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 from starlette.types import Send
 
-from kubefit_core.protocol.errors import ApiError, outcome_of
+from kubefit_core.http.errors import ApiError, outcome_of
 from kubefit_gateway.budget import Budget, full
 from kubefit_gateway.model import Model
 

@@ -7,9 +7,9 @@ replica refuses it: after a restart, or when the key has left its Secret.
 
 import aiohttp
 
-from kubefit_core.protocol import key_exchange
-from kubefit_core.protocol.addressing import address_of, addressed_to
-from kubefit_core.protocol.errors import ApiError
+from kubefit_core.http import key_exchange
+from kubefit_core.http.addressing import address_of, addressed_to
+from kubefit_core.http.errors import ApiError
 from kubefit_gateway.call import Call
 from kubefit_gateway.model import Model
 from kubefit_gateway.pseudonyms import pseudonym

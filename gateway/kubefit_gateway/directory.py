@@ -6,9 +6,9 @@ from functools import cached_property
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Mirror
 from kubefit_core.cluster.names import COMPONENT, MANAGED_BY, Object, selector
-from kubefit_core.limits import max_body_bytes
-from kubefit_core.protocol.errors import ApiError, invalid
-from kubefit_core.protocol.models import plain
+from kubefit_core.http.errors import ApiError, invalid
+from kubefit_core.http.models import plain
+from kubefit_core.memory.limits import max_body_bytes
 from kubefit_gateway.metrics import Metrics
 from kubefit_gateway.model import Model, model_essentials
 from kubefit_gateway.replica import pod_essentials

@@ -1,8 +1,8 @@
 """The paths. Only those named here ever reach a pod."""
 
-from kubefit_core.protocol.errors import ApiError
-from kubefit_core.protocol.models import cannot_pull
-from kubefit_core.protocol.paths import INFERENCE_PATHS
+from kubefit_core.http.errors import ApiError
+from kubefit_core.http.models import cannot_pull
+from kubefit_core.http.paths import INFERENCE_PATHS
 from kubefit_gateway import body, listing
 from kubefit_gateway.call import Call
 from kubefit_gateway.directory import Namespace

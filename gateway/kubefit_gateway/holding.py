@@ -11,8 +11,8 @@ import aiohttp
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import API_VERSION, KIND
-from kubefit_core.protocol.addressing import addressed_to
-from kubefit_core.protocol.errors import unavailable
+from kubefit_core.http.addressing import addressed_to
+from kubefit_core.http.errors import unavailable
 from kubefit_gateway.call import Call
 from kubefit_gateway.failures import described
 from kubefit_gateway.model import Model

@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from kubefit_core.http import models
+from kubefit_core.http.errors import unavailable
 from kubefit_core.plan import Plan
-from kubefit_core.protocol import models
-from kubefit_core.protocol.errors import unavailable
 from kubefit_gateway.directory import Namespace
 from kubefit_gateway.model import Model
 

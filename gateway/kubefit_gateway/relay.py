@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator
 import aiohttp
 from aiohttp import AddrInfoType
 
-from kubefit_core.protocol.addressing import addressed_to
-from kubefit_core.protocol.errors import ApiError
-from kubefit_core.protocol.receiving import LOAD_HEADER
+from kubefit_core.http.addressing import addressed_to
+from kubefit_core.http.errors import ApiError
+from kubefit_core.http.receiving import LOAD_HEADER
 from kubefit_core.units import KIB
 from kubefit_gateway import credentials, routing, streaming
 from kubefit_gateway.call import Call

@@ -18,7 +18,7 @@ from starlette.types import Receive, Scope, Send
 from kubefit_core import pod
 from kubefit_core.cluster import api
 from kubefit_core.errors import KubefitError
-from kubefit_core.protocol.listening import Http, listen
+from kubefit_core.http.listening import Http, listen
 from kubefit_core.units import KIB, MIB
 from kubefit_gateway.access import Access
 from kubefit_gateway.app import App

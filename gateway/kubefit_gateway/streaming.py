@@ -3,7 +3,7 @@
 import aiohttp
 import msgspec
 
-from kubefit_core.protocol.errors import ApiError
+from kubefit_core.http.errors import ApiError
 from kubefit_core.units import KIB
 from kubefit_gateway.call import Call
 

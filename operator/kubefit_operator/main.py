@@ -11,13 +11,13 @@ from kubefit_core.cluster import api
 from kubefit_core.cluster.containment import contained
 from kubefit_core.cluster.mirror import Key
 from kubefit_core.errors import KubefitError
-from kubefit_operator import watching
+from kubefit_operator.cluster import watch
+from kubefit_operator.cluster.cache import View
+from kubefit_operator.cluster.queue import WorkQueue
 from kubefit_operator.hardware import capacity
 from kubefit_operator.metrics import PORT, Metrics
 from kubefit_operator.reconcile import Reconciler
 from kubefit_operator.settings import SETTINGS_ENV, Settings
-from kubefit_operator.view import View
-from kubefit_operator.workqueue import WorkQueue
 
 _HEALTH_URL = "http://0.0.0.0:8080/healthz"
 _WORKERS = 16
@@ -65,7 +65,7 @@ async def _operate(settings: Settings) -> None:
             tasks = [group.create_task(queue.serve()) for _ in range(_WORKERS)]
             tasks.append(group.create_task(reconciler.scaler.loop.run()))
             tasks.append(group.create_task(_follow_hardware(view, settings, metrics, queue)))
-            await watching.follow(
+            await watch.follow(
                 cluster, view.mirrors, settings.namespaces, liveness_endpoint=_HEALTH_URL
             )
             for task in tasks:

@@ -13,11 +13,11 @@ from kubefit_core.cluster.mirror import Key
 from kubefit_core.cluster.names import Object
 from kubefit_core.cluster.status import plan_of
 from kubefit_core.plan import Plan
-from kubefit_operator import status
-from kubefit_operator.conditions import OWN
-from kubefit_operator.hardware.market import Inventory
-from kubefit_operator.situation import Situation
-from kubefit_operator.stored import Stored
+from kubefit_operator.hardware.offers import Inventory
+from kubefit_operator.planning.record import Stored
+from kubefit_operator.state import Situation
+from kubefit_operator.status import build
+from kubefit_operator.status.conditions import OWN
 
 PORT = 9090
 
@@ -77,7 +77,7 @@ class Metrics(Collector):
         """Note the GPU memory of each replica that has a node."""
         placed = []
         if now.stored and (size := _gpu_bytes(now.stored.plan)):
-            sites = status.sites_in_use(now.stored, now.pods, inventory)
+            sites = build.sites_in_use(now.stored, now.pods, inventory)
             placed = [(site.offer.gpus[0].product, size) for site in sites]
         self._placed[key] = placed
 
@@ -113,7 +113,7 @@ class Metrics(Collector):
         for key, model in models.items():
             with contained("report the metrics of", *key):
                 found = model.get("status", {})
-                desired.add_metric(key, status.desired_replicas(model))
+                desired.add_metric(key, build.desired_replicas(model))
                 ready.add_metric(key, found.get("readyReplicas", 0))
                 for each in found.get("conditions", ()):
                     if each["type"] in OWN:

@@ -8,26 +8,27 @@ from datetime import UTC, datetime
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Key
 from kubefit_core.cluster.names import API_VERSION, KIND, Object, Owner
-from kubefit_operator import downloads, events, obstacles, pins, recovery, status
-from kubefit_operator.asking import Asker
-from kubefit_operator.children import Children, NameTakenError, OwnerGoneError
-from kubefit_operator.choosing import Choice
-from kubefit_operator.deploying import Deploy, live_template
-from kubefit_operator.job_slots import JobSlots
+from kubefit_operator.autoscale.scaler import Scaler
+from kubefit_operator.cluster.cache import View
+from kubefit_operator.cluster.children import Children, NameTakenError, OwnerGoneError
+from kubefit_operator.cluster.pods import Pods, age, is_being_set_up
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.metrics import Metrics
-from kubefit_operator.pins import Pin
-from kubefit_operator.planning import Progress
-from kubefit_operator.pods import Pods, age, is_being_set_up
-from kubefit_operator.reasons import Finding, Reason, sentence
-from kubefit_operator.remedies import Remedies
-from kubefit_operator.rollout import Remedy
-from kubefit_operator.scaling.scaler import Scaler
+from kubefit_operator.planning import oom, pins
+from kubefit_operator.planning.decide import Choice
+from kubefit_operator.planning.job import Progress
+from kubefit_operator.planning.job_slots import JobSlots
+from kubefit_operator.planning.pins import Pin
+from kubefit_operator.planning.record import Stored
+from kubefit_operator.planning.request import Asker
+from kubefit_operator.rollout.apply import Deploy, live_template
+from kubefit_operator.rollout.remedies import Remedies
+from kubefit_operator.rollout.unschedulable import Remedy
+from kubefit_operator.rollout.upgrades import Upgrades
 from kubefit_operator.settings import Settings
-from kubefit_operator.situation import Situation
-from kubefit_operator.stored import Stored
-from kubefit_operator.upgrades import Upgrades
-from kubefit_operator.view import View
+from kubefit_operator.state import Situation
+from kubefit_operator.status import build, diagnosis, downloads, events
+from kubefit_operator.status.reasons import Finding, Reason, sentence
 
 _UNWATCHED_SECONDS = 30  # for what no watch tells of, such as a quota or a stranger's Service
 # Any model that is not at rest is looked at again this seldom, and whenever the hardware changes.
@@ -81,13 +82,13 @@ class Reconciler:
         try:
             if children.deployment:  # its pods are fenced, whatever stops the rest of this pass
                 await deploy.fence()
-            if not status.awaits_first_plan(model):  # then they were free a moment ago
+            if not build.awaits_first_plan(model):  # then they were free a moment ago
                 await children.check_names()
             found = self._look(model, children, time)
             if self.scaler.waits_for_turn(key := children.owner.key):
                 self._remedies.stopwatches.reset(key)
             due, wait = await self._remedies.due(key, found, time)
-            now = recovery.learn(found, self._view.inventory)
+            now = oom.learn(found, self._view.inventory)
             asker = Asker(children, self._settings, self._slots, time, Pin.on(model))
             now = await Choice(model, asker, self._upgrades).make(now, move=due is Remedy.MOVE)
             await self._announce_weights(model, found.stored, now.stored, time)
@@ -141,9 +142,9 @@ class Reconciler:
         pod = next((pod for pod in now.pods.current if is_being_set_up(pod, SERVER)), None)
         if pod is None:
             return now, None
-        warning = await obstacles.last_warning(self._cluster, pod, age(pod, time))
-        waiting = warning and obstacles.not_set_up(pod["metadata"]["name"], warning)
-        return replace(now, not_set_up=waiting), obstacles.poll_seconds(age(pod, time))
+        warning = await diagnosis.last_warning(self._cluster, pod, age(pod, time))
+        waiting = warning and diagnosis.not_set_up(pod["metadata"]["name"], warning)
+        return replace(now, not_set_up=waiting), diagnosis.poll_seconds(age(pod, time))
 
     async def _stop(
         self, model: Object, found: Situation, why: Finding, time: datetime
@@ -155,7 +156,7 @@ class Reconciler:
     async def _report(self, model: Object, now: Situation, time: datetime) -> None:
         owner, inventory = Owner.of(model), self._view.inventory
         self._metrics.place(owner.key, now, inventory)
-        before, after = status.written(model), status.status(model, now, inventory, time)
+        before, after = build.written(model), build.status(model, now, inventory, time)
         if after != before:
             identity = {"namespace": owner.namespace, "name": owner.name, "uid": owner.uid}
             body = {"apiVersion": API_VERSION, "kind": KIND, "metadata": identity, "status": after}

@@ -1,6 +1,6 @@
 """The errors that a server answers with: core's, and those that only it has."""
 
-from kubefit_core.protocol.errors import ApiError, invalid, unavailable
+from kubefit_core.http.errors import ApiError, invalid, unavailable
 
 __all__ = ["ApiError", "engine_failure", "invalid", "unavailable", "unsupported"]
 

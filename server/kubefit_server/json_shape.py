@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from kubefit_core.limits import MAX_JSON_CONTAINERS, MAX_JSON_DEPTH
+from kubefit_core.memory.limits import MAX_JSON_CONTAINERS, MAX_JSON_DEPTH
 from kubefit_server.errors import ApiError
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)

@@ -10,10 +10,10 @@ from importlib import import_module
 import uvloop
 
 from kubefit_core import pod
+from kubefit_core.http.listening import Http, listen
 from kubefit_core.plan import Plan
-from kubefit_core.protocol.listening import Http, listen
 from kubefit_core.spec import ModelSpec
-from kubefit_server.state import State
+from kubefit_server.lifecycle import State
 from kubefit_server.threads import in_background
 
 log = logging.getLogger("kubefit")
@@ -32,8 +32,8 @@ def run(name: str, spec: ModelSpec, plan: Plan, host: str, port: int) -> None:
 async def _serve(state: State, host: str, port: int) -> None:
     running = asyncio.create_task(state.run())
     # FastAPI takes as long to import as a small model takes to load, so the two overlap.
-    await in_background(lambda: import_module("kubefit_server.app"))
-    from kubefit_server.app import make_app
+    await in_background(lambda: import_module("kubefit_server.api.app"))
+    from kubefit_server.api.app import make_app
 
     http = Http(make_app(state))
     gc.freeze()

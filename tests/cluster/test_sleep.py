@@ -13,8 +13,9 @@ import pytest
 
 from dev import faulty, tiny
 from dev.observing import Audit, kill_operator
-from kubefit_operator import overview, rollout
 from kubefit_operator.hardware.nodes import amount
+from kubefit_operator.queries import overview
+from kubefit_operator.rollout import unschedulable
 from tests.cluster import gateways, scenes
 
 scene, gateway = scenes.scene, gateways.gateway
@@ -91,7 +92,7 @@ def sleepers(release, gateway, scene, tmp_path):
 def leave_cores(scene, cores):
     """A pod that never starts reserves the rest of the node's."""
     running = "--field-selector=spec.nodeName=node,status.phase!=Succeeded,status.phase!=Failed"
-    taken = rollout.requests(scene.kubectl.get("pods", "--all-namespaces", running))["cpu"]
+    taken = unschedulable.requests(scene.kubectl.get("pods", "--all-namespaces", running))["cpu"]
     total = amount(scene.kubectl.get("node", "node")["status"]["allocatable"]["cpu"])
     restricted = {
         "runAsNonRoot": True,

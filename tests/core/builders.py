@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 import yaml
 
 from kubefit_core import cards
+from kubefit_core.memory.dry_run import Buffers, Traits, Usage
 from kubefit_core.offer import Gpu, Offer
 from kubefit_core.plan import ModelFile
 from kubefit_core.planner.choice import choose
@@ -13,7 +14,6 @@ from kubefit_core.planner.demand import Demand
 from kubefit_core.shortage import Correction
 from kubefit_core.spec import Sizing
 from kubefit_core.units import GIB, KIB, MIB
-from kubefit_core.usage import Buffers, Traits, Usage
 
 
 def card(size):

@@ -4,7 +4,7 @@ import pynvml
 
 from kubefit_core.llama import discovery, library
 from kubefit_core.llama.standin import StandIn
-from kubefit_core.usage import AMPERE, Kernels
+from kubefit_core.memory.dry_run import AMPERE, Kernels
 
 
 def test_a_card_gets_its_memory_from_ggml_and_its_capability_from_nvml(monkeypatch):

@@ -8,9 +8,9 @@ import pytest
 from dev import models, tiny, weightless
 from kubefit_core.llama.load import load
 from kubefit_core.llama.runner import Run, Runner
+from kubefit_core.memory.dry_run import Buffers
 from kubefit_core.planner import plan_here
 from kubefit_core.spec import ModelSpec
-from kubefit_core.usage import Buffers
 from tests.core.builders import node
 
 # Q4_0 is repacked on most processors, and a tied output matrix is then stored twice.

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dev import tiny
-from kubefit_core import header
-from kubefit_core.header import HeaderError
+from kubefit_core import gguf_header
+from kubefit_core.gguf_header import HeaderError
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def parse(data, size=None):
         ends.append(end)
         return data[start:end].ljust(end - start, b"\0")
 
-    return header.parse(fetch, size or len(data), "m.gguf"), ends[-1]
+    return gguf_header.parse(fetch, size or len(data), "m.gguf"), ends[-1]
 
 
 def string(text):
@@ -37,7 +37,7 @@ def file(*entries, tensors=0, version=3):
 
 
 def test_it_reads_what_the_gguf_library_reads(path):
-    ours, theirs = header.read(path), gguf.GGUFReader(path)
+    ours, theirs = gguf_header.read(path), gguf.GGUFReader(path)
     fields = {k: f.contents() for k, f in theirs.fields.items() if not k.startswith("GGUF.")}
     assert ours.metadata == {k: v for k, v in fields.items() if not isinstance(v, list)}
     assert ours.lengths == {k: len(v) for k, v in fields.items() if isinstance(v, list)}
@@ -76,14 +76,14 @@ def test_a_bad_file_gets_its_reason(data, size, reason):
 
 @given(st.data())
 def test_a_file_cut_anywhere_before_its_last_tensor_is_truncated(path, data):
-    cut = data.draw(st.integers(4, 2 * len(header.read(path).raw)))
+    cut = data.draw(st.integers(4, 2 * len(gguf_header.read(path).raw)))
     with pytest.raises(HeaderError, match="truncated"):
         parse(path.read_bytes()[:cut])
 
 
 @given(st.data())
 def test_damage_gives_a_header_or_a_reason(path, data):
-    raw = bytearray(header.read(path).raw)
+    raw = bytearray(gguf_header.read(path).raw)
     at = data.draw(st.integers(0, len(raw) - 8))
     raw[at : at + 8] = data.draw(st.binary(min_size=8, max_size=8))
     with suppress(HeaderError):

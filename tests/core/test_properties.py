@@ -3,9 +3,9 @@ from itertools import accumulate, combinations_with_replacement, pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kubefit_core.memory import gpu_budget
 from kubefit_core.offer import Offer
 from kubefit_core.plan import Layout
-from kubefit_core.planner import budget
 from kubefit_core.planner.search import needs
 from kubefit_core.planner.split import divide
 from kubefit_core.units import GIB, MIB
@@ -68,7 +68,7 @@ def assert_holds(model, plan, offer, headroom):
     usage = model.measure(Layout(**{f: getattr(plan, f) for f in Layout.model_fields}), ())
     share = 1 if offer.sharing == "whole" else plan.units / offer.slices
     for gpu, need in zip(gpus, needs(usage, gpus), strict=True):
-        assert need <= (budget.usable(gpu) - headroom) * share
+        assert need <= (gpu_budget.usable(gpu) - headroom) * share
     assert plan.units == len(gpus) if offer.sharing == "whole" else plan.units <= offer.max_slices
     assert sum(usage.host) < plan.host_bytes <= (offer.host_bytes or plan.host_bytes)
     assert plan.disk_bytes <= (offer.disk_bytes or plan.disk_bytes)

@@ -2,10 +2,10 @@
 
 import pytest
 
+from kubefit_core.memory.dry_run import AMPERE, MAXWELL, TURING, VOLTA, Kernels
 from kubefit_core.planner.layouts import Layouts
 from kubefit_core.spec import Sizing
 from kubefit_core.units import MIB
-from kubefit_core.usage import AMPERE, MAXWELL, TURING, VOLTA, Kernels
 from tests.core.builders import node
 
 

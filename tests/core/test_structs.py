@@ -8,7 +8,7 @@ import pytest
 
 from kubefit_core.llama import library, structs
 from kubefit_core.llama.standin import StandIn
-from kubefit_core.usage import AMPERE, Kernels
+from kubefit_core.memory.dry_run import AMPERE, Kernels
 
 
 def public(name, result, *arguments):

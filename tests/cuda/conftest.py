@@ -4,7 +4,7 @@ import pytest
 
 from dev import weightless
 from dev.cuda import backend, hollow
-from kubefit_core.planner import budget
+from kubefit_core.memory import gpu_budget
 
 # One model of each family, at its true width but with few layers, so that it loads in a second.
 FAMILIES = {
@@ -75,7 +75,7 @@ def assert_within_plan(machine, plan, order=None):
             pool += beyond
         else:
             assert beyond in (0, cublas_workspace(card))
-        scratch = planned.reserve_bytes - budget.gpu_reserve(card.as_labelled, 0)
+        scratch = planned.reserve_bytes - gpu_budget.gpu_reserve(card.as_labelled, 0)
         assert pool <= scratch
     assert any(machine.held("pool"))
 

@@ -9,16 +9,16 @@ import pytest
 from dev import tiny
 from dev.cuda.hollow import GENERATIONS
 from kubefit_core import sources
+from kubefit_core.memory.dry_run import Kernels
 from kubefit_core.planner.child import DryRunner
 from kubefit_core.planner.layouts import Layouts
 from kubefit_core.spec import MAX_CONCURRENCY, Sizing
-from kubefit_core.usage import Kernels
 
 LOAD_EACH = """
 import pickle, sys
 from types import SimpleNamespace
 from kubefit_core.llama import library, load, runner
-from kubefit_server.engine.rehearsal import rehearse
+from kubefit_server.engine.warmup import rehearse
 path, layouts = pickle.load(sys.stdin.buffer)
 found = []
 for layout in layouts:

@@ -13,7 +13,7 @@ from kubefit_core.llama.load import load
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.plan import Plan
 from kubefit_core.planner import verify
-from kubefit_server.engine.rehearsal import rehearse
+from kubefit_server.engine.warmup import rehearse
 
 # The CUDA backend changes kernels around these numbers of tokens or sequences.
 SIZES = (1, 2, 3, 4, 8, 9, 16, 24, 25, 32, 48, 63, 64, 129, 256, 257, 511)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from dev.serving import eventually
-from kubefit_core.protocol.listening import allow_many_sockets
+from kubefit_core.http.listening import allow_many_sockets
 from kubefit_core.units import MIB
 
 pytestmark = pytest.mark.slow

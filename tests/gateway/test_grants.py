@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubefit_core.protocol.keys import Line, lines_of
+from kubefit_core.http.keys import Line, lines_of
 from kubefit_gateway.grants import parse
 
 SECRET, OTHER = "0123456789abcdef", "fedcba9876543210"

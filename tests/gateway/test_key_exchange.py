@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubefit_core.protocol.errors import ApiError
-from kubefit_core.protocol.key_exchange import Question, Responder
+from kubefit_core.http.errors import ApiError
+from kubefit_core.http.key_exchange import Question, Responder
 
 seeded = settings(derandomize=True, deadline=None, max_examples=30)
 keys = st.binary(min_size=1, max_size=2)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubefit_core.protocol.errors import ApiError
+from kubefit_core.http.errors import ApiError
 from kubefit_gateway import body
 from kubefit_gateway.budget import Budget
 from kubefit_gateway.replica import Replica

@@ -11,7 +11,7 @@ import pytest
 from dev.gateway import KEY, Gateway
 from dev.serving import Server, eventually
 from kubefit_core import pod
-from kubefit_core.protocol.addressing import NAMESPACE_ENV
+from kubefit_core.http.addressing import NAMESPACE_ENV
 from tests.gateway.conftest import Scene
 
 pytestmark = pytest.mark.slow

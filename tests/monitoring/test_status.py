@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from kubefit_cli.main import app
 from kubefit_core.units import GIB
-from kubefit_operator import overview
-from kubefit_operator.overview import Use, use_in
+from kubefit_operator.queries import overview
+from kubefit_operator.queries.overview import Use, use_in
 from tests.operator import builders, machines
 
 BUFFERS = """

@@ -6,11 +6,11 @@ from kubefit_core.cluster.names import REVISION, Owner
 from kubefit_core.plan import GpuMemory, Memory, ModelFile, Plan
 from kubefit_core.spec import ModelSpec
 from kubefit_core.units import GIB
+from kubefit_operator.cluster.pods import Pods
 from kubefit_operator.hardware import dra, nodes
-from kubefit_operator.hardware.market import Inventory, market
-from kubefit_operator.pods import Pods
+from kubefit_operator.hardware.offers import Inventory, market
+from kubefit_operator.planning.record import Inputs, Stored
 from kubefit_operator.settings import Settings
-from kubefit_operator.stored import Inputs, Stored
 
 OWNER = Owner("team", "qwen", "uid-1")
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

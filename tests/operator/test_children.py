@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubefit_operator.drift import covers
+from kubefit_operator.cluster.drift import covers
 from kubefit_operator.manifests import policies
 from tests.operator.builders import OWNER
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubefit_operator.hardware.site import LINUX
+from kubefit_operator.hardware.target import LINUX
 from kubefit_operator.manifests import job, server
 from kubefit_operator.settings import Settings
 from tests.operator import builders as b

@@ -10,11 +10,11 @@ from kubernetes.utils import parse_quantity
 from kubefit_core import pod
 from kubefit_core.cluster.names import ID, Owner
 from kubefit_core.plan import PlanRequest
-from kubefit_operator.hardware.market import Inventory
+from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.manifests import job, scheduling, server, template
-from kubefit_operator.pins import Pin
+from kubefit_operator.planning.pins import Pin
+from kubefit_operator.planning.record import Inputs, Stored
 from kubefit_operator.settings import Settings
-from kubefit_operator.stored import Inputs, Stored
 from tests.operator import machines as m
 from tests.operator.builders import OWNER, offered, spec, stored
 

@@ -5,14 +5,14 @@ import pytest
 
 from kubefit_core.cluster import api
 from kubefit_core.units import GIB, MIB
+from kubefit_operator.cluster.cache import View
 from kubefit_operator.hardware.capacity import bytes_by_product
 from kubefit_operator.manifests.server import server_template
 from kubefit_operator.metrics import Metrics
-from kubefit_operator.planning import Progress
+from kubefit_operator.planning.job import Progress
 from kubefit_operator.reconcile import Reconciler
 from kubefit_operator.settings import Settings
-from kubefit_operator.situation import Situation
-from kubefit_operator.view import View
+from kubefit_operator.state import Situation
 from tests.operator import builders as b
 from tests.operator import machines as m
 

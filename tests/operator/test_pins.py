@@ -9,7 +9,7 @@ import pytest
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import PLAN, REFRESH
 from kubefit_core.plan import PlanAnswer
-from kubefit_operator import asking
+from kubefit_operator.planning import request
 from tests.operator.world import World, fits
 
 FIRST, SECOND = "1" * 64, "2" * 64
@@ -118,7 +118,7 @@ def test_a_refresh_that_finds_the_same_bytes_tells_of_no_change(world):
 
 
 def test_borrowed_weights_that_turn_out_stale_change_with_an_event(world, monkeypatch):
-    monkeypatch.setattr(asking, "_FRESH", timedelta())
+    monkeypatch.setattr(request, "_FRESH", timedelta())
     world.declare("b", model="hf://org/a")
     assert (weights(world, "b"), len(world.told("WeightsChanged"))) == (SECOND, 1)
 

@@ -1,11 +1,11 @@
 """What the operator learns from a pod that ran out of memory, and when it stops."""
 
 from kubefit_core.shortage import Shortage, ShortageError, termination_message
-from kubefit_operator import recovery
 from kubefit_operator.manifests import scheduling
-from kubefit_operator.planning import Progress
-from kubefit_operator.situation import Situation
-from kubefit_operator.stored import Stored
+from kubefit_operator.planning import oom
+from kubefit_operator.planning.job import Progress
+from kubefit_operator.planning.record import Stored
+from kubefit_operator.state import Situation
 from tests.operator import builders as b
 from tests.operator.machines import whole
 
@@ -25,7 +25,7 @@ def short_card(node):
 
 
 def learn(*pods, stored=STORED, replicas=1):
-    return recovery.learn(Situation(Progress(), stored, b.pods(*pods), {}, replicas), CLUSTER)
+    return oom.learn(Situation(Progress(), stored, b.pods(*pods), {}, replicas), CLUSTER)
 
 
 def planned_again(stored):
@@ -51,20 +51,20 @@ def test_another_crash_or_an_old_pod_teaches_nothing():
 
 def test_it_stops_after_a_few_tries():
     stored = STORED
-    for _ in range(recovery.MOST_TRIES):
+    for _ in range(oom.MOST_TRIES):
         now = learn(short_card("a"), stored=stored)
-        assert recovery.failure(now) is None
+        assert oom.failure(now) is None
         stored = planned_again(now.stored)
     now = learn(short_card("a"), stored=stored)
     assert now.stored == stored
-    assert "4 tries" in recovery.failure(now).message
-    assert recovery.failure(learn(b.pod("fine", node="a", ready=True), stored=stored)) is None
+    assert "4 tries" in oom.failure(now).message
+    assert oom.failure(learn(b.pod("fine", node="a", ready=True), stored=stored)) is None
 
 
 def test_one_bad_node_is_avoided_and_the_plan_kept():
     stored = learn(short_card("a"), b.pod("fine", node="b", ready=True), replicas=2).stored
     assert (stored.recovery.avoided, stored.awaits_correction) == (("a",), False)
-    assert "node a is avoided" in recovery.account(stored)
+    assert "node a is avoided" in oom.account(stored)
     affinity = scheduling.pod_fields(b.OWNER, stored)["affinity"]["nodeAffinity"]
     for term in affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]:
         assert term["matchFields"] == [
@@ -82,7 +82,7 @@ def test_a_plan_that_fails_on_a_second_node_is_at_fault_itself():
 
 def test_an_edit_of_the_sizes_keeps_the_lesson_and_a_refresh_forgets_it():
     stored = planned_again(learn(short_card("a")).stored)
-    resized = recovery.carried_over(stored, b.stored(*NODES, context=4096).inputs)
+    resized = oom.carried_over(stored, b.stored(*NODES, context=4096).inputs)
     assert resized.correction.rooms[0].most_bytes == stored.recovery.correction.rooms[0].most_bytes
     assert resized.tries == 0
-    assert recovery.carried_over(stored, stored.inputs.model_copy(update={"source": "new"})) is None
+    assert oom.carried_over(stored, stored.inputs.model_copy(update={"source": "new"})) is None

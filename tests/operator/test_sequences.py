@@ -7,7 +7,7 @@ import pytest
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import HOLD, REFRESH
 from kubefit_core.plan import PlanAnswer, Refusal
-from kubefit_operator import asking
+from kubefit_operator.planning import request as asking
 from tests.operator.world import World, fits
 
 ERROR, REFUSAL = (

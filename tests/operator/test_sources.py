@@ -1,12 +1,13 @@
 import json
 from dataclasses import replace
 
-from kubefit_operator import pods, status
+from kubefit_operator.cluster import pods
 from kubefit_operator.manifests import job, server
-from kubefit_operator.planning import Progress
+from kubefit_operator.planning.job import Progress
+from kubefit_operator.planning.record import Inputs
 from kubefit_operator.settings import Settings
-from kubefit_operator.situation import Situation
-from kubefit_operator.stored import Inputs
+from kubefit_operator.state import Situation
+from kubefit_operator.status import build
 from tests.operator import builders as b
 from tests.operator import machines as m
 
@@ -73,7 +74,7 @@ def test_a_failed_download_is_the_reason_until_the_next_one_gets_somewhere():
 
     def ready(share):
         going = replace(now, download=f"downloading the model ({share}% of 4.0 GiB)")
-        condition = status.status(model, going, b.inventory(), b.NOW)["conditions"][1]
+        condition = build.status(model, going, b.inventory(), b.NOW)["conditions"][1]
         return condition["reason"], condition["message"]
 
     assert ready(0) == ("SourceError", "hf://o/r answered 401: fix it.")

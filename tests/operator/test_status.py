@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 from dev.generate import ROOT
 from kubefit_core.plan import PlanAnswer
-from kubefit_operator import events, planning
-from kubefit_operator.planning import Progress
-from kubefit_operator.reasons import Finding, Reason
-from kubefit_operator.situation import Situation
-from kubefit_operator.status import status
+from kubefit_operator.planning import job
+from kubefit_operator.planning.job import Progress
+from kubefit_operator.state import Situation
+from kubefit_operator.status import events
+from kubefit_operator.status.build import status
+from kubefit_operator.status.reasons import Finding, Reason
 from tests.operator.builders import NOW, inventory, pod, pods, stored
 from tests.operator.machines import shared, whole
 
@@ -86,15 +87,15 @@ def test_time_alone_changes_no_status_and_posts_no_event():
 @given(st.lists(st.text() | st.sampled_from(["{}", "[]", '{"version": 9, "error": "x"}'])))
 def test_the_answer_is_found_among_other_lines(noise):
     answer = PlanAnswer(error="gone\u2028away")
-    assert planning.answer_in("\n".join([*noise, answer.to_json(), *noise])) == answer
-    assert planning.answer_in("\n".join(noise)) is None
+    assert job.answer_in("\n".join([*noise, answer.to_json(), *noise])) == answer
+    assert job.answer_in("\n".join(noise)) is None
 
 
 def test_retries_back_off_to_ten_minutes():
     last, waits = None, []
     for _ in range(9):
-        last = planning.failed("job", Finding(Reason.SOURCE_ERROR, "404."), last, NOW)
-        last = planning.Failure.on({"status": {"planning": last.to_dict()}})
+        last = job.failed("job", Finding(Reason.SOURCE_ERROR, "404."), last, NOW)
+        last = job.Failure.on({"status": {"planning": last.to_dict()}})
         waits.append((last.retry_at - NOW).total_seconds())
     assert waits == [5, 10, 20, 40, 80, 160, 320, 600, 600]
 

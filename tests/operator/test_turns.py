@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubefit_core.cluster.names import HOLD, MODEL, QUESTION, UPGRADING
-from kubefit_operator.job_slots import JobSlots
+from kubefit_operator.cluster.cache import View
+from kubefit_operator.planning.job_slots import JobSlots
+from kubefit_operator.rollout.upgrades import HELD, Upgrades, is_held
 from kubefit_operator.settings import Settings
-from kubefit_operator.upgrades import HELD, Upgrades, is_held
-from kubefit_operator.view import View
 
 VERSIONS = count(1)
 

@@ -1,6 +1,6 @@
 import asyncio
 
-from kubefit_operator import workqueue
+from kubefit_operator.cluster import queue as workqueue
 
 KEY = ("team", "qwen")
 

@@ -12,11 +12,11 @@ from kubefit_core import pod as inside
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import key_of
 from kubefit_core.plan import ModelFile, PlanAnswer, PlanRequest
+from kubefit_operator.cluster.cache import View
 from kubefit_operator.metrics import Metrics
+from kubefit_operator.planning.record import Stored
 from kubefit_operator.reconcile import Reconciler
 from kubefit_operator.settings import Settings
-from kubefit_operator.stored import Stored
-from kubefit_operator.view import View
 from tests.operator import builders as b
 from tests.operator.machines import whole
 

@@ -4,8 +4,8 @@ import time
 
 from kubefit_core.activity import Activity
 from kubefit_core.cluster import api
+from kubefit_operator.autoscale.model import Reading
 from kubefit_operator.manifests import source
-from kubefit_operator.scaling.model import Reading
 from tests.operator import builders as b
 from tests.operator.world import World
 

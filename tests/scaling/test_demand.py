@@ -3,8 +3,8 @@ from itertools import pairwise
 
 import pytest
 
-from kubefit_operator.scaling import demand
-from kubefit_operator.scaling.seen import Terms
+from kubefit_operator.autoscale import replicas
+from kubefit_operator.autoscale.snapshot import Terms
 from tests.scaling.world import App, World
 
 
@@ -49,7 +49,7 @@ def test_a_model_that_cannot_start_or_finds_no_node_does_not_sleep():
         app.model.want(0)
     world.run(2000)
     assert [counts(app) for app in apps] == [[1], [1]]
-    assert demand.is_overdue(apps[1].model, world.now)
+    assert replicas.is_overdue(apps[1].model, world.now)
 
 
 def test_it_scales_up_promptly_but_not_while_a_pod_loads():

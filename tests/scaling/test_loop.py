@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 
 from kubefit_core.activity import Activity
-from kubefit_operator.scaling.loop import Loop
-from kubefit_operator.scaling.model import QUIET_SECONDS, Reading
+from kubefit_operator.autoscale.loop import Loop
+from kubefit_operator.autoscale.model import QUIET_SECONDS, Reading
 from tests.scaling.world import TURN, App, World
 
 

@@ -8,9 +8,10 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
-from kubefit_operator.scaling import demand, loop, polling, turns
-from kubefit_operator.scaling.model import Model
-from kubefit_operator.scaling.seen import Replica, Seen, Terms
+from kubefit_operator.autoscale import loop, poller, replicas
+from kubefit_operator.autoscale.model import Model
+from kubefit_operator.autoscale.sharing import turns
+from kubefit_operator.autoscale.snapshot import Replica, Seen, Terms
 
 ODD, IDLE = "127.0.0.1", "127.0.0.2"
 AT_REST = {"running": 0, "waiting": 0, "ended": 1, "idleSeconds": 3600}
@@ -25,7 +26,7 @@ def serving_at(address):
 def run_beside_an_idle_model(monkeypatch, odd_answer, break_it=lambda model: None):
     """Until the idle model, of the same namespace, has gone to sleep. Returns the odd one."""
     monkeypatch.setattr(loop, "_TICK_SECONDS", 0.01)
-    monkeypatch.setattr(demand, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(replicas, "POLL_SECONDS", 0.01)
     odd, idle, asked = serving_at(ODD), serving_at(IDLE), Counter()
 
     async def activity(request):
@@ -42,7 +43,7 @@ def run_beside_an_idle_model(monkeypatch, odd_answer, break_it=lambda model: Non
         await web.TCPSite(runner, ODD, 0).start()
         port = runner.addresses[0][1]
         await web.TCPSite(runner, IDLE, port).start()
-        monkeypatch.setattr(polling, "PORT", port)
+        monkeypatch.setattr(poller, "PORT", port)
 
         scaling = loop.Loop(60, None, lambda _: None)
         scaling.settle(("team", "odd"), odd, time.monotonic())

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from kubefit_operator.scaling import demand
-from kubefit_operator.scaling.seen import Terms
+from kubefit_operator.autoscale import replicas
+from kubefit_operator.autoscale.snapshot import Terms
 from tests.scaling.world import TURN, App, World
 
 
@@ -33,14 +33,14 @@ def test_nobody_gives_way_in_vain():
     late = App("late", cards=2, nodes=frozenset(["n0"]))
     world = used(World([1, 2], small, elsewhere, late), small, elsewhere, late).run(200)
     assert world.awake() == {"small", "elsewhere"}
-    assert demand.is_overdue(late.model, world.now)
+    assert replicas.is_overdue(late.model, world.now)
 
 
 def test_nobody_gives_way_to_a_model_that_is_larger_than_the_quota():
     small, late = App("small"), App("late", cards=2)
     world = used(World([4], small, late, quota=1), small, late).run(200)
     assert world.awake() == {"small"}
-    assert demand.is_overdue(late.model, world.now)
+    assert replicas.is_overdue(late.model, world.now)
 
 
 def test_a_pod_that_no_node_takes_does_not_keep_the_quota():
@@ -69,7 +69,7 @@ def test_a_turn_is_counted_from_when_the_holder_could_serve(holder):
     slow, late = App("slow", load_seconds=100, **holder), App("late")
     world = used(World([1], slow, late), slow, late).run(120)
     assert 100 + TURN <= late.starts[0] <= 100 + TURN + 5
-    assert not late.model.owes_start and not demand.is_overdue(late.model, world.now)
+    assert not late.model.owes_start and not replicas.is_overdue(late.model, world.now)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from kubefit_core.activity import Activity
-from kubefit_operator.scaling import demand, turns
-from kubefit_operator.scaling.model import Model, Reading
-from kubefit_operator.scaling.seen import QUOTA, Replica, Seen, Terms
+from kubefit_operator.autoscale import replicas
+from kubefit_operator.autoscale.model import Model, Reading
+from kubefit_operator.autoscale.sharing import turns
+from kubefit_operator.autoscale.snapshot import QUOTA, Replica, Seen, Terms
 
 STEP = 0.5
 TURN = 20
@@ -90,7 +91,7 @@ class World:
             app.model.seen = self._seen(app)
             for pod in self.serving(app):
                 app.model.read(pod.uid, Reading(self.now, self._activity(pod)))
-            demand.follow(app.model, self.now, TURN)
+            replicas.follow(app.model, self.now, TURN)
         sleepers = [model for model in models if model.may_sleep]
         places = self.room | {QUOTA: Counter(gpu=self.quota)}
         room = {place: places[place] for place in turns.contested(sleepers)}

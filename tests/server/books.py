@@ -4,10 +4,10 @@ import itertools
 import weakref
 from array import array
 
-from kubefit_server.engine.batching import Batcher, Request
-from kubefit_server.engine.cache import Cache
-from kubefit_server.engine.parking import ParkingCache
-from kubefit_server.engine.stateful import StatefulCache
+from kubefit_server.engine.kv.offload import ParkingCache
+from kubefit_server.engine.kv.prefix_cache import Cache
+from kubefit_server.engine.kv.stateful import StatefulCache
+from kubefit_server.engine.scheduler import Batcher, Request
 
 WINDOW = 24
 STATE_BYTES = 100

@@ -9,8 +9,8 @@ from dev.serving import cpu_plan, eventually
 from kubefit_core import pod
 from kubefit_core.activity import ACTIVITY_PATH, LEAVING, Activity
 from kubefit_core.spec import ModelSpec
-from kubefit_server.app import make_app
-from kubefit_server.state import State
+from kubefit_server.api.app import make_app
+from kubefit_server.lifecycle import State
 
 pytestmark = pytest.mark.slow
 

@@ -4,17 +4,17 @@ import asyncio
 from types import SimpleNamespace
 from unittest.mock import Mock
 
-from kubefit_server.answer import Answer
-from kubefit_server.budget import Budget, Ticket
 from kubefit_server.engine.messages import Generate, Sampling, Token
-from kubefit_server.inbox import Inbox
-from kubefit_server.metrics import Metrics
-from kubefit_server.reply.choice import Choice
-from kubefit_server.reply.reader import Reader
+from kubefit_server.metrics.counters import Metrics
+from kubefit_server.parsing.choice import Choice
+from kubefit_server.parsing.reader import Reader
+from kubefit_server.requests.inbox import Inbox
+from kubefit_server.requests.memory_budget import Budget, Ticket
+from kubefit_server.requests.stream import Answer
 
 
 def test_the_first_token_is_timed_when_it_comes_even_after_a_long_wait(monkeypatch):
-    monkeypatch.setattr("kubefit_server.answer._KEEP_ALIVE_SECONDS", 0.001)
+    monkeypatch.setattr("kubefit_server.requests.stream._KEEP_ALIVE_SECONDS", 0.001)
 
     async def scene():
         ticket, engine = Ticket(Budget(1 << 20)), SimpleNamespace(submit=Mock(), cancel=Mock())

@@ -5,10 +5,10 @@ from unittest.mock import Mock
 
 import pytest
 
-from kubefit_server.budget import Budget, Ticket
 from kubefit_server.engine.messages import Embed, Token
 from kubefit_server.errors import ApiError
-from kubefit_server.inbox import Inbox
+from kubefit_server.requests.inbox import Inbox
+from kubefit_server.requests.memory_budget import Budget, Ticket
 
 
 def test_new_requests_leave_room_for_answers_and_are_told_whether_to_retry():

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_server.api.ollama_context import decode_context, encode_context
 from kubefit_server.errors import ApiError
+from kubefit_server.parsing.formats import REASONING_FORMATS
+from kubefit_server.parsing.reader import reader_for
 from kubefit_server.prompt.messages import Chat, EarlierCall, Tool, Turn
 from kubefit_server.prompt.preparing import Preparer
-from kubefit_server.reply.formats import REASONING_FORMATS
-from kubefit_server.reply.reader import reader_for
 from tests.server import scripted
 from tests.server.templates import FAMILIES
 

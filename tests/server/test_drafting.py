@@ -4,8 +4,8 @@ from array import array
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubefit_server.engine.drafting import Drafter, Odds, odds_by_scope
-from kubefit_server.engine.pace import Pace
+from kubefit_server.engine.speculation import Drafter, Odds, odds_by_scope
+from kubefit_server.engine.step_cost import Pace
 
 CPU = {1: 5.3, 2: 22, 4: 31, 8: 40, 16: 46, 512: 950}  # SmolLM2 on one core, in milliseconds
 GPU = {1: 10, 2: 10, 4: 11, 8: 12, 16: 13, 512: 100}

@@ -21,7 +21,7 @@ from kubefit_server.api.openai_requests import (
     EmbeddingRequest,
 )
 from kubefit_server.errors import ApiError
-from kubefit_server.model import cache_scope
+from kubefit_server.requests.served_model import cache_scope
 
 MESSAGES = {"messages": [{"role": "user", "content": "1"}]}
 LEAST = {

@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubefit_core.llama.vocabulary import Vocabulary
-from kubefit_server.engine.constraint import Constraint
+from kubefit_server.engine.grammar import Constraint
 from kubefit_server.engine.messages import Token
 from kubefit_server.errors import ApiError
+from kubefit_server.parsing.choice import Choice
+from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
+from kubefit_server.parsing.reader import reader_for
 from kubefit_server.prompt.messages import Chat, EarlierCall, Tool, Turn
 from kubefit_server.prompt.preparing import Preparer
-from kubefit_server.reply.choice import Choice
-from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS
-from kubefit_server.reply.reader import reader_for
 from tests.server import scripted
 from tests.server.templates import FAMILIES
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubefit_server.engine.messages import Token
-from kubefit_server.reply.choice import Choice
-from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS
-from kubefit_server.reply.reader import reader_for
+from kubefit_server.parsing.choice import Choice
+from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
+from kubefit_server.parsing.reader import reader_for
 
 SCHEMAS = {"f": {"properties": {"city": {"type": "string"}, "zip": {"type": ["string", "null"]}}}}
 SCHEMAS["f"]["properties"]["python"] = {"allOf": [{"$ref": "#/$defs/Version"}]}

@@ -14,8 +14,8 @@ from kubefit_core.spec import ModelSpec
 from kubefit_server.engine import __main__ as engine
 from kubefit_server.engine.generation import Generation
 from kubefit_server.engine.messages import Cancel, Embed, Generate, Sampling
-from kubefit_server.engine.pace import Pace
-from kubefit_server.wire import Frames, frame
+from kubefit_server.engine.step_cost import Pace
+from kubefit_server.processes.wire import Frames, frame
 
 
 @given(st.lists(st.binary(max_size=300), max_size=5), st.integers(1, 700))

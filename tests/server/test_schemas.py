@@ -19,14 +19,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kubefit_core.llama.vocabulary import Vocabulary
-from kubefit_server.engine.answering import Answering
-from kubefit_server.engine.constraint import Constraint
-from kubefit_server.engine.drafting import Odds
+from kubefit_server.engine.decoding import Answering
+from kubefit_server.engine.grammar import Constraint
 from kubefit_server.engine.messages import Generate, Sampling
+from kubefit_server.engine.speculation import Odds
 from kubefit_server.errors import ApiError
+from kubefit_server.parsing.formats import CALL_FORMATS
 from kubefit_server.prompt.grammar import Grammar
 from kubefit_server.prompt.messages import Chat, Tool
-from kubefit_server.reply.formats import CALL_FORMATS
 from kubefit_server.schema.integers import integer_pattern
 from kubefit_server.schema.keywords import RESTRICTING
 from kubefit_server.schema.validation import check

@@ -14,8 +14,8 @@ from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.spec import ModelSpec
 from kubefit_server.engine.generation import Generation
 from kubefit_server.engine.messages import Generate, Sampling, Started
-from kubefit_server.engine.pace import Pace
 from kubefit_server.engine.sampling import log_total
+from kubefit_server.engine.step_cost import Pace
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,7 @@ import pytest
 from dev.serving import eventually
 from kubefit_core import pod
 from kubefit_core.cards import find
-from kubefit_core.limits import MAX_WAITING
+from kubefit_core.memory.limits import MAX_WAITING
 from kubefit_core.offer import Offer
 from kubefit_core.planner import plan_on
 from kubefit_core.spec import ModelSpec

@@ -8,8 +8,8 @@ from ctypes import addressof, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void
 
 from kubefit_core.llama.library import function
 from kubefit_core.llama.structs import Tensor
+from kubefit_core.memory.dry_run import TURING
 from kubefit_core.units import round_up
-from kubefit_core.usage import TURING
 
 ALIGNMENT = 128
 ROW_PADDING = 512

@@ -12,14 +12,14 @@ from pathlib import Path
 import llama_cpp
 
 from kubefit_core.errors import KubefitError
-from kubefit_core.header import Header
+from kubefit_core.gguf_header import Header
 from kubefit_core.llama import library, load, skeleton
 from kubefit_core.llama.load import Loaded
 from kubefit_core.llama.memory import Memory
 from kubefit_core.llama.standin import StandIn
+from kubefit_core.memory.dry_run import AMPERE, Kernels, Traits, UnsupportedError, Usage
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import Layout
-from kubefit_core.usage import AMPERE, Kernels, Traits, UnsupportedError, Usage
 
 _SMALLEST = Layout(
     task="embed",

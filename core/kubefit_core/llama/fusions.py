@@ -11,7 +11,7 @@ from ctypes import c_int
 from kubefit_core.llama import cuda
 from kubefit_core.llama.cuda import MUL_MAT, MUL_MAT_ID
 from kubefit_core.llama.structs import Tensor
-from kubefit_core.usage import TURING
+from kubefit_core.memory.dry_run import TURING
 
 Dependency = tuple[int, int]
 """A tensor, and the node until which it must be kept."""

@@ -12,9 +12,9 @@ import llama_cpp
 
 from kubefit_core.llama import heap, library, structs
 from kubefit_core.llama.library import Device
+from kubefit_core.memory.dry_run import Buffers, UnsupportedError
+from kubefit_core.memory.gpu_budget import host_slack
 from kubefit_core.plan import Layout, Plan
-from kubefit_core.planner.budget import host_slack
-from kubefit_core.usage import Buffers, UnsupportedError
 
 __all__ = ["Breakdown", "Buffers", "LoadError", "Loaded", "load"]
 

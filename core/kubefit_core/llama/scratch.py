@@ -6,8 +6,8 @@ follows `ggml_cuda_mul_mat` and `ggml_cuda_should_use_mmq`, and rounds up where 
 
 from kubefit_core.llama import cuda
 from kubefit_core.llama.structs import Tensor
+from kubefit_core.memory.dry_run import AMPERE, PASCAL, PASCAL_DP4A, TURING, VOLTA
 from kubefit_core.units import MIB, round_up
-from kubefit_core.usage import AMPERE, PASCAL, PASCAL_DP4A, TURING, VOLTA
 
 _VECTOR_COLUMNS = 8  # up to here, kernels read quantized weights as they are
 _VOLTA_MMQ_COLUMNS = 64

@@ -4,7 +4,7 @@ import os
 import struct
 from pathlib import Path
 
-from kubefit_core.header import STRING, Header
+from kubefit_core.gguf_header import STRING, Header
 from kubefit_core.units import round_up
 
 _UINT32 = 4

@@ -11,7 +11,7 @@ from typing import Any
 
 from kubefit_core.llama import cuda, fusions, library, scratch, structs
 from kubefit_core.llama.structs import Tensor
-from kubefit_core.usage import Kernels
+from kubefit_core.memory.dry_run import Kernels
 
 _PINNED_NAME = ctypes.create_string_buffer(b"stand-in host")
 _GUID = (ctypes.c_uint8 * 16)(*b"kubefit stand-in")

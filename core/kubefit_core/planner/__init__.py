@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from kubefit_core import sources
 from kubefit_core.errors import KubefitError
+from kubefit_core.memory.dry_run import UnsupportedError
 from kubefit_core.offer import Offer
 from kubefit_core.plan import ModelFile, Plan, PlanAnswer, PlanRequest, Refusal
 from kubefit_core.planner.child import DryRunner
@@ -15,7 +16,6 @@ from kubefit_core.planner.choice import MOST_PLANS, choose
 from kubefit_core.planner.demand import Demand
 from kubefit_core.shortage import Correction
 from kubefit_core.spec import ModelSpec
-from kubefit_core.usage import UnsupportedError
 
 
 def answer(request: PlanRequest) -> PlanAnswer:

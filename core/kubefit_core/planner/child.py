@@ -13,10 +13,10 @@ from contextlib import suppress
 from typing import Any, Self
 
 from kubefit_core.errors import KubefitError
-from kubefit_core.header import MAX_ITEMS, Header
+from kubefit_core.gguf_header import MAX_ITEMS, Header
+from kubefit_core.memory.dry_run import Kernels, Traits, UnsupportedError, Usage
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import Layout
-from kubefit_core.usage import Kernels, Traits, UnsupportedError, Usage
 
 
 class DryRunner:

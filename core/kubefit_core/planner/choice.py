@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
+from kubefit_core.memory.dry_run import Measure, UnsupportedError
 from kubefit_core.offer import Offer
 from kubefit_core.plan import Plan, Refusal
 from kubefit_core.planner.demand import Demand
@@ -13,7 +14,6 @@ from kubefit_core.planner.placing import Placer
 from kubefit_core.planner.refusal import shortfall, suggestions
 from kubefit_core.planner.rounds import Rounds
 from kubefit_core.units import GIB
-from kubefit_core.usage import Measure, UnsupportedError
 
 MOST_PLANS = 8
 

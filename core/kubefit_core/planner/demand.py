@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 
+from kubefit_core.memory import gpu_budget
+from kubefit_core.memory.dry_run import Traits
 from kubefit_core.offer import Gpu, Offer
 from kubefit_core.plan import ModelFile, cuda_context
-from kubefit_core.planner import budget
 from kubefit_core.shortage import Correction, Room
 from kubefit_core.spec import Sizing
 from kubefit_core.units import parse_bytes
-from kubefit_core.usage import Traits
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ class Demand:
                 room.most_bytes * (taken if room.slices else 1) + cuda_context(gpu.total_bytes)
                 for room in self.rooms(offer, gpu)
             ]
-            budgets.append(min([max(budget.usable(gpu, self.headroom), 0) * taken // of, *learnt]))
+            budgets.append(
+                min([max(gpu_budget.usable(gpu, self.headroom), 0) * taken // of, *learnt])
+            )
         return budgets
 
     def rooms(self, offer: Offer, gpu: Gpu) -> list[Room]:

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from kubefit_core.memory import gpu_budget
+from kubefit_core.memory.dry_run import Buffers, Usage
+from kubefit_core.memory.host_reserve import checkpoint_bytes, host_reserve
 from kubefit_core.offer import Gpu, Offer
 from kubefit_core.plan import GpuMemory, Layout, Memory, Plan
-from kubefit_core.planner import budget
 from kubefit_core.planner.demand import Demand
 from kubefit_core.planner.search import needs
-from kubefit_core.reserve import checkpoint_bytes, host_reserve
 from kubefit_core.sources.naming import is_remote
 from kubefit_core.units import MIB, format_bytes, round_up
-from kubefit_core.usage import Buffers, Usage
 
 _WEIGHTS_PER_THREAD = 512 * MIB
 _MOST_THREADS = 8  # decoding is bound by memory bandwidth, which about this many cores saturate
@@ -45,7 +45,7 @@ class Fit:
             embedding_length=traits.embedding_length,
             gpus=len(self.gpus),
         )
-        slack = budget.host_slack(self.layout, self.usage.host.weights)
+        slack = gpu_budget.host_slack(self.layout, self.usage.host.weights)
         return Memory(**_parts(self.usage.host, reserve + slack))
 
     @cached_property
@@ -140,7 +140,7 @@ class Fit:
                     product=gpu.product,
                     total_bytes=gpu.total_bytes,
                     usable_bytes=usable,
-                    **_parts(buffers, budget.gpu_reserve(gpu, scratch)),
+                    **_parts(buffers, gpu_budget.gpu_reserve(gpu, scratch)),
                 )
                 for gpu, buffers, scratch, usable in cards
             ),

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from kubefit_core.memory.dry_run import Traits, UnsupportedError
 from kubefit_core.plan import Layout
 from kubefit_core.spec import MAX_CONCURRENCY, Sizing
 from kubefit_core.units import round_up
-from kubefit_core.usage import Traits, UnsupportedError
 
 DEFAULT_CONTEXT = 8192
 DEFAULT_CONCURRENCY = 8

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kubefit_core import cards
+from kubefit_core.memory import gpu_budget
+from kubefit_core.memory.dry_run import Measure, Usage
 from kubefit_core.offer import Gpu, Offer
 from kubefit_core.plan import Layout
-from kubefit_core.planner import budget
 from kubefit_core.planner.demand import Demand
 from kubefit_core.planner.fit import Fit
 from kubefit_core.planner.layouts import Layouts
 from kubefit_core.planner.search import Search, needs, runs_well
-from kubefit_core.usage import Measure, Usage
 
 MAX_CARDS = 16  # llama.cpp's limit
 _LARGEST_HOST = 2 << 40  # assumed of a node whose memory is unknown
@@ -33,7 +33,7 @@ class Placer:
             for gpu in offer.gpus
             if not wanted or any(cards.matches(name, gpu.product) for name in wanted)
         ]
-        return sorted(allowed, key=budget.usable, reverse=True)
+        return sorted(allowed, key=gpu_budget.usable, reverse=True)
 
     def most_cards(self, offer: Offer) -> int:
         stated = self.demand.sizing.gpu and self.demand.sizing.gpu.max_count

@@ -7,8 +7,9 @@ from dataclasses import replace
 from itertools import chain
 
 from kubefit_core import cards
+from kubefit_core.memory import gpu_budget
+from kubefit_core.memory.dry_run import Measure, UnsupportedError
 from kubefit_core.offer import Gpu, Offer
-from kubefit_core.planner import budget
 from kubefit_core.planner.demand import Demand
 from kubefit_core.planner.fit import Fit
 from kubefit_core.planner.layouts import DEFAULT_CONCURRENCY, DEFAULT_CONTEXT
@@ -16,7 +17,6 @@ from kubefit_core.planner.placing import Placer
 from kubefit_core.planner.search import runs_well
 from kubefit_core.spec import GpuSpec
 from kubefit_core.units import format_bytes
-from kubefit_core.usage import Measure, UnsupportedError
 
 _SHORTEST_CONTEXT = 512
 _CARDS_IN_A_NODE = 8
@@ -58,7 +58,7 @@ def shortfall(placer: Placer, offers: Sequence[Offer]) -> str:
             f"which this model does not get on {gpus[0].product}"
         )
     weights, cache, compute = survey.gpus[0]
-    working = sum(compute + budget.gpu_reserve(gpu, survey.scratch[0]) for gpu in gpus)
+    working = sum(compute + gpu_budget.gpu_reserve(gpu, survey.scratch[0]) for gpu in gpus)
     needed, had = weights + cache + working, sum(placer.most_of(offer, gpus))
     share = "" if offer.sharing == "whole" else "a pod's share of "
     short = f"{format_bytes(needed - had)} short" if needed > had else "whole layers do not pack"
@@ -137,8 +137,10 @@ class _Trials:
         if without("headroom"):
             yield 'gpu.headroom: "0"'
         # More of the largest card there is, else the smallest known product that would do.
-        had = sorted((gpu for offer in self.offers for gpu in offer.gpus), key=budget.usable)[-1:]
-        known = sorted((g for g in cards.KNOWN if g.product in _COMMON), key=budget.usable)
+        had = sorted((gpu for offer in self.offers for gpu in offer.gpus), key=gpu_budget.usable)[
+            -1:
+        ]
+        known = sorted((g for g in cards.KNOWN if g.product in _COMMON), key=gpu_budget.usable)
         nodes = [(gpu, _CARDS_IN_A_NODE) for gpu in had] + [(gpu, 1) for gpu in known]
         nodes += [(gpu, _CARDS_IN_A_NODE) for gpu in known]
         ideas = [Offer(id="idea", gpus=(gpu,) * count) for gpu, count in nodes]

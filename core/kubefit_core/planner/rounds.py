@@ -4,11 +4,11 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from kubefit_core.memory.dry_run import Measure
 from kubefit_core.offer import Offer
 from kubefit_core.planner.demand import Demand
 from kubefit_core.planner.placing import Placer
 from kubefit_core.shortage import Correction
-from kubefit_core.usage import Measure
 
 # Below these a model is of little use, so that is left for the user to state.
 _SHORTEST = {"generate": 2048, "embed": 512}

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
+from kubefit_core.memory import gpu_budget
+from kubefit_core.memory.dry_run import Kernels, Measure, Usage
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import Layout
-from kubefit_core.planner import budget
 from kubefit_core.planner.split import divide
-from kubefit_core.usage import Kernels, Measure, Usage
 
 # A dry run keeps about 50 bytes for each cell, so a larger cache is forecast before it is tried.
 _LARGEST_SURVEY = 1 << 20
@@ -25,7 +25,7 @@ Step = TypeVar("Step")
 
 def needs(usage: Usage, gpus: Sequence[Gpu]) -> list[int]:
     return [
-        sum(buffers) + budget.gpu_reserve(gpu, scratch)
+        sum(buffers) + gpu_budget.gpu_reserve(gpu, scratch)
         for gpu, buffers, scratch in zip(gpus, usage.gpus, usage.scratch, strict=True)
     ]
 

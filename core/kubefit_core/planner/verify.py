@@ -7,9 +7,9 @@ from kubefit_core.errors import KubefitError
 from kubefit_core.llama import discovery, library
 from kubefit_core.llama.library import Device
 from kubefit_core.llama.load import load
+from kubefit_core.memory import gpu_budget
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import Plan, cuda_context
-from kubefit_core.planner import budget
 from kubefit_core.shortage import Shortage, ShortageError
 from kubefit_core.units import format_bytes
 
@@ -43,7 +43,7 @@ def check_on(cards: Mapping[Device, Gpu], path: Path, plan: Plan) -> list[Device
                 Shortage(memory="gpu", short_bytes=needed - free, gpu=index),
             )
     allowed = plan.host.planned_bytes - plan.host.reserve_bytes
-    allowed += budget.host_slack(plan, plan.host.weights_bytes) + (plan.extra_host_bytes or 0)
+    allowed += gpu_budget.host_slack(plan, plan.host.weights_bytes) + (plan.extra_host_bytes or 0)
     if sum(host) > allowed:
         raise ShortageError(
             f"on this machine the model's buffers take {format_bytes(sum(host))} of host memory, "

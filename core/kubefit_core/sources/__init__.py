@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from kubefit_core import header
-from kubefit_core.header import Header
+from kubefit_core import gguf_header
+from kubefit_core.gguf_header import Header
 from kubefit_core.plan import ModelFile
 from kubefit_core.sources import local
 from kubefit_core.sources.naming import (
@@ -122,7 +122,7 @@ def _insist(files: tuple[ModelFile, ...], sha256: str) -> tuple[ModelFile, ...]:
 
 def read_headers(files: Sequence[ModelFile]) -> list[Header]:
     if not is_remote(files[0]):
-        return [header.read(Path(file.url)) for file in files]
+        return [gguf_header.read(Path(file.url)) for file in files]
     from kubefit_core.sources import web
 
     return _despite_hiccups(lambda: web.read_headers(files))

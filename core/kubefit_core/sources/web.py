@@ -9,8 +9,8 @@ from urllib.parse import quote, urlsplit, urlunsplit
 
 import httpx2
 
-from kubefit_core import header
-from kubefit_core.header import Header
+from kubefit_core import gguf_header
+from kubefit_core.gguf_header import Header
 from kubefit_core.plan import ModelFile
 from kubefit_core.sources import credentials, hub, registry, s3
 from kubefit_core.sources.client import Address, connect, request
@@ -119,7 +119,7 @@ def _read_header(client: httpx2.Client, file: ModelFile) -> Header:
         return b"".join(_until(whole, end - start))
 
     with ExitStack() as stack:
-        return header.parse(fetch, file.size, file_name(file) or shown(file.url))
+        return gguf_header.parse(fetch, file.size, file_name(file) or shown(file.url))
 
 
 def _until(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
-from kubefit_operator.hardware import dra, nodes, plugin, pools
-from kubefit_operator.hardware.market import Inventory
-from kubefit_operator.hardware.site import Site, UnusableError
+from kubefit_operator.hardware import device_plugin, dra, nodes, pools
+from kubefit_operator.hardware.offers import Inventory
+from kubefit_operator.hardware.target import Site, UnusableError
 from kubefit_operator.settings import Settings
 
 
@@ -19,10 +19,10 @@ def _units(name: str, inventory: Inventory, settings: Settings) -> Iterator[tupl
                 site = pools.site(pool, place, multiple_slices=False)
                 yield site, nodes.allocatable(node, pool.resource) or 0
             return
-    resources = plugin.resources(node)
+    resources = device_plugin.resources(node)
     for resource in resources:
         with suppress(UnusableError):
-            site = plugin.site(node, resource, multiple_slices=False)
+            site = device_plugin.site(node, resource, multiple_slices=False)
             yield site, nodes.allocatable(node, resource) or 0
     for kind, count in [] if resources else dra.kinds(inventory.devices.get(name, [])):
         with suppress(UnusableError):

@@ -8,7 +8,7 @@ from kubefit_core.cluster.names import Object
 from kubefit_core.units import MIB
 from kubefit_operator.hardware import labels as gpu_labels
 from kubefit_operator.hardware.nodes import amount, host_offer
-from kubefit_operator.hardware.site import HOSTNAME, Site, pin
+from kubefit_operator.hardware.target import HOSTNAME, Site, pin
 
 DRIVER = "gpu.nvidia.com"
 _CLASSES = {"gpu": "gpu.nvidia.com", "mig": "mig.nvidia.com"}

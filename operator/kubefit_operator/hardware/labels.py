@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kubefit_core import cards
 from kubefit_core.offer import Gpu, Sharing
 from kubefit_core.units import GIB, MIB
-from kubefit_operator.hardware.site import Labels, Requirement, UnusableError, pin
+from kubefit_operator.hardware.target import Labels, Requirement, UnusableError, pin
 
 GPU = "nvidia.com/gpu"
 

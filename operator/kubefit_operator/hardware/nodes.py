@@ -8,7 +8,7 @@ from kubefit_core.cluster.names import Object
 from kubefit_core.offer import Offer
 from kubefit_core.spec import ModelSpec
 from kubefit_core.units import GIB, MIB
-from kubefit_operator.hardware.site import Labels
+from kubefit_operator.hardware.target import Labels
 
 GPU_TOLERATIONS: tuple[Object, ...] = (
     {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"},

@@ -5,7 +5,7 @@ from kubefit_core.offer import Offer
 from kubefit_core.units import parse_bytes
 from kubefit_operator.hardware import labels as gpu_labels
 from kubefit_operator.hardware.nodes import selects
-from kubefit_operator.hardware.site import Labels, Site, UnusableError, pin
+from kubefit_operator.hardware.target import Labels, Site, UnusableError, pin
 from kubefit_operator.settings import GpuPool
 
 # Every node has these, so an autoscaler can honour them without the pool declaring them.

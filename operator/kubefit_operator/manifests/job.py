@@ -7,7 +7,7 @@ from kubefit_core.plan import ModelFile, PlanRequest
 from kubefit_core.shortage import Correction
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import nodes
-from kubefit_operator.hardware.site import ARCHITECTURE, LINUX, pin
+from kubefit_operator.hardware.target import ARCHITECTURE, LINUX, pin
 from kubefit_operator.manifests import devices, source
 from kubefit_operator.manifests.template import pod_template, unique, verbatim
 from kubefit_operator.settings import Settings

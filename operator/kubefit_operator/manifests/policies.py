@@ -2,7 +2,7 @@
 
 from kubefit_core import pod
 from kubefit_core.cluster.names import Object, Owner
-from kubefit_operator.hardware.site import Labels, Requirement, pin
+from kubefit_operator.hardware.target import Labels, Requirement, pin
 from kubefit_operator.manifests.scheduling import SERVER
 
 

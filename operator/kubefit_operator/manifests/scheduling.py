@@ -2,9 +2,9 @@
 
 from kubefit_core.cluster.names import Object, Owner, digest
 from kubefit_operator.hardware import nodes
-from kubefit_operator.hardware.site import HOSTNAME, Requirement
+from kubefit_operator.hardware.target import HOSTNAME, Requirement
 from kubefit_operator.manifests.template import quantity, unique
-from kubefit_operator.stored import Stored
+from kubefit_operator.planning.record import Stored
 
 SERVER = "server"
 _CLAIM = "gpus"

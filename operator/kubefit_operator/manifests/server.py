@@ -12,12 +12,12 @@ from kubefit_core.cluster.names import (
     annotation,
     digest,
 )
-from kubefit_core.protocol.addressing import NAMESPACE_ENV
+from kubefit_core.http.addressing import NAMESPACE_ENV
 from kubefit_operator.manifests import devices, scheduling, source
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.manifests.template import CACHE_DIR, pod_template, verbatim
+from kubefit_operator.planning.record import Stored
 from kubefit_operator.settings import Settings
-from kubefit_operator.stored import Stored
 
 _API_KEYS_DIR = "/etc/kubefit/api-keys"
 _TERMINATION_LOG = "/dev/termination-log"

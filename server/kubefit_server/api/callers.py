@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kubefit_core import pod
-from kubefit_core.protocol.addressing import own_address
-from kubefit_core.protocol.key_exchange import Responder
-from kubefit_core.protocol.keys import Keys, Line, bearer_key
+from kubefit_core.http.addressing import own_address
+from kubefit_core.http.key_exchange import Responder
+from kubefit_core.http.keys import Keys, Line, bearer_key
 
 
 class Callers:

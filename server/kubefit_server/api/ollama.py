@@ -6,7 +6,7 @@ from array import array
 
 from fastapi import Response
 
-from kubefit_core.protocol.models import OLLAMA_VERSION, cannot_pull
+from kubefit_core.http.models import OLLAMA_VERSION, cannot_pull
 from kubefit_server.advice import in_pod
 from kubefit_server.api import ollama_models
 from kubefit_server.api.fields import as_list
@@ -21,9 +21,9 @@ from kubefit_server.api.ollama_requests import (
 from kubefit_server.api.responses import json_response
 from kubefit_server.api.routing import Respond, Routes
 from kubefit_server.api.vectors import check_dimensions, unit, vectors_response
-from kubefit_server.budget import Ticket
-from kubefit_server.model import Model
 from kubefit_server.prompt.messages import Inputs, Turn
+from kubefit_server.requests.memory_budget import Ticket
+from kubefit_server.requests.served_model import Model
 
 
 async def chat(body: OllamaChatRequest, model: Model, ticket: Ticket) -> Respond:

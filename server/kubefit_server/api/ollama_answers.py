@@ -8,12 +8,12 @@ from typing import Any
 from fastapi import Response
 from msgspec import Raw
 
-from kubefit_core.protocol.errors import ollama_error
-from kubefit_server.answer import Answer, Delta
+from kubefit_core.http.errors import ollama_error
 from kubefit_server.api.ollama_context import encode_context
 from kubefit_server.api.openai_answers import token_logprobs
 from kubefit_server.api.responses import Stream, encode, json_response
 from kubefit_server.prompt.messages import Turn
+from kubefit_server.requests.stream import Answer, Delta
 
 
 def nanoseconds(seconds: float) -> int:

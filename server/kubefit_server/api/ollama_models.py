@@ -4,8 +4,8 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
-from kubefit_core.protocol import models
-from kubefit_server.model import Model
+from kubefit_core.http import models
+from kubefit_server.requests.served_model import Model
 
 
 def tags(model: Model) -> list[dict[str, Any]]:

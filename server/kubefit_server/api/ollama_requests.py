@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import AliasChoices, Field, model_validator
 
 from kubefit_server.advice import ContextBounds
-from kubefit_server.answer import Completion
 from kubefit_server.api.body import Body
 from kubefit_server.api.fields import (
     CacheSalt,
@@ -23,8 +22,9 @@ from kubefit_server.api.known_fields import EMBEDDING, GENERATION
 from kubefit_server.api.ollama_context import decode_context
 from kubefit_server.api.thinking import ThinkingFields
 from kubefit_server.errors import invalid
-from kubefit_server.model import Model
 from kubefit_server.prompt.messages import Chat, Prompts, Turn
+from kubefit_server.requests.served_model import Model
+from kubefit_server.requests.stream import Completion
 
 
 class Options(SamplingFields):

@@ -7,9 +7,9 @@ from typing import Any
 from fastapi import Response
 from msgspec import Raw, msgpack
 
-from kubefit_core.protocol.errors import openai_error
-from kubefit_server.answer import Answer, Delta
+from kubefit_core.http.errors import openai_error
 from kubefit_server.api.responses import Stream, encode, json_response
+from kubefit_server.requests.stream import Answer, Delta
 
 _COMMENT = b":\n\n"
 _DONE = b"data: [DONE]\n\n"

@@ -4,8 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AliasChoices, Field, model_validator
 
-from kubefit_core.limits import MAX_CHOICES
-from kubefit_server.answer import Completion
+from kubefit_core.memory.limits import MAX_CHOICES
 from kubefit_server.api.body import Body
 from kubefit_server.api.fields import (
     CacheSalt,
@@ -24,6 +23,7 @@ from kubefit_server.api.known_fields import EMBEDDING, GENERATION
 from kubefit_server.api.thinking import ThinkingFields
 from kubefit_server.errors import invalid
 from kubefit_server.prompt.messages import Chat, Prompts
+from kubefit_server.requests.stream import Completion
 
 _MAX_BIASES = 4096
 

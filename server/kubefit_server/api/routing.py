@@ -10,12 +10,12 @@ from pydantic.json_schema import models_json_schema
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from kubefit_core.limits import max_json_values
+from kubefit_core.memory.limits import max_json_values
 from kubefit_core.units import KIB
 from kubefit_server.api.body import B, Body, parse
-from kubefit_server.budget import Ticket
-from kubefit_server.model import Model
-from kubefit_server.state import State
+from kubefit_server.lifecycle import State
+from kubefit_server.requests.memory_budget import Ticket
+from kubefit_server.requests.served_model import Model
 
 _SMALL_BODY = 2 * KIB
 _REFERENCE = "#/components/schemas/{model}"

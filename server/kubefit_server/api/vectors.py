@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from kubefit_server.api.responses import Stream, encode, json_response
 from kubefit_server.errors import invalid
-from kubefit_server.model import Model
+from kubefit_server.requests.served_model import Model
 
 _PART = 16
 _PLACE = Raw(b"\0")

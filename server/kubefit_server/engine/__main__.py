@@ -15,10 +15,10 @@ from kubefit_core.shortage import ShortageError
 from kubefit_server.engine.embedding import Embedding
 from kubefit_server.engine.generation import Generation
 from kubefit_server.engine.messages import Cancel, Event, Order, Ready, Report
-from kubefit_server.engine.pace import Pace
-from kubefit_server.engine.rehearsal import rehearse
 from kubefit_server.engine.short import Short
-from kubefit_server.wire import Channel, Fatal
+from kubefit_server.engine.step_cost import Pace
+from kubefit_server.engine.warmup import rehearse
+from kubefit_server.processes.wire import Channel, Fatal
 
 # Steps that are quicker than this share a report, since each wakes the front and every stream.
 _REPORT_SECONDS = 0.003

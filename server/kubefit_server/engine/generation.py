@@ -4,19 +4,19 @@ import time
 from array import array
 from collections import Counter
 
-from kubefit_core import limits
 from kubefit_core.llama.runner import Run, Runner
+from kubefit_core.memory import limits
 from kubefit_core.plan import Plan
 from kubefit_core.units import format_bytes
-from kubefit_server.engine.answering import Answering
-from kubefit_server.engine.batching import Batcher, Chunk, Request
-from kubefit_server.engine.cache import Cache
-from kubefit_server.engine.constraint import GrammarError
-from kubefit_server.engine.drafting import odds_by_scope
+from kubefit_server.engine.decoding import Answering
+from kubefit_server.engine.grammar import GrammarError
+from kubefit_server.engine.kv.offload import ParkingCache
+from kubefit_server.engine.kv.prefix_cache import Cache
+from kubefit_server.engine.kv.stateful import StatefulCache
 from kubefit_server.engine.messages import Event, Failed, Generate, Report, Started
-from kubefit_server.engine.pace import Pace
-from kubefit_server.engine.parking import ParkingCache
-from kubefit_server.engine.stateful import StatefulCache
+from kubefit_server.engine.scheduler import Batcher, Chunk, Request
+from kubefit_server.engine.speculation import odds_by_scope
+from kubefit_server.engine.step_cost import Pace
 
 
 def _cache(runner: Runner, plan: Plan) -> Cache:

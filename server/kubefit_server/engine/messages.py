@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kubefit_server.wire import Message
+from kubefit_server.processes.wire import Message
 
 
 class Sampling(Struct, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 from typing import Self
 
 from kubefit_core.shortage import Shortage, ShortageError
-from kubefit_server.wire import Message
+from kubefit_server.processes.wire import Message
 
 
 class Short(Message):

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import psutil
 
-from kubefit_core import header
+from kubefit_core import gguf_header
 from kubefit_core.errors import KubefitError
-from kubefit_core.limits import prompt_bytes
 from kubefit_core.llama.vocabulary import Vocabulary
+from kubefit_core.memory.limits import prompt_bytes
 from kubefit_core.plan import Plan
 from kubefit_core.spec import ModelSpec
 from kubefit_server.advice import ContextBounds
 from kubefit_server.errors import ApiError
+from kubefit_server.processes.wire import Channel, Fatal
 from kubefit_server.prompt.messages import Described, Question, Refused
 from kubefit_server.prompt.preparing import Preparer
-from kubefit_server.wire import Channel, Fatal
 
 
 def main() -> None:
@@ -25,7 +25,7 @@ def main() -> None:
     spec = ModelSpec.model_validate_json(channel.start.spec)
     context = Plan.model_validate_json(channel.start.plan).context
     try:
-        metadata = header.read(path).metadata
+        metadata = gguf_header.read(path).metadata
         template = spec.chat_template or metadata.get("tokenizer.chat_template")
         template = str(template) if template else None
         vocabulary = Vocabulary.open(path)

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from kubefit_server.errors import ApiError
 from kubefit_server.json_shape import check_shape
+from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.prompt.dialect import Dialect
 from kubefit_server.prompt.messages import EarlierCall, Tool, Turn
-from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS
 
 
 def template_tools(tools: list[Tool]) -> list[dict[str, Any]]:

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any, Self
 
+from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS, CallFormat
 from kubefit_server.prompt.template import Template, TemplateError
-from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS, CallFormat
 
 USER = {"role": "user", "content": "UserProbe"}
 _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}}

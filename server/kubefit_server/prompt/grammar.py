@@ -6,12 +6,12 @@ import json
 import re
 from typing import Any
 
-from kubefit_core.limits import MAX_SCHEMA_BYTES
 from kubefit_core.llama.vocabulary import Vocabulary
+from kubefit_core.memory.limits import MAX_SCHEMA_BYTES
 from kubefit_server.errors import invalid
+from kubefit_server.parsing.checking import constrains_calls
+from kubefit_server.parsing.formats import CallFormat, ReasoningFormat
 from kubefit_server.prompt.messages import Chat, Tool
-from kubefit_server.reply.checking import constrains_calls
-from kubefit_server.reply.formats import CallFormat, ReasoningFormat
 from kubefit_server.schema.compiling import compile_schema
 from kubefit_server.schema.keywords import ANNOTATIONS, RESTRICTING
 from kubefit_server.schema.lark import Lark

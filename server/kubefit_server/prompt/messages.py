@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from kubefit_server.wire import Message
+from kubefit_server.processes.wire import Message
 
 
 class Turn(Struct):

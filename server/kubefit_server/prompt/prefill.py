@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import msgspec
 
 from kubefit_server.errors import ApiError, invalid
+from kubefit_server.parsing.formats import ReasoningFormat
 from kubefit_server.prompt.messages import Chat, Turn
-from kubefit_server.reply.formats import ReasoningFormat
 
 PLACEHOLDER = "\udc01"  # a lone surrogate, which no request can hold
 _JSON_OPENING = re.compile(r'^\s*"|[{\[]')

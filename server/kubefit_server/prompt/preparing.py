@@ -9,6 +9,7 @@ from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_core.spec import Overflow
 from kubefit_server.advice import ContextBounds, setting
 from kubefit_server.errors import ApiError, invalid, unsupported
+from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.prompt.conversation import describe_tools, template_messages, template_tools
 from kubefit_server.prompt.dialect import USER, Dialect
 from kubefit_server.prompt.grammar import Grammar
@@ -24,7 +25,6 @@ from kubefit_server.prompt.prefill import (
 )
 from kubefit_server.prompt.template import Template, TemplateError
 from kubefit_server.prompt.tokenizer import Counted, Tokenizer
-from kubefit_server.reply.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.schema import validation
 
 # The room for an answer in the context that a prompt too long is advised to ask for.

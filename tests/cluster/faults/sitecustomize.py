@@ -9,9 +9,9 @@ import sys
 
 if "kubefit_server.engine" in sys.orig_argv:
     from kubefit_core.llama.standin import StandIn
+    from kubefit_core.memory.dry_run import Kernels
     from kubefit_core.offer import Gpu
     from kubefit_core.planner import verify
-    from kubefit_core.usage import Kernels
 
     ballast = []
 

@@ -1,0 +1,32 @@
+"""Keeps a request from the wrong model.
+
+An ended pod's address is soon another's, perhaps of a model of the same name in another namespace,
+and a gateway that cannot reach the API server does not hear of it. So it says whom it means.
+"""
+
+import os
+
+from kubefit_core.http.errors import unavailable
+
+HEADER = "x-kubefit-for"
+NAMESPACE_ENV = "KUBEFIT_NAMESPACE"
+
+
+def address_of(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}"
+
+
+def own_address(own_name: str) -> str:
+    return address_of(os.environ.get(NAMESPACE_ENV, ""), own_name)
+
+
+def addressed_to(namespace: str, name: str) -> dict[str, str]:
+    return {HEADER: address_of(namespace, name)}
+
+
+def check_addressee(headers: dict[bytes, bytes], own_name: str) -> None:
+    """Outside a pod there is no namespace to compare."""
+    if meant := headers.get(HEADER.encode()):
+        namespace, _, name = meant.decode("latin-1").partition("/")
+        if (namespace, name) != (os.environ.get(NAMESPACE_ENV, namespace), own_name):
+            raise unavailable("This address now belongs to another model.")

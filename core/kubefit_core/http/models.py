@@ -1,0 +1,92 @@
+"""How clients name a model, and how both protocols list one. A plan is all it takes."""
+
+import hashlib
+import json
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from kubefit_core.http.errors import ApiError
+from kubefit_core.plan import Plan
+
+# Clients turn features on by Ollama's version: this is the one whose API is spoken here.
+OLLAMA_VERSION = "0.12.11"
+
+# GGUF's `general.file_type`.
+_FILE_TYPES = (
+    "F32,F16,Q4_0,Q4_1,,,,Q8_0,Q5_0,Q5_1,Q2_K,Q3_K_S,Q3_K_M,Q3_K_L,Q4_K_S,Q4_K_M,Q5_K_S,Q5_K_M,"
+    "Q6_K,IQ2_XXS,IQ2_XS,Q2_K_S,IQ3_XS,IQ3_XXS,IQ1_S,IQ4_NL,IQ3_S,IQ3_M,IQ2_S,IQ2_M,IQ4_XS,IQ1_M,"
+    "BF16,,,,TQ1_0,TQ2_0,MXFP4"
+)
+_QUANTIZATIONS = dict(enumerate(_FILE_TYPES.split(",")))
+_NEVER = datetime(2262, 1, 1, tzinfo=UTC)
+
+
+def plain(name: str) -> str:
+    """Two names mean the same model if this makes them equal."""
+    return name.strip().lower().removesuffix(":latest")
+
+
+def card(name: str, plan: Plan, created: float) -> dict[str, Any]:
+    return {
+        "id": name,
+        "object": "model",
+        "created": int(created),
+        "owned_by": "kubefit",
+        "context_length": plan.context,
+        "max_model_len": plan.context,
+    }
+
+
+def details(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    family = metadata.get("general.architecture", "")
+    return {
+        "parent_model": "",
+        "format": "gguf",
+        "family": family,
+        "families": [family] if family else [],
+        "parameter_size": str(metadata.get("general.size_label", "")),
+        "quantization_level": _QUANTIZATIONS.get(metadata.get("general.file_type", -1), ""),
+    }
+
+
+def tags(
+    names: Iterable[str], plan: Plan, metadata: Mapping[str, Any], modified: float
+) -> list[dict[str, Any]]:
+    files = plan.files
+    digest = files[0].sha256 or hashlib.sha256(files[0].to_json().encode()).hexdigest()
+    common = {
+        "modified_at": datetime.fromtimestamp(modified, UTC),
+        "size": sum(file.size for file in files),
+        "digest": digest,
+        "details": details(metadata),
+    }
+    tagged = (name if ":" in name else f"{name}:latest" for name in names)
+    return [{"name": name, "model": name} | common for name in dict.fromkeys(tagged)]
+
+
+def running(tag: dict[str, Any], plan: Plan) -> dict[str, Any]:
+    vram = sum(gpu.planned_bytes for gpu in plan.gpus)
+    # `ollama ps` shows the rest as the share on the CPU.
+    size = vram if plan.placement == "gpu" else vram + plan.host_bytes
+    sizes = {"size": size, "size_vram": vram, "context_length": plan.context}
+    return tag | sizes | {"expires_at": _NEVER}
+
+
+def cannot_pull(asked: str | None, why: str, *, in_cluster: bool = True) -> ApiError:
+    asked = (asked or "my-model").strip()[:200]
+    name = re.sub(r"[^a-z0-9]+", "-", asked.rpartition("/")[2].lower()).strip("-") or "my-model"
+    on_hub = re.fullmatch(r"(?:hf|huggingface)\.co/(.+)", asked)
+    source = f"hf://{on_hub[1]}" if on_hub else f"ollama://{asked}"
+    if not in_cluster:
+        command = shlex.join(["kubefit", "serve", source, f"--name={asked}"])
+        return ApiError(400, "unsupported_endpoint", f"{why} To serve that model, run:\n{command}")
+    return ApiError(
+        400,
+        "unsupported_endpoint",
+        f"{why} To add a model, `kubectl apply` this:\n"
+        f"apiVersion: kubefit.dev/v1alpha1\nkind: ModelDeployment\nmetadata:\n  name: {name}\n"
+        f"spec:\n  model: {json.dumps(source)}\n  aliases: {json.dumps([asked])}\n",
+    )

@@ -1,0 +1,1 @@
+"""Lets models that may sleep take turns on a GPU."""

@@ -1,0 +1,156 @@
+"""The cluster as the operator sees it: mirrors of what it watches, and the hardware in them."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from kubefit_core.cluster import api
+from kubefit_core.cluster.mirror import Key, Mirror, key_of
+from kubefit_core.cluster.names import (
+    MANAGED_BY,
+    MODEL,
+    QUESTION,
+    UPGRADING,
+    Object,
+    annotation,
+    digest,
+)
+from kubefit_core.spec import ModelSpec
+from kubefit_operator.hardware import dra, nodes
+from kubefit_operator.hardware.offers import Inventory, Market, market
+from kubefit_operator.planning.pins import model_essentials
+from kubefit_operator.settings import Settings
+
+
+def owner_of(child: Object) -> Key:
+    """The name is empty for an object that is no model's."""
+    return child["metadata"]["namespace"], annotation(child, MODEL)
+
+
+def _by_owner(child: Object) -> list[Key]:
+    return [owner_of(child)]
+
+
+def _only(item: Object, *names: str) -> Object:
+    return {name: item[name] for name in names if name in item}
+
+
+def _metadata(item: Object) -> Object:
+    kept = dict(item["metadata"])
+    kept.pop("managedFields", None)
+    return {"metadata": kept}
+
+
+def _pod(pod: Object) -> Object:
+    containers = [_only(each, "name", "resources") for each in pod["spec"]["containers"]]
+    spec = _only(pod["spec"], "nodeName") | {"containers": containers}
+    return _metadata(pod) | {"spec": spec, "status": pod["status"]}
+
+
+def _budget(budget: Object) -> Object:
+    """Without the status and the version, which change with every pod that it counts."""
+    names = "namespace", "name", "uid", "labels", "annotations", "ownerReferences"
+    return {"metadata": _only(budget["metadata"], *names), "spec": budget["spec"]}
+
+
+def _claim(claim: Object) -> Object:
+    spec, status = _only(claim["spec"], "accessModes"), _only(claim.get("status", {}), "phase")
+    return _metadata(claim) | {"spec": spec, "status": status}
+
+
+def _slice(devices: Object) -> Object:
+    """Nothing of another driver's, so that its changes are no news."""
+    return _only(devices, "spec") if devices["spec"]["driver"] == dra.DRIVER else {}
+
+
+def _deployment_groups(deployment: Object) -> list[Hashable]:
+    question = key_of(deployment)[0], annotation(deployment, QUESTION)
+    groups: list[Hashable] = [question, (MODEL, owner_of(deployment))]  # so a former owner is told
+    return [*groups, UPGRADING] if annotation(deployment, UPGRADING) else groups
+
+
+async def neighbours(cluster: api.Api, namespaces: Sequence[str], names: set[str]) -> list[Object]:
+    """Every pod that takes room on those nodes, in the namespaces that we may see."""
+    running = "status.phase!=Failed,status.phase!=Succeeded"
+    lists = [
+        cluster.list(api.PODS, namespace, fields=f"spec.nodeName={node},{running}")
+        for node in names
+        for namespace in namespaces or [""]
+    ]
+    return [pod for found in await asyncio.gather(*lists) for pod in found]
+
+
+class View:
+    def __init__(self, settings: Settings) -> None:
+        def ours(kind: api.Kind, **options: Any) -> Mirror:
+            options.setdefault("groups", _by_owner)
+            return Mirror(kind, settings.namespaces, labels=f"{MANAGED_BY}=kubefit", **options)
+
+        self.models = Mirror(
+            api.MODELS, settings.namespaces, trim=model_essentials, groups=lambda m: [key_of(m)[0]]
+        )
+        # Others' too, since a pod under two budgets cannot be evicted.
+        self.budgets = Mirror(api.BUDGETS, settings.namespaces, trim=_budget, groups=_by_owner)
+        self.volume_claims = Mirror(
+            api.VOLUME_CLAIMS, settings.namespaces, trim=_claim, groups=_by_owner
+        )
+        self.storage_classes = Mirror(api.STORAGE_CLASSES, trim=_metadata)
+        self.deployments = ours(api.DEPLOYMENTS, groups=_deployment_groups)
+        self.services = ours(api.SERVICES)
+        self.jobs = ours(api.JOBS, trim=lambda job: _metadata(job) | _only(job, "status"))
+        self.pods = ours(api.PODS, trim=_pod)
+        self.policies = ours(api.NETWORK_POLICIES)
+        self.claim_templates = ours(api.CLAIM_TEMPLATES, trim=_metadata)
+        self._children = [self.deployments, self.services, self.jobs, self.pods]
+        self._children += [self.policies, self.claim_templates]
+        self._hardware = [
+            Mirror(api.NODES, trim=nodes.essentials),
+            Mirror(api.RESOURCE_SLICES, trim=_slice),
+            Mirror(
+                api.RUNTIME_CLASSES, trim=lambda item: {"metadata": _only(item["metadata"], "name")}
+            ),
+        ]
+        self.mirrors = [self.models, self.budgets, *self._children, *self._hardware]
+        self.mirrors += [self.volume_claims, self.storage_classes]
+
+        self._settings = settings
+        self._inventory: Inventory | None = None
+        self._markets: dict[str, Market] = {}
+        self.on_hardware(self._forget_hardware)
+
+    def on_model(self, listener: Callable[[Key], None]) -> None:
+        """Calls it with each model of which something has changed."""
+
+        def on_anyones(item: Object) -> None:
+            if annotation(item, MODEL):
+                listener(owner_of(item))
+                return
+            namespace = key_of(item)[0]
+            for model in self.models.group(namespace) if namespace else self.models:
+                listener(key_of(model))
+
+        self.models.listeners.append(lambda model: listener(key_of(model)))
+        for mirror in (self.budgets, self.volume_claims, self.storage_classes):
+            mirror.listeners.append(on_anyones)
+        for mirror in self._children:
+            mirror.listeners.append(lambda child: listener(owner_of(child)))
+
+    def on_hardware(self, listener: Callable[[], None]) -> None:
+        for mirror in self._hardware:
+            mirror.listeners.append(lambda _: listener())
+
+    @property
+    def inventory(self) -> Inventory:
+        self._inventory = self._inventory or Inventory.of(*self._hardware)
+        return self._inventory
+
+    def market(self, spec: ModelSpec) -> Market:
+        """Read once for all the models that may use the same nodes."""
+        reach = nodes.node_selector(spec), nodes.tolerations(spec, gpu_taints=False)
+        key = digest(spec.placement == "cpu", reach)
+        if key not in self._markets:
+            self._markets[key] = market(self.inventory, spec, self._settings)
+        return self._markets[key]
+
+    def _forget_hardware(self) -> None:
+        self._inventory, self._markets = None, {}

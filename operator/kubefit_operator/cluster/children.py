@@ -1,0 +1,118 @@
+"""Reads and writes the objects that a ModelDeployment owns. At rest it asks the API nothing."""
+
+from dataclasses import dataclass
+
+from kubefit_core.cluster import api
+from kubefit_core.cluster.mirror import Mirror, key_of
+from kubefit_core.cluster.names import COMPONENT, Object, Owner
+from kubefit_operator.cluster import drift
+from kubefit_operator.cluster.cache import View
+from kubefit_operator.manifests.scheduling import SERVER
+
+# An apply puts our port beside one whose number was edited, and the two then clash by name. So
+# does a probe or a variable that was given another form. These parts are then replaced whole.
+_MERGED = {api.SERVICES: "ports", api.DEPLOYMENTS: "template"}
+# No stored object has this version, so an apply that names it can only create.
+_ONLY_IF_ABSENT = {"resourceVersion": "1"}
+
+
+class NameTakenError(Exception):
+    def __init__(self, stranger: Object) -> None:
+        super().__init__(
+            f"A {stranger['kind']} named {stranger['metadata']['name']} exists and does not belong "
+            "to this model. Delete it, or give the model another name."
+        )
+
+
+class OwnerGoneError(Exception):
+    def __init__(self, successor: Object | None) -> None:
+        self.successor = successor
+        """What has its name now: itself while it is being deleted, or a new model."""
+
+
+@dataclass(frozen=True)
+class Children:
+    """Each write's answer goes into the view, or the next pass could act on a stale plan."""
+
+    cluster: api.Api
+    view: View
+    owner: Owner
+
+    @property
+    def deployment(self) -> Object:
+        """Empty if there is none."""
+        return self.view.deployments.get((self.owner.namespace, self.owner.child_name)) or {}
+
+    def pods(self, component: str = SERVER) -> list[Object]:
+        found = self.view.pods.group(self.owner.key)
+        return [pod for pod in found if pod["metadata"]["labels"].get(COMPONENT) == component]
+
+    async def check_names(self) -> None:
+        """Before planning, so that a name that is taken is told at once."""
+        for mirror in (self.view.deployments, self.view.services):
+            await self._own(mirror, self.owner.child_name)
+
+    async def apply(self, mirror: Mirror, wanted: Object) -> None:
+        """The API server refuses it if another object has taken the name since we looked."""
+        wanted = drift.stamped(wanted)
+        metadata = wanted["metadata"]
+        live = await self._own(mirror, metadata["name"])
+        content = {key: part for key, part in wanted.items() if key not in ("apiVersion", "kind")}
+        if drift.covers(live, content):
+            return
+        if not live:
+            await self._check_owner()
+        guard = {"uid": live["metadata"]["uid"]} if live else _ONLY_IF_ABSENT
+        body = wanted | {"metadata": metadata | guard}
+        try:
+            written = await self.cluster.apply(mirror.kind, body)
+        except api.ApiError as error:
+            if error.status != 422 or not live or mirror.kind not in _MERGED:
+                raise
+            await self.cluster.replace(mirror.kind, body, "spec", _MERGED[mirror.kind])
+            written = await self.cluster.apply(mirror.kind, body)
+        mirror.put(written)
+        await self._become_sole_manager(mirror, written)
+
+    async def create(self, mirror: Mirror, wanted: Object) -> Object:
+        """For what is never edited, and named by its content."""
+        if not (live := mirror.get(key_of(wanted))):
+            await self._check_owner()
+            mirror.put(live := await self.cluster.create(mirror.kind, wanted))
+        return live
+
+    async def prune(self, mirror: Mirror, but: str | None) -> None:
+        """Deletes this model's objects of a kind, except the one of that name."""
+        for child in filter(self.owner.owns, mirror.group(self.owner.key)):
+            if child["metadata"]["name"] != but:
+                await self.cluster.delete(mirror.kind, child)
+                mirror.forget(key_of(child))
+
+    async def _become_sole_manager(self, mirror: Mirror, child: Object) -> None:
+        """Of the fields just applied, so that a later apply can remove them."""
+        managers = child["metadata"].get("managedFields", [])
+        kept = [entry for entry in managers if not drift.is_duplicate_manager(entry)]
+        if kept != managers:
+            body = {"metadata": child["metadata"] | {"managedFields": kept}}
+            mirror.put(await self.cluster.replace(mirror.kind, body, "metadata", "managedFields"))
+
+    async def _check_owner(self) -> None:
+        """Each kind has a watch of its own, so a child's deletion can be heard before its model's.
+
+        To make it again would start pods for nobody, and fight the garbage collector.
+        """
+        live = await self.cluster.get(api.MODELS, *self.owner.key)
+        if not live or Owner.of(live) != self.owner or "deletionTimestamp" in live["metadata"]:
+            raise OwnerGoneError(live)
+
+    async def _own(self, mirror: Mirror, name: str) -> Object | None:
+        """The view has only what bears our labels, so it cannot say that a name is free."""
+        key = self.owner.namespace, name
+        live = mirror.get(key)
+        if not live or not self.owner.owns(live):
+            live = await self.cluster.get(mirror.kind, *key)
+            if live and not self.owner.owns(live):
+                raise NameTakenError(live)
+            if live:
+                mirror.put(live)
+        return live

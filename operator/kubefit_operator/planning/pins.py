@@ -1,0 +1,110 @@
+"""The files that a model's source named when it was first read, which later plans keep.
+
+The plan on the Deployment has them. So that they outlast the Deployment, the model's status has
+them too, with a hash of the source that they belong to. The API server drops the status of an
+object that is created, so after a restore with `kubectl apply` the only copy is in the annotation
+where kubectl records the file that it applied.
+"""
+
+import json
+from contextlib import suppress
+
+from pydantic import Field, ValidationError
+
+from kubefit_core.cluster.mirror import LAST_APPLIED, without_bookkeeping
+from kubefit_core.cluster.names import REFRESH, Object, annotation
+from kubefit_core.cluster.status import plan_of
+from kubefit_core.plan import ModelFile
+from kubefit_core.record import Record
+from kubefit_core.sources.naming import shown
+from kubefit_core.spec import ModelSpec
+from kubefit_operator.planning.record import Inputs, Stored, source_hash
+from kubefit_operator.status.reasons import Finding, Reason
+
+# Where the view keeps the pin that it found in kubectl's annotation. It is never written back.
+_RESTORED = "restoredPin"
+
+
+class Pin(Record):
+    """`status.pin`."""
+
+    source: str | None = None
+    """`Inputs.source`. None for a neighbour's files, until the source has been read again."""
+    files: tuple[ModelFile, ...] = Field(min_length=1)
+
+    @classmethod
+    def of(cls, stored: Stored) -> "Pin":
+        source = None if stored.is_borrowed else stored.inputs.source
+        return cls(source=source, files=stored.plan.files)
+
+    @classmethod
+    def on(cls, model: Object) -> "Pin | None":
+        """The pin that the ModelDeployment itself holds."""
+        return _in_status(model) or _parsed(model.get(_RESTORED))
+
+    def files_for(self, inputs: Inputs) -> tuple[ModelFile, ...] | None:
+        """None if the user has named another source since, or asked for a refresh."""
+        return self.files if self.source == inputs.source else None
+
+
+def model_essentials(model: Object) -> Object:
+    """What the view keeps of a model: of kubectl's copy, only the pin."""
+    kept = without_bookkeeping(model)
+    # Anyone who may edit the model can put anything in that annotation.
+    with suppress(ValueError, TypeError, AttributeError, LookupError, RecursionError):
+        if pin := _in_status(json.loads(annotation(model, LAST_APPLIED))):
+            kept[_RESTORED] = pin.to_dict()
+    return kept
+
+
+def _parsed(data: object) -> Pin | None:
+    try:
+        return Pin.model_validate(data)
+    except ValidationError:
+        return None
+
+
+def _in_status(model: Object) -> Pin | None:
+    return _parsed(model.get("status", {}).get("pin")) or _in_plan(model)
+
+
+def _in_plan(model: Object) -> Pin | None:
+    """For a status from 0.2.0 or before, which has the files but does not say of which source.
+
+    They are of the present source if the status says that the present spec has a plan. A restore
+    sets the generation back to 1, whatever the status has observed.
+    """
+    if not (plan := plan_of(model)) or not plan.files:
+        return None
+    status, source = model["status"], None
+    is_current = model["metadata"].get("generation") in (1, status.get("observedGeneration"))
+    if is_current and any(c.get("reason") == Reason.FITS for c in status.get("conditions", ())):
+        with suppress(ValidationError):
+            spec = ModelSpec.model_validate(model.get("spec"))
+            source = source_hash(spec, annotation(model, REFRESH))
+    return Pin(source=source, files=plan.files)
+
+
+def _contents(pin: Pin) -> list[object]:
+    """Equal for the same bytes. Without a digest, only the same address can show that."""
+    return [file.sha256 or (file.url, file.size, file.etag) for file in pin.files]
+
+
+def _described(pin: Pin) -> str:
+    first, others = pin.files[0], len(pin.files) - 1
+    version = f"SHA-256 {first.sha256}" if first.sha256 else f"version {first.etag or 'unknown'}"
+    shards = f", the first of {others + 1} files" if others else ""
+    return f"{shown(first.url)} ({first.size:,} bytes, {version}{shards})"
+
+
+def news(before: Pin | None, after: Pin) -> Finding | None:
+    """What an Event must say before a model serves the files of `after`.
+
+    A model that was restored with no pin looks like a new one, so every first pin is told too.
+    """
+    if before is None:
+        return Finding(Reason.PINNED, f"The weights are pinned to {_described(after)}.")
+    if _contents(before) == _contents(after):
+        return None
+    message = f"The weights change to {_described(after)}, from {_described(before)}."
+    return Finding(Reason.WEIGHTS_CHANGED, message)

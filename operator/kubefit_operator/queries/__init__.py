@@ -1,0 +1,1 @@
+"""Reads of the cluster that only the command line makes."""

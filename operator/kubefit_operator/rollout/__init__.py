@@ -1,0 +1,1 @@
+"""Applies a plan as a Deployment, and deals with pods that cannot be scheduled."""

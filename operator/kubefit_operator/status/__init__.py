@@ -1,0 +1,1 @@
+"""Reports what a pass of reconcile found, as status, conditions and Events."""
