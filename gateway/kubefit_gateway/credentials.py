@@ -24,7 +24,7 @@ def credential(call: Call, model: Model, replica: Replica) -> str:
 
 async def renew(session: aiohttp.ClientSession, call: Call, model: Model, replica: Replica) -> bool:
     """Whether the replica has the caller's key. If so, `credential` now gives its token."""
-    question = key_exchange.Question(call.key, address_of(model.namespace, model.name))
+    question = key_exchange.Initiator(call.key, address_of(model.namespace, model.name))
     async with session.get(
         replica.url + key_exchange.PATH,
         params={key_exchange.PARAMETER: question.point},

@@ -9,7 +9,7 @@ import json
 import logging
 from collections.abc import Callable
 
-from kubefit_core.cluster.api import Api, ApiError
+from kubefit_core.cluster.api import Api, KubernetesError
 from kubefit_core.cluster.mirror import Mirror
 from kubefit_gateway.failures import described
 
@@ -70,7 +70,7 @@ async def _watch(cluster: Api, mirror: Mirror, path: str, version: str) -> None:
                 event = json.loads(line)
                 kind, item = event["type"], event["object"]
                 if kind == "ERROR":
-                    raise ApiError(item["code"], item["message"])
+                    raise KubernetesError(item["code"], item["message"])
                 version = item["metadata"]["resourceVersion"]
                 if kind != "BOOKMARK":
                     mirror.put(item, gone=kind == "DELETED")

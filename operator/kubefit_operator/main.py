@@ -12,7 +12,7 @@ from kubefit_core.cluster.containment import contained
 from kubefit_core.cluster.mirror import Key
 from kubefit_core.errors import KubefitError
 from kubefit_operator.cluster import watch
-from kubefit_operator.cluster.cache import View
+from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.queue import WorkQueue
 from kubefit_operator.hardware import capacity
 from kubefit_operator.metrics import PORT, Metrics
@@ -25,7 +25,7 @@ _SETTLE_SECONDS = 1  # a node joins in several writes, and a pool's nodes join t
 
 
 async def _follow_hardware(
-    view: View, settings: Settings, metrics: Metrics, queue: WorkQueue
+    view: ClusterCache, settings: Settings, metrics: Metrics, queue: WorkQueue
 ) -> None:
     changed = asyncio.Event()
     view.on_hardware(changed.set)
@@ -38,7 +38,7 @@ async def _follow_hardware(
         queue.hurry()
 
 
-async def _fill(cluster: api.Api, view: View) -> None:
+async def _fill(cluster: api.Api, view: ClusterCache) -> None:
     """kopf would only warn of a kind that it cannot list, and never watch it."""
     kind = api.MODELS
     try:
@@ -46,7 +46,7 @@ async def _fill(cluster: api.Api, view: View) -> None:
         for mirror in view.mirrors:
             kind = mirror.kind
             await mirror.refresh(cluster)
-    except api.ApiError as error:
+    except api.KubernetesError as error:
         message = f"Cannot list {kind.plural} ({error}). Are the CRD and RBAC installed?"
         raise KubefitError(message) from error
 
@@ -55,7 +55,7 @@ async def _operate(settings: Settings) -> None:
     async def reconcile(key: Key) -> float | None:
         return await reconciler.reconcile(key)
 
-    view, metrics, queue = View(settings), Metrics(), WorkQueue(reconcile)
+    view, metrics, queue = ClusterCache(settings), Metrics(), WorkQueue(reconcile)
     view.on_model(queue.add)
     async with api.connect() as cluster:
         reconciler = Reconciler(cluster, settings, view, metrics, queue.add)

@@ -9,7 +9,7 @@ from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Key
 from kubefit_core.cluster.names import API_VERSION, KIND, Object, Owner
 from kubefit_operator.autoscale.scaler import Scaler
-from kubefit_operator.cluster.cache import View
+from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.children import Children, NameTakenError, OwnerGoneError
 from kubefit_operator.cluster.pods import Pods, age, is_being_set_up
 from kubefit_operator.manifests.scheduling import SERVER
@@ -40,7 +40,7 @@ class Reconciler:
         self,
         cluster: api.Api,
         settings: Settings,
-        view: View,
+        view: ClusterCache,
         metrics: Metrics,
         wake: Callable[[Key], None],
     ) -> None:
@@ -95,13 +95,13 @@ class Reconciler:
             now = await deploy.apply(now, found.stored, due)
         except NameTakenError as error:
             return await self._stop(model, found, Finding(Reason.NAME_TAKEN, str(error)), time)
-        except api.ApiError as error:
+        except api.KubernetesError as error:
             if not error.is_refusal:
                 raise
             refused = Finding(Reason.REJECTED, f"The API server refused: {sentence(str(error))}")
             # The plan that the Deployment has must still scale, sleep and wake.
             found = replace(self._look(model, children, time), progress=Progress(refused))
-            with suppress(api.ApiError, NameTakenError):
+            with suppress(api.KubernetesError, NameTakenError):
                 found = await deploy.apply(found, found.stored, None)
             return await self._stop(model, found, refused, time)
 

@@ -5,14 +5,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubefit_core.http.errors import ApiError
-from kubefit_core.http.key_exchange import Question, Responder
+from kubefit_core.http.key_exchange import Initiator, Responder
 
 seeded = settings(derandomize=True, deadline=None, max_examples=30)
 keys = st.binary(min_size=1, max_size=2)
 
 
 def exchange(key, responder, address="team/chat"):
-    question = Question(key, address)
+    question = Initiator(key, address)
     return question.token(responder.answer(question.point))
 
 
@@ -26,7 +26,7 @@ def test_a_token_comes_only_for_a_key_that_the_pod_has_and_stands_for_that_key(o
 
 
 def test_nothing_that_a_pod_sees_is_decided_by_the_key_alone():
-    assert Question(b"key", "team/chat").point != Question(b"key", "team/chat").point
+    assert Initiator(b"key", "team/chat").point != Initiator(b"key", "team/chat").point
     replicas = Responder("team/chat"), Responder("team/chat")
     for replica in replicas:
         replica.update([b"key"])
@@ -43,6 +43,6 @@ def test_the_answer_of_another_model_that_has_the_key_is_no_match():
 @pytest.mark.parametrize("point", [b"", b"\1" * 31, bytes(32), b"\1" + bytes(31), b"\xff" * 32])
 def test_neither_side_takes_a_malformed_point_or_one_of_small_order(point):
     with pytest.raises(ValueError, match="not a point"):
-        Question(b"key", "team/chat").token(point)
+        Initiator(b"key", "team/chat").token(point)
     with pytest.raises(ApiError, match="not a point"):
         Responder("team/chat").answer(point.hex())

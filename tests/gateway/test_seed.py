@@ -4,7 +4,7 @@ import asyncio
 import json
 from types import SimpleNamespace
 
-from kubefit_core.cluster.api import ApiError
+from kubefit_core.cluster.api import KubernetesError
 from kubefit_gateway import pseudonyms
 from kubefit_gateway.pseudonyms import Seed
 
@@ -18,7 +18,7 @@ class OneSecret:
     async def request(self, method, path, body=None):
         if method == "PUT":
             if not self.writable:
-                raise ApiError(403, "forbidden")
+                raise KubernetesError(403, "forbidden")
             self.secret = body
         return json.dumps(self.secret)
 

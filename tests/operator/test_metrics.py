@@ -5,7 +5,7 @@ import pytest
 
 from kubefit_core.cluster import api
 from kubefit_core.units import GIB, MIB
-from kubefit_operator.cluster.cache import View
+from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.hardware.capacity import bytes_by_product
 from kubefit_operator.manifests.server import server_template
 from kubefit_operator.metrics import Metrics
@@ -60,16 +60,18 @@ def test_a_model_with_no_pod_and_no_plan_is_visible_until_it_is_deleted():
     assert read(metrics, "model_condition", **MODEL, condition="Planned", reason="DoesNotFit") == 0
     assert read(metrics, "model_replicas_desired", **MODEL) == 2
     assert read(metrics, "model_planned_bytes", **MODEL, memory="host") is None
-    asyncio.run(Reconciler(None, Settings(), View(Settings()), metrics, print).reconcile(KEY))
+    asyncio.run(
+        Reconciler(None, Settings(), ClusterCache(Settings()), metrics, print).reconcile(KEY)
+    )
     assert read(metrics, "model_replicas_desired", **MODEL) is None
 
 
 def test_a_failed_pass_is_counted_and_timed():
-    metrics, cluster = Metrics(), AsyncMock(**{"get.side_effect": api.ApiError(500, "down")})
-    view = View(Settings())
+    metrics, cluster = Metrics(), AsyncMock(**{"get.side_effect": api.KubernetesError(500, "down")})
+    view = ClusterCache(Settings())
     identity = {"namespace": "team", "name": "qwen", "uid": "1", "resourceVersion": "1"}
     view.models.put({"metadata": identity})
-    with pytest.raises(api.ApiError):
+    with pytest.raises(api.KubernetesError):
         asyncio.run(Reconciler(cluster, Settings(), view, metrics, print).reconcile(KEY))
     assert read(metrics, "reconcile_errors_total") == 1
     assert read(metrics, "reconcile_duration_seconds_count") == 1

@@ -128,11 +128,11 @@ def test_the_weights_wait_for_their_event(world):
 
     async def failing(kind, body):
         if body.get("reason") == "WeightsChanged":
-            raise api.ApiError(500, "etcd is away")
+            raise api.KubernetesError(500, "etcd is away")
         return await create(kind, body)
 
     world.create = failing
-    with pytest.raises(api.ApiError):
+    with pytest.raises(api.KubernetesError):
         world.declare("a", {REFRESH: "1"})
     assert weights(world) == FIRST
 

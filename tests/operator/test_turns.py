@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubefit_core.cluster.names import HOLD, MODEL, QUESTION, UPGRADING
-from kubefit_operator.cluster.cache import View
+from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.planning.job_slots import JobSlots
 from kubefit_operator.rollout.upgrades import HELD, Upgrades, is_held
 from kubefit_operator.settings import Settings
@@ -32,7 +32,13 @@ def item(key, annotations=()):
 )
 def test_every_question_is_asked_once_and_only_a_few_at_a_time(models, limit, random):
     questions = {(team, str(n)): f"{team}{kind}" for n, (team, kind) in enumerate(models)}
-    jobs, queue, asked, answered, done = View(Settings()).jobs, [*questions], [], set(), set()
+    jobs, queue, asked, answered, done = (
+        ClusterCache(Settings()).jobs,
+        [*questions],
+        [],
+        set(),
+        set(),
+    )
     slots = JobSlots(jobs, limit, queue.append)
     while queue or len(jobs):
         if queue and (not len(jobs) or random.random() < 0.7):
@@ -55,7 +61,7 @@ def test_every_question_is_asked_once_and_only_a_few_at_a_time(models, limit, ra
 
 
 def test_a_namespace_with_no_job_goes_before_one_with_many():
-    jobs, woken = View(Settings()).jobs, []
+    jobs, woken = ClusterCache(Settings()).jobs, []
     slots = JobSlots(jobs, 2, woken.append)
     for name in "12":
         jobs.put(item(("busy", name), {QUESTION: name}))
@@ -68,7 +74,7 @@ def test_a_namespace_with_no_job_goes_before_one_with_many():
 
 
 def test_an_upgrade_keeps_its_turn_through_a_restart_until_it_has_rolled():
-    deployments, woken = View(Settings()).deployments, []
+    deployments, woken = ClusterCache(Settings()).deployments, []
     first, second = ("team", "first"), ("team", "second")
     deployments.put(item(first, {UPGRADING: "true"}))
     upgrades = Upgrades(deployments, 1, woken.append)
@@ -86,7 +92,7 @@ def test_an_upgrade_keeps_its_turn_through_a_restart_until_it_has_rolled():
 
 def test_a_held_model_has_no_turn():
     held = item(("team", "held"), {HOLD: "true"})
-    upgrades = Upgrades(View(Settings()).deployments, 1, print)
+    upgrades = Upgrades(ClusterCache(Settings()).deployments, 1, print)
     assert upgrades.take_turn(held, working=False, serving=False) == HELD
     assert not upgrades.has_turn(held, item(("team", "held"), {UPGRADING: "true"}))
 

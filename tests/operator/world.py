@@ -12,7 +12,7 @@ from kubefit_core import pod as inside
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import key_of
 from kubefit_core.plan import ModelFile, PlanAnswer, PlanRequest
-from kubefit_operator.cluster.cache import View
+from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.metrics import Metrics
 from kubefit_operator.planning.record import Stored
 from kubefit_operator.reconcile import Reconciler
@@ -42,7 +42,7 @@ class World:
     def start(self, **values):
         """The operator starts, as after a Helm upgrade."""
         settings, self.queue = Settings(**values), {}
-        view = View(settings)
+        view = ClusterCache(settings)
         view.on_model(self.queue.setdefault)
         self.mirrors = {mirror.kind: mirror for mirror in view.mirrors}
         self.reconciler = Reconciler(self, settings, view, Metrics(), self.queue.setdefault)
@@ -135,7 +135,7 @@ class World:
             return self._write(kind, body)
         name = body["metadata"].get("name")
         if name and any(event["metadata"].get("name") == name for event in self.posted):
-            raise api.ApiError(409, "it already exists")
+            raise api.KubernetesError(409, "it already exists")
         self.posted.append(body)
         return body
 
@@ -147,7 +147,7 @@ class World:
 
     def _write(self, kind, body):
         if self.refuses(kind, body):
-            raise api.ApiError(403, "a policy forbids it")
+            raise api.KubernetesError(403, "a policy forbids it")
         self.writes += 1
         return self.put(kind, body)
 

@@ -45,7 +45,7 @@ RESOURCE_SLICES = Kind("resource.k8s.io/v1", "resourceslices")
 CLAIM_TEMPLATES = Kind("resource.k8s.io/v1", "resourceclaimtemplates")
 
 
-class ApiError(Exception):
+class KubernetesError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -116,7 +116,7 @@ class Api:
     ) -> Object | None:
         try:
             return dict(json.loads(await self.request(method, path, body, **query)))
-        except ApiError as error:
+        except KubernetesError as error:
             if error.status != 404:
                 raise
             return None
@@ -144,7 +144,9 @@ class Api:
         if response.status >= 400:
             text = await response.text(errors="replace")
             is_json = "json" in response.headers.get("Content-Type", "")
-            raise ApiError(response.status, json.loads(text).get("message") if is_json else text)
+            raise KubernetesError(
+                response.status, json.loads(text).get("message") if is_json else text
+            )
         return response
 
 

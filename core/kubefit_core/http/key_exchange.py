@@ -57,7 +57,7 @@ def _fingerprint_and_token(key: bytes, product: bytes) -> tuple[bytes, str]:
     return digest[:_FINGERPRINT_BYTES], digest[-32:].hex()
 
 
-class Question:
+class Initiator:
     """The gateway's side of one exchange. `address` is the model's namespace and name."""
 
     def __init__(self, key: bytes, address: str) -> None:

@@ -15,7 +15,7 @@ from kubefit_operator.autoscale.loop import Loop
 from kubefit_operator.autoscale.model import Model
 from kubefit_operator.autoscale.sharing import room
 from kubefit_operator.autoscale.verdict import NO_GATEWAY, Verdict
-from kubefit_operator.cluster.cache import View
+from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.children import Children
 from kubefit_operator.rollout.cache_volume import Cache, Keeper
 from kubefit_operator.settings import Settings
@@ -67,7 +67,7 @@ def _version(now: Situation, cache: Cache) -> str:
 
 class Scaler:
     def __init__(
-        self, cluster: api.Api, settings: Settings, view: View, wake: Callable[[Key], None]
+        self, cluster: api.Api, settings: Settings, view: ClusterCache, wake: Callable[[Key], None]
     ) -> None:
         self._settings, self._view = settings, view
         read_room = partial(room.read, cluster, settings.namespaces, view)

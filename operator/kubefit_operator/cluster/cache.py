@@ -80,7 +80,7 @@ async def neighbours(cluster: api.Api, namespaces: Sequence[str], names: set[str
     return [pod for found in await asyncio.gather(*lists) for pod in found]
 
 
-class View:
+class ClusterCache:
     def __init__(self, settings: Settings) -> None:
         def ours(kind: api.Kind, **options: Any) -> Mirror:
             options.setdefault("groups", _by_owner)

@@ -6,7 +6,7 @@ from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Mirror, key_of
 from kubefit_core.cluster.names import COMPONENT, Object, Owner
 from kubefit_operator.cluster import drift
-from kubefit_operator.cluster.cache import View
+from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.manifests.scheduling import SERVER
 
 # An apply puts our port beside one whose number was edited, and the two then clash by name. So
@@ -35,7 +35,7 @@ class Children:
     """Each write's answer goes into the view, or the next pass could act on a stale plan."""
 
     cluster: api.Api
-    view: View
+    view: ClusterCache
     owner: Owner
 
     @property
@@ -66,7 +66,7 @@ class Children:
         body = wanted | {"metadata": metadata | guard}
         try:
             written = await self.cluster.apply(mirror.kind, body)
-        except api.ApiError as error:
+        except api.KubernetesError as error:
             if error.status != 422 or not live or mirror.kind not in _MERGED:
                 raise
             await self.cluster.replace(mirror.kind, body, "spec", _MERGED[mirror.kind])

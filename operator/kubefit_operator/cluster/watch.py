@@ -38,7 +38,7 @@ async def _sweep(cluster: api.Api, mirror: Mirror, relisted: asyncio.Event) -> N
             await asyncio.sleep(_SETTLE_SECONDS)
         try:
             await mirror.refresh(cluster)
-        except (api.ApiError, aiohttp.ClientError, TimeoutError) as error:
+        except (api.KubernetesError, aiohttp.ClientError, TimeoutError) as error:
             logger.warning("Could not list %s: %s", mirror.kind.plural, error)
             relisted.set()
 

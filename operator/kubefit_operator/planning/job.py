@@ -132,7 +132,7 @@ async def _outcome(
             if answer := answer_in(await cluster.log(pod, PLANNER, _LOG_LINES)):
                 return answer
             why = await _hold_up(cluster, job, pod, age)
-        except api.ApiError as error:
+        except api.KubernetesError as error:
             why = f"Its log is unreadable: {error}"
     elif has_ended(job) and not (
         pod and job["status"].get("succeeded")

@@ -20,7 +20,7 @@ from kubefit_operator.status.build import desired_replicas
 
 _SCRAPE_SECONDS = 5
 _MODELS_AT_ONCE = 16
-_UNREADABLE = (api.ApiError, aiohttp.ClientError, OSError)
+_UNREADABLE = (api.KubernetesError, aiohttp.ClientError, OSError)
 
 
 class Use(NamedTuple):

@@ -18,7 +18,7 @@ _RELEASE_LABELS = "app.kubernetes.io/name=kubefit,app.kubernetes.io/component=op
 async def _installed_settings(cluster: api.Api) -> tuple[Settings, list[str]]:
     try:
         found = await cluster.list(api.CONFIG_MAPS, labels=_RELEASE_LABELS)
-    except api.ApiError as error:
+    except api.KubernetesError as error:
         return Settings(), [f"Left out gpuPools, which could not be read: {error}."]
     if len(found) > 1:
         return Settings(), [f"Left out gpuPools: {len(found)} kubefit releases are installed."]
@@ -39,7 +39,7 @@ def current_offers(spec: ModelSpec) -> tuple[tuple[Offer, ...], list[str]]:
     """What the kubeconfig's cluster offers this model, and notes on the nodes left out."""
     try:
         return asyncio.run(_current_offers(spec))
-    except (ConfigException, api.ApiError, aiohttp.ClientError, OSError) as error:
+    except (ConfigException, api.KubernetesError, aiohttp.ClientError, OSError) as error:
         raise KubefitError(
             f"Could not read the cluster's nodes ({str(error) or 'no answer'}). Check that "
             "`kubectl get nodes` works, or describe the cards with --gpu."

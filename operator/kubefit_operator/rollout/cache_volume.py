@@ -109,7 +109,7 @@ class Keeper:
             try:
                 wanted = claim.claim(owner, name, files, storage_class)
                 own = await children.create(view.volume_claims, wanted)
-            except api.ApiError as error:
+            except api.KubernetesError as error:
                 if not error.is_refusal:
                     raise
                 return self._do_without(attempt, f"its claim was refused: {sentence(str(error))}")

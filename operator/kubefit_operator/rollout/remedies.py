@@ -5,7 +5,7 @@ from datetime import datetime
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Key
 from kubefit_core.cluster.names import Object, digest
-from kubefit_operator.cluster.cache import View, neighbours
+from kubefit_operator.cluster.cache import ClusterCache, neighbours
 from kubefit_operator.cluster.pods import Pods, node_of, shortage
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.planning.record import Stored
@@ -34,7 +34,7 @@ class Stopwatches:
 
 
 class Remedies:
-    def __init__(self, cluster: api.Api, settings: Settings, view: View) -> None:
+    def __init__(self, cluster: api.Api, settings: Settings, view: ClusterCache) -> None:
         self._cluster, self._settings, self._view = cluster, settings, view
         self.stopwatches = Stopwatches()
 

@@ -39,7 +39,7 @@ def may_be_downloading(pods: Pods) -> list[tuple[Object, str]]:
 async def under_way(cluster: api.Api, pods: Pods) -> str | None:
     """Such as `downloading the model (40% of 4.7 GiB)`, from the oldest pod's log."""
     for pod, container in may_be_downloading(pods)[:1]:
-        with suppress(api.ApiError, TimeoutError):
+        with suppress(api.KubernetesError, TimeoutError):
             lines = progress.LINE.findall(await cluster.log(pod, container, _LOG_LINES))
             return lines[-1] if lines and "(100%" not in lines[-1] else None
     return None

@@ -30,7 +30,7 @@ async def post(cluster: api.Api, owner: Owner, finding: Finding, time: datetime)
     """Such an Event is a courtesy: failing to post it holds nothing up."""
     try:
         await _create(cluster, owner, finding, time, {"generateName": f"{owner.child_name}-"})
-    except api.ApiError as error:
+    except api.KubernetesError as error:
         logger.warning("Could not post that Event: %s", error)
 
 
@@ -45,7 +45,7 @@ async def post_once(
     name = owner.name_with(digest(owner.uid, finding, occasion))
     try:
         await _create(cluster, owner, finding, time, {"name": name})
-    except api.ApiError as error:
+    except api.KubernetesError as error:
         if error.is_refusal:
             logger.warning("Could not post that Event: %s", error)
         elif error.status != HTTPStatus.CONFLICT:

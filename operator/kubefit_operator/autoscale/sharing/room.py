@@ -7,7 +7,7 @@ from kubefit_core.cluster import api
 from kubefit_core.cluster.names import COMPONENT, MODEL, Object, annotation
 from kubefit_operator.autoscale.model import Model
 from kubefit_operator.autoscale.snapshot import QUOTA, Resources
-from kubefit_operator.cluster.cache import View, neighbours, owner_of
+from kubefit_operator.cluster.cache import ClusterCache, neighbours, owner_of
 from kubefit_operator.cluster.pods import node_of
 from kubefit_operator.hardware.nodes import amount
 from kubefit_operator.hardware.offers import Inventory
@@ -55,7 +55,7 @@ def _under_quota(sleepers: list[Model], others: list[Object]) -> Resources:
 async def read(
     cluster: api.Api,
     visible: Sequence[str],
-    view: View,
+    view: ClusterCache,
     namespace: str,
     sleepers: Mapping[str, Model],
     places: set[str],
