@@ -15,9 +15,9 @@ from kubefit_operator.cluster import watch
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.queue import WorkQueue
 from kubefit_operator.hardware import capacity
-from kubefit_operator.metrics import PORT, Metrics
+from kubefit_operator.metrics import PORT, OperatorMetrics
 from kubefit_operator.reconcile import Reconciler
-from kubefit_operator.settings import SETTINGS_ENV, Settings
+from kubefit_operator.settings import SETTINGS_ENV, OperatorSettings
 
 _HEALTH_URL = "http://0.0.0.0:8080/healthz"
 _WORKERS = 16
@@ -25,7 +25,7 @@ _SETTLE_SECONDS = 1  # a node joins in several writes, and a pool's nodes join t
 
 
 async def _follow_hardware(
-    view: ClusterCache, settings: Settings, metrics: Metrics, queue: WorkQueue
+    view: ClusterCache, settings: OperatorSettings, metrics: OperatorMetrics, queue: WorkQueue
 ) -> None:
     changed = asyncio.Event()
     view.on_hardware(changed.set)
@@ -51,11 +51,11 @@ async def _fill(cluster: api.Api, view: ClusterCache) -> None:
         raise KubefitError(message) from error
 
 
-async def _operate(settings: Settings) -> None:
+async def _operate(settings: OperatorSettings) -> None:
     async def reconcile(key: Key) -> float | None:
         return await reconciler.reconcile(key)
 
-    view, metrics, queue = ClusterCache(settings), Metrics(), WorkQueue(reconcile)
+    view, metrics, queue = ClusterCache(settings), OperatorMetrics(), WorkQueue(reconcile)
     view.on_model(queue.add)
     async with api.connect() as cluster:
         reconciler = Reconciler(cluster, settings, view, metrics, queue.add)
@@ -76,4 +76,4 @@ def run() -> None:
     if SETTINGS_ENV not in os.environ:
         raise KubefitError(f"{SETTINGS_ENV} is not set. Install the operator with its Helm chart.")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    uvloop.run(_operate(Settings.model_validate_json(os.environ[SETTINGS_ENV])))
+    uvloop.run(_operate(OperatorSettings.model_validate_json(os.environ[SETTINGS_ENV])))

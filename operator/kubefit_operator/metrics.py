@@ -48,7 +48,7 @@ def _gauge(name: str, help: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"kubefit_{name}", help, labels=labels)
 
 
-class Metrics(Collector):
+class OperatorMetrics(Collector):
     def __init__(self) -> None:
         self.offered: Tally[str] = Tally()
         """GPU memory by product."""

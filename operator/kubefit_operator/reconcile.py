@@ -13,7 +13,7 @@ from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.children import Children, NameTakenError, OwnerGoneError
 from kubefit_operator.cluster.pods import Pods, age, is_being_set_up
 from kubefit_operator.manifests.scheduling import SERVER
-from kubefit_operator.metrics import Metrics
+from kubefit_operator.metrics import OperatorMetrics
 from kubefit_operator.planning import oom, pins
 from kubefit_operator.planning.decide import Choice
 from kubefit_operator.planning.job import Progress
@@ -25,7 +25,7 @@ from kubefit_operator.rollout.apply import Deploy, live_template
 from kubefit_operator.rollout.remedies import Remedies
 from kubefit_operator.rollout.unschedulable import Remedy
 from kubefit_operator.rollout.upgrades import Upgrades
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Situation
 from kubefit_operator.status import build, diagnosis, downloads, events
 from kubefit_operator.status.reasons import Finding, Reason, sentence
@@ -39,9 +39,9 @@ class Reconciler:
     def __init__(
         self,
         cluster: api.Api,
-        settings: Settings,
+        settings: OperatorSettings,
         view: ClusterCache,
-        metrics: Metrics,
+        metrics: OperatorMetrics,
         wake: Callable[[Key], None],
     ) -> None:
         self._cluster, self._settings, self._view, self._metrics = cluster, settings, view, metrics

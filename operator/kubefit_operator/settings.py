@@ -41,7 +41,7 @@ class Sources(Record):
     cache_group: int = 65532  # the images' user
 
 
-class Settings(Record):
+class OperatorSettings(Record):
     image: str = "kubefit"
     cuda_image: str = "kubefit-cuda"
     architecture: str = "amd64"

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from kubefit_core.cluster.names import Object
-from kubefit_operator.autoscale.annotation import Memo
-from kubefit_operator.autoscale.verdict import Verdict
+from kubefit_operator.autoscale.annotation import AutoscaleRecord
+from kubefit_operator.autoscale.decision import ScalingDecision
 from kubefit_operator.cluster.pods import Pods
 from kubefit_operator.planning.job import Progress
 from kubefit_operator.planning.record import Stored
@@ -19,7 +19,7 @@ class Situation:
     deployment: Object
     """As it was read; empty if there is none."""
     replicas: int
-    scaling: Verdict | None = None
+    scaling: ScalingDecision | None = None
     """Under `autoscale`."""
     download: str | None = None
     """How far a pod is with it."""
@@ -41,7 +41,7 @@ class Situation:
     @property
     def is_working(self) -> bool:
         """Whether it has a ready pod, or can be expected to have one whenever it is woken."""
-        return bool(self.pods.ready or Memo.on(self.deployment).proven)
+        return bool(self.pods.ready or AutoscaleRecord.on(self.deployment).proven)
 
     @property
     def is_rolled_out(self) -> bool:

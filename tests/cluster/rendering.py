@@ -6,7 +6,7 @@ import subprocess
 import yaml
 
 from dev.generate import ROOT
-from kubefit_operator.settings import SETTINGS_ENV, Settings
+from kubefit_operator.settings import SETTINGS_ENV, OperatorSettings
 
 CHART = ROOT / "charts/kubefit"
 
@@ -25,4 +25,4 @@ def rendered(kind=None, **values):
 
 def settings(**values):
     [config] = rendered("ConfigMap", **values)
-    return Settings.model_validate_json(config["data"][SETTINGS_ENV], extra="forbid")
+    return OperatorSettings.model_validate_json(config["data"][SETTINGS_ENV], extra="forbid")

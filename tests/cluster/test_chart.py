@@ -10,7 +10,7 @@ import yaml
 
 from dev.generate import ROOT
 from kubefit_core.pod import DRAIN_SECONDS
-from kubefit_operator.settings import GpuPool, Settings
+from kubefit_operator.settings import GpuPool, OperatorSettings
 from tests.cluster.rendering import CHART, render, rendered, settings
 
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
@@ -27,7 +27,7 @@ EVERYTHING = {
 def test_the_charts_defaults_are_the_operators():
     assert (
         settings().to_dict() | {"image": "kubefit", "cudaImage": "kubefit-cuda"}
-        == Settings().to_dict()
+        == OperatorSettings().to_dict()
     )
 
 

@@ -14,7 +14,7 @@ import pytest
 from dev import faulty, tiny
 from dev.observing import Audit, kill_operator
 from kubefit_operator.hardware.nodes import amount
-from kubefit_operator.queries import overview
+from kubefit_operator.queries import model_status
 from kubefit_operator.rollout import unschedulable
 from tests.cluster import gateways, scenes
 
@@ -123,7 +123,7 @@ def test_sleepers_outlast_their_source_and_the_operator(scene, sleepers):
         scene.eventually(lambda: not scene.kubectl.get("pods"))
 
     fall_asleep()
-    shown = overview.current_models(scene.kubectl.namespace)
+    shown = model_status.current_models(scene.kubectl.namespace)
     assert {(each.reason, each.desired, *each.notes) for each in shown} == {("Sleeping", 0)}
     assert scene.status("public")["capabilities"] == ["completion"]
     sleepers.source.instead = lambda request: (404, {}, b"")

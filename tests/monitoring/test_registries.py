@@ -11,7 +11,7 @@ from dev import prometheus
 from dev.generate import ROOT
 from dev.serving import eventually
 from kubefit_gateway import metrics as gateway
-from kubefit_operator.metrics import Metrics
+from kubefit_operator.metrics import OperatorMetrics
 from tests.monitoring.reading import PAGES, RULES, metrics_in, queries
 from tests.operator import builders, machines
 from tests.server import conftest as server_fixtures
@@ -24,7 +24,7 @@ on_cards = gpu_fixtures.on_cards
 
 
 def operator_metrics():
-    metrics, plan = Metrics(), builders.stored(machines.whole("a", "L4")).plan
+    metrics, plan = OperatorMetrics(), builders.stored(machines.whole("a", "L4")).plan
     ready = {"type": "Ready", "status": "True", "reason": "Serving"}
     metrics.see(("team", "qwen"), {"status": {"conditions": [ready], "plan": plan.to_dict()}})
     metrics.offered["L4"] = 1

@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from kubefit_cli.main import app
 from kubefit_core.units import GIB
-from kubefit_operator.queries import overview
-from kubefit_operator.queries.overview import Use, use_in
+from kubefit_operator.queries import model_status
+from kubefit_operator.queries.model_status import Use, use_in
 from tests.operator import builders, machines
 
 BUFFERS = """
@@ -37,11 +37,11 @@ def test_the_table_has_the_fullest_replica_and_a_reason_for_each_unwell_model(mo
     chat = model("chat", serving, edit, plan=plan, gpu="L4", readyReplicas=1)
     huge = model("huge", ("Ready", "False", "DoesNotFit", "[red]Too\x1blarge."))
     found = [
-        overview.overview(chat, [Use(4 * GIB, GIB), Use(3 * GIB, None)], []),
-        overview.overview(huge, [], []),
-        overview.overview(model("new"), [], []),
+        model_status.overview(chat, [Use(4 * GIB, GIB), Use(3 * GIB, None)], []),
+        model_status.overview(huge, [], []),
+        model_status.overview(model("new"), [], []),
     ]
-    monkeypatch.setattr(overview, "current_models", lambda _: found)
+    monkeypatch.setattr(model_status, "current_models", lambda _: found)
     assert CliRunner().invoke(app, ["status"]).output.splitlines() == [
         "NAMESPACE  NAME  READY  GPU  GPU USED/PLANNED   HOST USED/PLANNED  STATUS",
         "team       chat  1/1    L4   4.0 GiB / 5.0 GiB  1.0 GiB / 1.5 GiB  EditNotApplied",

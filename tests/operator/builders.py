@@ -8,9 +8,9 @@ from kubefit_core.spec import ModelSpec
 from kubefit_core.units import GIB
 from kubefit_operator.cluster.pods import Pods
 from kubefit_operator.hardware import dra, nodes
-from kubefit_operator.hardware.offers import Inventory, market
+from kubefit_operator.hardware.offers import Inventory, offers_for
 from kubefit_operator.planning.record import Inputs, Stored
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 
 OWNER = Owner("team", "qwen", "uid-1")
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -28,7 +28,7 @@ def inventory(*objects):
 
 
 def offered(*objects, settings=None, **fields):
-    return market(inventory(*objects), spec(**fields), Settings(**settings or {}))
+    return offers_for(inventory(*objects), spec(**fields), OperatorSettings(**settings or {}))
 
 
 def plan(offers, units=1):
@@ -59,7 +59,10 @@ def plan(offers, units=1):
 
 def stored(*objects, units=(1,), settings=None, **fields):
     """A plan for each of `units`, which every offer holds, the smallest card first."""
-    found, settings = offered(*objects, settings=settings, **fields), Settings(**settings or {})
+    found, settings = (
+        offered(*objects, settings=settings, **fields),
+        OperatorSettings(**settings or {}),
+    )
     ranked = sorted(found.offers, key=lambda offer: [gpu.total_bytes for gpu in offer.gpus[:1]])
     plans = tuple(plan(ranked, count) for count in units)
     inputs = Inputs.of(spec(**fields), "", settings)

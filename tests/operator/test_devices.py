@@ -4,7 +4,7 @@ import pytest
 
 from kubefit_operator.hardware.target import LINUX
 from kubefit_operator.manifests import job, server
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 from tests.operator import builders as b
 from tests.operator import machines as m
 
@@ -32,17 +32,17 @@ def visible_devices(template):
 )
 def test_the_download_sees_no_card_and_the_server_keeps_those_that_it_is_given(hardware):
     stored = b.stored(*hardware, modelSecret="login")
-    template = server.server_template(b.OWNER, stored, Settings())
+    template = server.server_template(b.OWNER, stored, OperatorSettings())
     assert visible_devices(template) == {"download": ["void"], "server": []}
 
 
 def test_a_model_on_the_cpu_sees_no_card():
     on_gpu_nodes = {"tolerations": [m.GPU_TAINT]}
     stored = b.stored(m.node("a", LINUX), placement="cpu", modelSecret="login", pod=on_gpu_nodes)
-    template = server.server_template(b.OWNER, stored, Settings())
+    template = server.server_template(b.OWNER, stored, OperatorSettings())
     assert visible_devices(template) == {"download": ["void"], "server": ["void"]}
 
 
 def test_the_planning_job_sees_no_card():
-    planning = job.planning_job(b.OWNER, b.spec(), (), None, "", Settings())
+    planning = job.planning_job(b.OWNER, b.spec(), (), None, "", OperatorSettings())
     assert visible_devices(planning["spec"]["template"]) == {"planner": ["void"]}

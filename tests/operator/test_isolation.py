@@ -10,7 +10,7 @@ from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Mirror
 from kubefit_core.cluster.names import PLAN
 from kubefit_core.plan import PlanAnswer
-from kubefit_operator.metrics import Metrics
+from kubefit_operator.metrics import OperatorMetrics
 from tests.operator import builders as b
 from tests.operator.machines import whole
 from tests.operator.world import World, fits
@@ -70,7 +70,7 @@ def test_an_answer_for_hardware_that_was_not_offered_is_a_failure_in_status(offe
     ids=["no reason", "another's condition", "an absurd plan"],
 )
 def test_one_models_status_does_not_fail_the_scrape(status):
-    metrics = Metrics()
+    metrics = OperatorMetrics()
     metrics.see(("team", "odd"), {"status": status})
     metrics.see(("team", "sound"), {"status": {"readyReplicas": 3}})
     scrape = generate_latest(metrics.registry).decode()

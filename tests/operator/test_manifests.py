@@ -14,7 +14,7 @@ from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.manifests import job, scheduling, server, template
 from kubefit_operator.planning.pins import Pin
 from kubefit_operator.planning.record import Inputs, Stored
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 from tests.operator import machines as m
 from tests.operator.builders import OWNER, offered, spec, stored
 
@@ -22,7 +22,7 @@ L4 = m.whole("l4", "L4", 2)
 
 
 def pod_of(plan):
-    return server.server_template(OWNER, plan, Settings())
+    return server.server_template(OWNER, plan, OperatorSettings())
 
 
 def env_of(pod_template):
@@ -31,7 +31,7 @@ def env_of(pod_template):
 
 def job_for(*nodes, refresh="", **fields):
     return job.planning_job(
-        OWNER, spec(**fields), offered(*nodes).offers, None, refresh, Settings()
+        OWNER, spec(**fields), offered(*nodes).offers, None, refresh, OperatorSettings()
     )
 
 
@@ -40,7 +40,7 @@ def test_a_pod_asks_for_what_was_planned():
     limits = {"memory": "1536Mi", m.GPU: "2"}
     requests = limits | {"cpu": "250m", "ephemeral-storage": "4000000123"}
     assert container["resources"] == {"limits": limits, "requests": requests}
-    assert container["image"] == Settings().cuda_image
+    assert container["image"] == OperatorSettings().cuda_image
 
 
 def test_affinity_requires_any_offer_and_prefers_the_smallest():
@@ -97,16 +97,19 @@ def test_a_job_is_named_by_its_inputs():
 
 def test_files_stay_pinned_until_the_source_changes():
     plan = stored(L4)
-    assert Pin.of(plan).files_for(Inputs.of(spec(context=512), "", Settings())) == plan.plan.files
-    assert Pin.of(plan).files_for(Inputs.of(spec(), "again", Settings())) is None
-    assert Pin.of(plan).files_for(Inputs.of(spec(model="hf://a/b"), "", Settings())) is None
+    assert (
+        Pin.of(plan).files_for(Inputs.of(spec(context=512), "", OperatorSettings()))
+        == plan.plan.files
+    )
+    assert Pin.of(plan).files_for(Inputs.of(spec(), "again", OperatorSettings())) is None
+    assert Pin.of(plan).files_for(Inputs.of(spec(model="hf://a/b"), "", OperatorSettings())) is None
 
 
 def test_the_runtime_class_is_nvidia_if_it_exists_unless_values_say_otherwise():
     def chosen(value, existing, running=False):
         cluster = Inventory({}, runtime_classes=frozenset(existing))
         plan = stored(L4).with_runtime_class(
-            Settings(runtime_class_name=value), cluster, running=running
+            OperatorSettings(runtime_class_name=value), cluster, running=running
         )
         return pod_of(plan)["spec"].get("runtimeClassName")
 

@@ -8,10 +8,10 @@ from kubefit_core.units import GIB, MIB
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.hardware.capacity import bytes_by_product
 from kubefit_operator.manifests.server import server_template
-from kubefit_operator.metrics import Metrics
+from kubefit_operator.metrics import OperatorMetrics
 from kubefit_operator.planning.job import Progress
 from kubefit_operator.reconcile import Reconciler
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Situation
 from tests.operator import builders as b
 from tests.operator import machines as m
@@ -36,14 +36,14 @@ def test_every_card_of_known_size_is_offered_once():
         m.node("dra"),
         m.resource_slice("dra", m.device("NVIDIA L4", "23034Mi")),
     )
-    offered = bytes_by_product(inventory, Settings(gpu_pools=[pool, empty]))
+    offered = bytes_by_product(inventory, OperatorSettings(gpu_pools=[pool, empty]))
     assert offered == {"L4": 4 * 23034 * MIB, "T4": 2 * 15360 * MIB, "H100": 320 * GIB}
 
 
 def test_memory_is_planned_on_the_cards_that_the_scheduler_chose():
     nodes = m.whole("small", "T4"), m.whole("large", "L4", 2)
-    metrics, inventory = Metrics(), b.inventory(*nodes)
-    metrics.offered = bytes_by_product(inventory, Settings())
+    metrics, inventory = OperatorMetrics(), b.inventory(*nodes)
+    metrics.offered = bytes_by_product(inventory, OperatorSettings())
     pods = b.pods(b.pod("a", node="large"), b.pod("b", node="large"), b.pod("waiting"))
     metrics.place(KEY, Situation(Progress(), b.stored(*nodes), pods, {}, 3), inventory)
     assert read(metrics, "cluster_gpu_planned_bytes", product="L4") == 10 * GIB
@@ -53,7 +53,7 @@ def test_memory_is_planned_on_the_cards_that_the_scheduler_chose():
 
 
 def test_a_model_with_no_pod_and_no_plan_is_visible_until_it_is_deleted():
-    metrics = Metrics()
+    metrics = OperatorMetrics()
     refused = {"type": "Planned", "status": "False", "reason": "DoesNotFit"}
     found = {"conditions": [refused], "plan": {"fits": False, "reason": "too large"}}
     metrics.see(KEY, {"spec": {"replicas": 2}, "status": found})
@@ -61,25 +61,30 @@ def test_a_model_with_no_pod_and_no_plan_is_visible_until_it_is_deleted():
     assert read(metrics, "model_replicas_desired", **MODEL) == 2
     assert read(metrics, "model_planned_bytes", **MODEL, memory="host") is None
     asyncio.run(
-        Reconciler(None, Settings(), ClusterCache(Settings()), metrics, print).reconcile(KEY)
+        Reconciler(
+            None, OperatorSettings(), ClusterCache(OperatorSettings()), metrics, print
+        ).reconcile(KEY)
     )
     assert read(metrics, "model_replicas_desired", **MODEL) is None
 
 
 def test_a_failed_pass_is_counted_and_timed():
-    metrics, cluster = Metrics(), AsyncMock(**{"get.side_effect": api.KubernetesError(500, "down")})
-    view = ClusterCache(Settings())
+    metrics, cluster = (
+        OperatorMetrics(),
+        AsyncMock(**{"get.side_effect": api.KubernetesError(500, "down")}),
+    )
+    view = ClusterCache(OperatorSettings())
     identity = {"namespace": "team", "name": "qwen", "uid": "1", "resourceVersion": "1"}
     view.models.put({"metadata": identity})
     with pytest.raises(api.KubernetesError):
-        asyncio.run(Reconciler(cluster, Settings(), view, metrics, print).reconcile(KEY))
+        asyncio.run(Reconciler(cluster, OperatorSettings(), view, metrics, print).reconcile(KEY))
     assert read(metrics, "reconcile_errors_total") == 1
     assert read(metrics, "reconcile_duration_seconds_count") == 1
 
 
 def test_a_replan_has_one_cause_and_a_first_or_kept_plan_has_none():
     node = m.whole("a", "L4")
-    metrics, before = Metrics(), b.stored(node)
+    metrics, before = OperatorMetrics(), b.stored(node)
     metrics.count_replan(None, before)
     metrics.count_replan(before, b.stored(node, replicas=3))
     for cause, after in {
@@ -99,6 +104,9 @@ def test_pods_ask_to_be_scraped_unless_the_model_or_the_chart_says_otherwise():
         template = server_template(b.OWNER, b.stored(m.whole("a", "L4"), **fields), settings)
         return template["metadata"]["annotations"].get("prometheus.io/scrape")
 
-    assert scrape(Settings()) == "true"
-    assert scrape(Settings(), pod={"annotations": {"prometheus.io/scrape": "false"}}) == "false"
-    assert scrape(Settings(scrape_annotations=False)) is None
+    assert scrape(OperatorSettings()) == "true"
+    assert (
+        scrape(OperatorSettings(), pod={"annotations": {"prometheus.io/scrape": "false"}})
+        == "false"
+    )
+    assert scrape(OperatorSettings(scrape_annotations=False)) is None

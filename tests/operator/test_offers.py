@@ -66,7 +66,7 @@ def test_each_kind_of_node_is_read(mode):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_site_includes_its_node_and_no_other_kind(mode):
-    [site] = offered(MODES[mode][0]).sites
+    [site] = offered(MODES[mode][0]).targets
     matching = {
         name for name, (node, _) in MODES.items() if site.includes(node["metadata"]["labels"])
     }
@@ -186,7 +186,7 @@ VALUES = sorted(
 def test_any_labels_give_a_site_for_that_node_or_a_note(labels, units):
     node = m.node("n", labels, {GPU: units})
     found = offered(node)
-    assert len(found.sites) + len(found.notes) == 1
-    for site in found.sites:
+    assert len(found.targets) + len(found.notes) == 1
+    for site in found.targets:
         assert site.offer.gpus[0].total_bytes > 0
         assert site.includes(inventory(node).labels("n"))

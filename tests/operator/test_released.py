@@ -9,7 +9,7 @@ import yaml
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import HOLD, PLAN, annotation
 from kubefit_core.plan import PlanAnswer
-from kubefit_operator.autoscale.annotation import MEMO, Memo
+from kubefit_operator.autoscale.annotation import AUTOSCALE_ANNOTATION, AutoscaleRecord
 from kubefit_operator.planning.job import Failure
 from kubefit_operator.settings import SETTINGS_ENV
 from tests.scaling.sleepers import ASLEEP, WAKING, Sleepers
@@ -83,8 +83,8 @@ def test_held_a_model_keeps_its_pods_its_plan_and_its_status(name):
 
 def test_held_the_sleeper_keeps_its_claim_and_wakes_only_on_request():
     world, before = upgraded(held=True), released("Deployment", "sleeper")
-    memo = json.loads(annotation(before, MEMO))
-    assert memo.items() <= Memo.on(world.deployment("sleeper")).to_dict().items()
+    memo = json.loads(annotation(before, AUTOSCALE_ANNOTATION))
+    assert memo.items() <= AutoscaleRecord.on(world.deployment("sleeper")).to_dict().items()
     assert world.state("sleeper") == ASLEEP
 
     assert world.wish("sleeper").state("sleeper") == WAKING

@@ -5,7 +5,7 @@ from kubefit_operator.cluster import pods
 from kubefit_operator.manifests import job, server
 from kubefit_operator.planning.job import Progress
 from kubefit_operator.planning.record import Inputs
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Situation
 from kubefit_operator.status import build
 from tests.operator import builders as b
@@ -14,7 +14,7 @@ from tests.operator import machines as m
 
 def templates(settings=None, shared=frozenset(), **fields):
     """The pod of the Job, and of the server."""
-    settings, stored = Settings(**settings or {}), b.stored(m.whole("a", "L4"), **fields)
+    settings, stored = OperatorSettings(**settings or {}), b.stored(m.whole("a", "L4"), **fields)
     planning = job.planning_job(b.OWNER, stored.spec, (), None, "", settings, shared)
     return planning["spec"]["template"], server.server_template(b.OWNER, stored, settings, shared)
 
@@ -53,7 +53,7 @@ def test_helm_values_reach_both_pods_unless_the_model_has_its_own():
 
 def test_a_new_digest_resolves_again_and_a_new_secret_does_not():
     def inputs(**fields):
-        return Inputs.of(b.spec(**fields), "", Settings())
+        return Inputs.of(b.spec(**fields), "", OperatorSettings())
 
     assert inputs(modelSecret="login") == inputs()
     assert inputs(sha256="0" * 64).source != inputs().source

@@ -11,7 +11,7 @@ from kubefit_core.cluster.names import HOLD, MODEL, QUESTION, UPGRADING
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.planning.job_slots import JobSlots
 from kubefit_operator.rollout.upgrades import HELD, Upgrades, is_held
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 
 VERSIONS = count(1)
 
@@ -33,7 +33,7 @@ def item(key, annotations=()):
 def test_every_question_is_asked_once_and_only_a_few_at_a_time(models, limit, random):
     questions = {(team, str(n)): f"{team}{kind}" for n, (team, kind) in enumerate(models)}
     jobs, queue, asked, answered, done = (
-        ClusterCache(Settings()).jobs,
+        ClusterCache(OperatorSettings()).jobs,
         [*questions],
         [],
         set(),
@@ -61,7 +61,7 @@ def test_every_question_is_asked_once_and_only_a_few_at_a_time(models, limit, ra
 
 
 def test_a_namespace_with_no_job_goes_before_one_with_many():
-    jobs, woken = ClusterCache(Settings()).jobs, []
+    jobs, woken = ClusterCache(OperatorSettings()).jobs, []
     slots = JobSlots(jobs, 2, woken.append)
     for name in "12":
         jobs.put(item(("busy", name), {QUESTION: name}))
@@ -74,7 +74,7 @@ def test_a_namespace_with_no_job_goes_before_one_with_many():
 
 
 def test_an_upgrade_keeps_its_turn_through_a_restart_until_it_has_rolled():
-    deployments, woken = ClusterCache(Settings()).deployments, []
+    deployments, woken = ClusterCache(OperatorSettings()).deployments, []
     first, second = ("team", "first"), ("team", "second")
     deployments.put(item(first, {UPGRADING: "true"}))
     upgrades = Upgrades(deployments, 1, woken.append)
@@ -92,7 +92,7 @@ def test_an_upgrade_keeps_its_turn_through_a_restart_until_it_has_rolled():
 
 def test_a_held_model_has_no_turn():
     held = item(("team", "held"), {HOLD: "true"})
-    upgrades = Upgrades(ClusterCache(Settings()).deployments, 1, print)
+    upgrades = Upgrades(ClusterCache(OperatorSettings()).deployments, 1, print)
     assert upgrades.take_turn(held, working=False, serving=False) == HELD
     assert not upgrades.has_turn(held, item(("team", "held"), {UPGRADING: "true"}))
 

@@ -13,10 +13,10 @@ from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import key_of
 from kubefit_core.plan import ModelFile, PlanAnswer, PlanRequest
 from kubefit_operator.cluster.cache import ClusterCache
-from kubefit_operator.metrics import Metrics
+from kubefit_operator.metrics import OperatorMetrics
 from kubefit_operator.planning.record import Stored
 from kubefit_operator.reconcile import Reconciler
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 from tests.operator import builders as b
 from tests.operator.machines import whole
 
@@ -41,11 +41,11 @@ class World:
 
     def start(self, **values):
         """The operator starts, as after a Helm upgrade."""
-        settings, self.queue = Settings(**values), {}
+        settings, self.queue = OperatorSettings(**values), {}
         view = ClusterCache(settings)
         view.on_model(self.queue.setdefault)
         self.mirrors = {mirror.kind: mirror for mirror in view.mirrors}
-        self.reconciler = Reconciler(self, settings, view, Metrics(), self.queue.setdefault)
+        self.reconciler = Reconciler(self, settings, view, OperatorMetrics(), self.queue.setdefault)
         for (kind, _), item in self.objects.items():
             self.mirrors[kind].put(item)
 

@@ -9,18 +9,20 @@ import pytest
 from aiohttp import web
 
 from kubefit_operator.autoscale import loop, poller, replicas
-from kubefit_operator.autoscale.model import Model
+from kubefit_operator.autoscale.model import ScaledModel
 from kubefit_operator.autoscale.sharing import turns
-from kubefit_operator.autoscale.snapshot import Replica, Seen, Terms
+from kubefit_operator.autoscale.snapshot import ModelSnapshot, PlacedPod, ScalingRules
 
 ODD, IDLE = "127.0.0.1", "127.0.0.2"
 AT_REST = {"running": 0, "waiting": 0, "ended": 1, "idleSeconds": 3600}
 
 
 def serving_at(address):
-    pod = Replica(address, "node", True, Counter(), address)
-    terms = Terms(fewest=0, most=4, idle_seconds=600, concurrency=8)
-    return Model(Seen(terms, Counter(), frozenset(), placed=(pod,), proven=True), replicas=1)
+    pod = PlacedPod(address, "node", True, Counter(), address)
+    terms = ScalingRules(min_replicas=0, max_replicas=4, idle_seconds=600, concurrency=8)
+    return ScaledModel(
+        ModelSnapshot(terms, Counter(), frozenset(), placed=(pod,), proven=True), replicas=1
+    )
 
 
 def run_beside_an_idle_model(monkeypatch, odd_answer, break_it=lambda model: None):

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from kubefit_operator.autoscale import replicas
-from kubefit_operator.autoscale.snapshot import Terms
+from kubefit_operator.autoscale.snapshot import ScalingRules
 from tests.scaling.world import TURN, App, World
 
 
@@ -54,7 +54,7 @@ def test_a_pod_that_no_node_takes_does_not_keep_the_quota():
 
 
 def test_a_model_that_may_not_sleep_keeps_its_card():
-    pinned, late = App("pinned", terms=Terms(1, 1, 600, 4)), App("late")
+    pinned, late = App("pinned", terms=ScalingRules(1, 1, 600, 4)), App("late")
     assert used(World([1], pinned, late), pinned, late).run(200).awake() == {"pinned"}
 
 
@@ -128,7 +128,7 @@ def test_a_waiter_that_nobody_wants_any_more_leaves_the_line():
 
 
 def test_a_model_with_two_replicas_gives_up_one():
-    wide, late = App("wide", terms=Terms(0, 2, 600, 1), clients=2), App("late")
+    wide, late = App("wide", terms=ScalingRules(0, 2, 600, 1), clients=2), App("late")
     world = used(World([2], wide, late).run(60), late)
     assert len(late.waits) == 1
     assert 0 not in [count for at, count in wide.counts if at > 5]
@@ -158,7 +158,7 @@ def test_under_any_load_none_starves_and_no_start_is_wasted(seed, has_quota):
         App(
             str(index),
             cards=draw.randint(1, max(cards)),
-            terms=Terms(0, draw.choice([1, 1, 2]), draw.choice([5, 600]), 2),
+            terms=ScalingRules(0, draw.choice([1, 1, 2]), draw.choice([5, 600]), 2),
             load_seconds=draw.choice([1, 8]),
         )
         for index in range(draw.randint(2, 6))
@@ -172,5 +172,5 @@ def test_under_any_load_none_starves_and_no_start_is_wasted(seed, has_quota):
     longest = len(apps) * (TURN + 8 + 5) + TURN
     for app in apps:
         assert max([0, *app.waits, *(world.now - since for since in app.held)]) <= longest
-        if app.terms.most == 1:
+        if app.terms.max_replicas == 1:
             assert len(app.starts) <= len(app.waits) + 1

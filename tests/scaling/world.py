@@ -7,9 +7,9 @@ from itertools import count
 
 from kubefit_core.activity import Activity
 from kubefit_operator.autoscale import replicas
-from kubefit_operator.autoscale.model import Model, Reading
+from kubefit_operator.autoscale.model import Reading, ScaledModel
 from kubefit_operator.autoscale.sharing import turns
-from kubefit_operator.autoscale.snapshot import QUOTA, Replica, Seen, Terms
+from kubefit_operator.autoscale.snapshot import QUOTA, ModelSnapshot, PlacedPod, ScalingRules
 
 STEP = 0.5
 TURN = 20
@@ -32,7 +32,7 @@ class Pod:
 class App:
     name: str
     cards: int = 1
-    terms: Terms = Terms(0, 1, 600, 4)  # noqa: RUF009
+    terms: ScalingRules = ScalingRules(0, 1, 600, 4)  # noqa: RUF009
     clients: int = 0
     """Each sends its next request as soon as its last is answered."""
     request_seconds: float = 2
@@ -50,7 +50,7 @@ class App:
     refused_at: float | None = None
     """By the quota. As a ReplicaSet does, it waits twice as long before each further try."""
     retry_at: float = 0
-    model: Model = None
+    model: ScaledModel = None
 
 
 class World:
@@ -60,7 +60,7 @@ class World:
         self.quota, self.unseen = quota, 0
         """Cards of each node that are taken by pods of which the operator does not know."""
         for app in apps:
-            app.model = Model(self._seen(app), 0, owes_start=not asleep)
+            app.model = ScaledModel(self._seen(app), 0, owes_start=not asleep)
 
     def ask(self, app, requests=1):
         app.held += [self.now] * requests
@@ -151,10 +151,10 @@ class World:
 
     def _seen(self, app):
         def replica(pod):
-            return Replica(pod.uid, pod.node, pod.ready_at <= self.now, Counter(gpu=app.cards))
+            return PlacedPod(pod.uid, pod.node, pod.ready_at <= self.now, Counter(gpu=app.cards))
 
         placed = [pod for pod in self.pods if pod.app is app and pod.node]
-        return Seen(
+        return ModelSnapshot(
             terms=app.terms,
             needs=Counter(gpu=app.cards),
             nodes=app.nodes or frozenset(self.room),

@@ -1,4 +1,4 @@
-{{- /* Read as kubefit_operator.settings.Settings, by the operator and by `kubefit plan -f`. */}}
+{{- /* Read as kubefit_operator.settings.OperatorSettings, by the operator and by `kubefit plan -f`. */}}
 {{- $settings := pick .Values "architecture" "minComputeCapability" "imagePullSecrets" "runtimeClassName" "gpuPools" "multipleSlices" "patience" "sources" "namespaces" "planningJobs" "upgradesAtOnce" }}
 {{- $_ := set $settings "image" (include "kubefit.image" .) }}
 {{- $_ := set $settings "cudaImage" (include "kubefit.cudaImage" .) }}

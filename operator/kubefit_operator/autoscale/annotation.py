@@ -5,10 +5,10 @@ from pydantic import ValidationError
 from kubefit_core.cluster.names import REVISION, Object, annotation
 from kubefit_core.record import Record
 
-MEMO = "kubefit.dev/autoscale"
+AUTOSCALE_ANNOTATION = "kubefit.dev/autoscale"
 
 
-class Memo(Record):
+class AutoscaleRecord(Record):
     answered: str = ""
     """`status.wantedAt` when the model last fell asleep. Any other value is a wish to wake it."""
     proven: str = ""
@@ -24,9 +24,9 @@ class Memo(Record):
     """A hash of a claim that could not be had, and why not."""
 
     @classmethod
-    def on(cls, deployment: Object) -> "Memo":
+    def on(cls, deployment: Object) -> "AutoscaleRecord":
         try:
-            memo = cls.model_validate_json(annotation(deployment, MEMO))
+            memo = cls.model_validate_json(annotation(deployment, AUTOSCALE_ANNOTATION))
         except ValidationError:
             return cls()
         if memo.proven and not memo.revision:  # as 0.2.0 wrote it

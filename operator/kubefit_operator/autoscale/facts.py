@@ -9,13 +9,13 @@ from pydantic import ValidationError
 from kubefit_core.cluster.names import Object
 from kubefit_core.spec import AutoscaleSpec
 from kubefit_operator.autoscale.sharing.room import DEVICES, quota_in, taken_by
-from kubefit_operator.autoscale.snapshot import Replica, Seen, Terms
+from kubefit_operator.autoscale.snapshot import ModelSnapshot, PlacedPod, ScalingRules
 from kubefit_operator.cluster.pods import is_ready, is_unschedulable, node_of, scheduler_says
 from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.planning.record import Stored
 from kubefit_operator.rollout import unschedulable
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Situation
 from kubefit_operator.status import conditions
 from kubefit_operator.status.reasons import Finding, Reason
@@ -28,9 +28,9 @@ def autoscale_of(model: Object) -> AutoscaleSpec | None:
     return None
 
 
-def terms(stated: AutoscaleSpec, stored: Stored, settings: Settings) -> Terms:
+def terms(stated: AutoscaleSpec, stored: Stored, settings: OperatorSettings) -> ScalingRules:
     fewest = stated.fewest if settings.gateway_url else max(1, stated.fewest)
-    return Terms(fewest, stated.most, stated.idle_seconds, stored.plan.concurrency)
+    return ScalingRules(fewest, stated.most, stated.idle_seconds, stored.plan.concurrency)
 
 
 def failure(now: Situation) -> Finding | None:
@@ -46,15 +46,19 @@ def _lacking(pod: Object) -> set[str]:
 
 
 def seen(
-    bounds: Terms, now: Situation, template: Object, inventory: Inventory, settings: Settings
-) -> Seen:
+    bounds: ScalingRules,
+    now: Situation,
+    template: Object,
+    inventory: Inventory,
+    settings: OperatorSettings,
+) -> ModelSnapshot:
     stored, pods = now.stored, now.pods
     assert stored
     devices = Counter({DEVICES: stored.plan.units if stored.plan_sites[0].devices else 0})
 
-    def placed(among: list[Object]) -> tuple[Replica, ...]:
+    def placed(among: list[Object]) -> tuple[PlacedPod, ...]:
         return tuple(
-            Replica(
+            PlacedPod(
                 pod["metadata"]["uid"],
                 node_of(pod),
                 is_ready(pod),
@@ -66,11 +70,11 @@ def seen(
             if node_of(pod)
         )
 
-    takes_turns, quota = not bounds.fewest, quota_in(now.refusal)
+    takes_turns, quota = not bounds.min_replicas, quota_in(now.refusal)
     nodes = (
         unschedulable.usable_nodes(inventory.nodes.keys(), stored, inventory) if takes_turns else ()
     )
-    return Seen(
+    return ModelSnapshot(
         terms=bounds,
         needs=taken_by([template]) + devices,
         nodes=frozenset(nodes),

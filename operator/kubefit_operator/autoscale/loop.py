@@ -13,7 +13,7 @@ import aiohttp
 from kubefit_core.cluster.containment import contained
 from kubefit_core.cluster.mirror import Key
 from kubefit_operator.autoscale import replicas
-from kubefit_operator.autoscale.model import QUIET_SECONDS, Model, Reading
+from kubefit_operator.autoscale.model import QUIET_SECONDS, Reading, ScaledModel
 from kubefit_operator.autoscale.poller import Poller
 from kubefit_operator.autoscale.sharing import turns
 from kubefit_operator.autoscale.snapshot import Resources
@@ -23,13 +23,13 @@ _CONTEST_TICK_SECONDS = 0.1
 _CONTEST_POLL_SECONDS = 0.3
 _ROOM_SECONDS = 5  # it changes only with others' pods
 
-ReadRoom = Callable[[str, dict[str, Model], set[str]], Awaitable[dict[str, Resources]]]
+ReadRoom = Callable[[str, dict[str, ScaledModel], set[str]], Awaitable[dict[str, Resources]]]
 """Given a namespace, some of its models and places: the room there without those models' pods."""
 
 
 @dataclass
 class _Namespace:
-    models: dict[str, Model] = field(default_factory=dict)
+    models: dict[str, ScaledModel] = field(default_factory=dict)
     room: dict[str, Resources] = field(default_factory=dict)
     surveyed: set[str] = field(default_factory=set)
     surveyed_at: float = -math.inf
@@ -38,11 +38,11 @@ class _Namespace:
     """Each model's outcome when `reconcile` last learnt it."""
 
     @property
-    def sleepers(self) -> list[Model]:
+    def sleepers(self) -> list[ScaledModel]:
         return [model for model in self.models.values() if model.may_sleep]
 
 
-def _outcome(model: Model, now: float) -> object:
+def _outcome(model: ScaledModel, now: float) -> object:
     for_turn = bool(model.wait and model.wait.for_turn)
     return model.replicas, model.asked, for_turn, replicas.is_overdue(model, now)
 
@@ -53,7 +53,7 @@ class Loop:
         self._turn, self._read_room, self._changed = turn, read_room, changed
         self._nudge = asyncio.Event()
 
-    def get(self, key: Key) -> Model | None:
+    def get(self, key: Key) -> ScaledModel | None:
         space = self._spaces.get(key[0])
         return space.models.get(key[1]) if space else None
 
@@ -64,7 +64,7 @@ class Loop:
             if not space.models:
                 del self._spaces[key[0]]
 
-    def settle(self, key: Key, model: Model, now: float) -> None:
+    def settle(self, key: Key, model: ScaledModel, now: float) -> None:
         """Decides for a model that has just been seen, before its Deployment is written."""
         space, name = self._spaces.setdefault(key[0], _Namespace()), key[1]
         space.models[name] = model
@@ -121,7 +121,7 @@ class Loop:
             model.held = False
 
     def _poll(
-        self, space: _Namespace, model: Model, now: float, poller: Poller, *, contest: bool
+        self, space: _Namespace, model: ScaledModel, now: float, poller: Poller, *, contest: bool
     ) -> None:
         in_the_way = contest and any(p.is_in(at) for p in model.serving for at in space.room)
         period = _CONTEST_POLL_SECONDS if in_the_way else replicas.POLL_SECONDS
@@ -134,7 +134,7 @@ class Loop:
             elif now - read_at >= period - (space.due - now) / 2:
                 poller.ask(pod.address, partial(model.read, pod.uid))
 
-    def _act_on(self, space: _Namespace, model: Model, uid: str, reading: Reading) -> None:
+    def _act_on(self, space: _Namespace, model: ScaledModel, uid: str, reading: Reading) -> None:
         """For the reading that may show that the model can give way."""
         model.read(uid, reading)
         self._hurry(space)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kubefit_core.activity import Activity
-from kubefit_operator.autoscale.snapshot import Replica, Resources, Seen
+from kubefit_operator.autoscale.snapshot import ModelSnapshot, PlacedPod, Resources
 
 # A request that ended longer ago than this was not followed at once by its client's next.
 QUIET_SECONDS = 1
@@ -55,8 +55,8 @@ class Wait:
 
 
 @dataclass(eq=False)
-class Model:
-    seen: Seen
+class ScaledModel:
+    seen: ModelSnapshot
     replicas: int
     active_at: float = -math.inf
     """When it was last in use, as far as its pods have told."""
@@ -80,7 +80,7 @@ class Model:
     """It may have no pending pod, which would take the room that is being made for another."""
     dismissed: frozenset[str] = frozenset()
     """Pods that must go before it wakes again."""
-    to_notify: list[Replica] = field(default_factory=list)
+    to_notify: list[PlacedPod] = field(default_factory=list)
     """Those that have yet to be told."""
 
     surge_since: float | None = None
@@ -89,16 +89,16 @@ class Model:
 
     @property
     def may_sleep(self) -> bool:
-        return self.seen.terms.fewest == 0
+        return self.seen.terms.min_replicas == 0
 
     @property
-    def staying(self) -> tuple[Replica, ...]:
+    def staying(self) -> tuple[PlacedPod, ...]:
         """A ReplicaSet removes its newest pods first."""
         pods = tuple(pod for pod in self.seen.placed if pod.uid not in self.dismissed)
         return pods[: self.replicas and self.replicas + self.seen.rolling]
 
     @property
-    def serving(self) -> list[Replica]:
+    def serving(self) -> list[PlacedPod]:
         return [pod for pod in self.seen.placed if pod.ready and pod.uid not in self.dismissed]
 
     @property

@@ -11,7 +11,7 @@ from kubefit_core.activity import ACTIVITY_PATH, LEAVING, Activity
 from kubefit_core.cluster.containment import contained
 from kubefit_core.pod import PORT
 from kubefit_operator.autoscale.model import Reading
-from kubefit_operator.autoscale.snapshot import Replica
+from kubefit_operator.autoscale.snapshot import PlacedPod
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Poller:
             self._asking.add(address)
             self._tasks.create_task(read())
 
-    def announce_sleep(self, pod: Replica) -> None:
+    def announce_sleep(self, pod: PlacedPod) -> None:
         """The pod then stops without waiting for its Service to turn to another."""
         self._tasks.create_task(self._get(pod.address, {LEAVING: pod.name}))
 

@@ -2,7 +2,7 @@
 
 import math
 
-from kubefit_operator.autoscale.model import QUIET_SECONDS, Model, Wait
+from kubefit_operator.autoscale.model import QUIET_SECONDS, ScaledModel, Wait
 
 POLL_SECONDS = 2
 
@@ -14,10 +14,12 @@ _COMFORTABLE = 0.75
 _SHORTEST_CALM, _LONGEST_CALM = 30, 300
 
 
-def follow(model: Model, now: float, turn: float) -> None:
+def follow(model: ScaledModel, now: float, turn: float) -> None:
     """Brings `replicas` up to date with what was last seen and read."""
     terms = model.seen.terms
-    model.replicas = max(terms.fewest, min(model.replicas, terms.most), int(model.owes_start))
+    model.replicas = max(
+        terms.min_replicas, min(model.replicas, terms.max_replicas), int(model.owes_start)
+    )
     _keep_time(model, now)
     if model.serving:
         _scale(model, now)
@@ -27,21 +29,21 @@ def follow(model: Model, now: float, turn: float) -> None:
         model.sleep()
 
 
-def reading_due(model: Model) -> float:
+def reading_due(model: ScaledModel) -> float:
     """The earliest time at which a reading could change anything, while no other model waits."""
     terms = model.seen.terms
-    if terms.most > max(1, terms.fewest):
+    if terms.max_replicas > max(1, terms.min_replicas):
         return -math.inf
     return model.active_at + max(terms.idle_seconds, QUIET_SECONDS) if model.may_sleep else math.inf
 
 
-def is_overdue(model: Model, now: float) -> bool:
+def is_overdue(model: ScaledModel, now: float) -> bool:
     """Whether it has waited too long for a node that no other model can give it."""
     wait = model.wait
     return bool(wait and not wait.for_turn and now - wait.hopeless_since >= model.seen.patience)
 
 
-def _keep_time(model: Model, now: float) -> None:
+def _keep_time(model: ScaledModel, now: float) -> None:
     seen = model.seen
     serving = {pod.uid for pod in model.serving}
     model.readings = {uid: each for uid, each in model.readings.items() if uid in serving}
@@ -67,15 +69,15 @@ def _keep_time(model: Model, now: float) -> None:
     model.owes_start &= not seen.proven
 
 
-def _scale(model: Model, now: float) -> None:
+def _scale(model: ScaledModel, now: float) -> None:
     terms, pods = model.seen.terms, model.activity(now - _STALE_SECONDS)
     if not pods:
         model.surge_since = model.calm_since = None
         return
     load = sum(pod.running + pod.waiting for pod in pods)
-    needed = min(math.ceil(load / terms.concurrency), terms.most)
+    needed = min(math.ceil(load / terms.concurrency), terms.max_replicas)
     comfortable = max(
-        1, terms.fewest, math.ceil(load / (int(_COMFORTABLE * terms.concurrency) or 1))
+        1, terms.min_replicas, math.ceil(load / (int(_COMFORTABLE * terms.concurrency) or 1))
     )
 
     # While a pod loads, the queue says nothing about whether that pod will be enough.
@@ -96,7 +98,7 @@ def _scale(model: Model, now: float) -> None:
             model.replicas, model.calm_since = min(model.peak, model.replicas), None
 
 
-def _unneeded(model: Model, now: float, turn: float) -> bool:
+def _unneeded(model: ScaledModel, now: float, turn: float) -> bool:
     if model.serving:
         idle = model.is_idle(model.seen.terms.idle_seconds, now - _STALE_SECONDS)
         return idle and not model.awaits_its_requests(now)

@@ -10,15 +10,15 @@ from kubefit_core.cluster.mirror import Key, key_of
 from kubefit_core.cluster.names import REVISION, Object, annotation, digest
 from kubefit_operator.autoscale import facts
 from kubefit_operator.autoscale import replicas as demand
-from kubefit_operator.autoscale.annotation import Memo
+from kubefit_operator.autoscale.annotation import AutoscaleRecord
+from kubefit_operator.autoscale.decision import NO_GATEWAY, ScalingDecision
 from kubefit_operator.autoscale.loop import Loop
-from kubefit_operator.autoscale.model import Model
+from kubefit_operator.autoscale.model import ScaledModel
 from kubefit_operator.autoscale.sharing import room
-from kubefit_operator.autoscale.verdict import NO_GATEWAY, Verdict
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.children import Children
 from kubefit_operator.rollout.cache_volume import Cache, Keeper
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Situation
 from kubefit_operator.status.reasons import Finding, Reason
 
@@ -34,9 +34,9 @@ class _Tracked:
     wanted_at: str
     """The last value seen. It is only compared, since the gateway's clock is not ours."""
     version: tuple[str, str] | None = None
-    """As `Memo.proven` and `Memo.revision`, for what is deployed now."""
+    """As `AutoscaleRecord.proven` and `AutoscaleRecord.revision`, for what is deployed now."""
     failure: Finding | None = None
-    verdict: Verdict | None = None
+    verdict: ScalingDecision | None = None
     bygones: frozenset[str] = frozenset()
     """Pods that a node ended before the model last slept. Kubernetes keeps them for long."""
 
@@ -67,7 +67,11 @@ def _version(now: Situation, cache: Cache) -> str:
 
 class Scaler:
     def __init__(
-        self, cluster: api.Api, settings: Settings, view: ClusterCache, wake: Callable[[Key], None]
+        self,
+        cluster: api.Api,
+        settings: OperatorSettings,
+        view: ClusterCache,
+        wake: Callable[[Key], None],
     ) -> None:
         self._settings, self._view = settings, view
         read_room = partial(room.read, cluster, settings.namespaces, view)
@@ -87,7 +91,7 @@ class Scaler:
         if not stated:
             return found
         if key not in self._tracked:
-            memo = Memo.on(found.deployment)
+            memo = AutoscaleRecord.on(found.deployment)
             keeper = Keeper(memo, self._settings.patience.unschedulable_seconds)
             self._tracked[key] = _Tracked(uid, keeper, memo.answered)
         last = self._tracked[key].verdict
@@ -118,7 +122,7 @@ class Scaler:
         now = tracked.without_bygones(model, now)
         seen = facts.seen(terms, now, template, self._view.inventory, self._settings)
         memo = tracked.keeper.memo
-        state = self.loop.get(key) or Model(
+        state = self.loop.get(key) or ScaledModel(
             seen, now.replicas, home=memo.home, capabilities=memo.capabilities
         )
         state.seen = seen
@@ -147,11 +151,11 @@ class Scaler:
         placed_for = clock - (state.placed_since or clock)
         slow, overdue = placed_for > _LONGEST_WAKE, demand.is_overdue(state, clock)
         yielded = before == Reason.SERVING and (state.gave_way or for_turn)
-        tracked.verdict = Verdict(
+        tracked.verdict = ScalingDecision(
             replicas=state.replicas,
             asked=state.asked,
             memo=memo.to_json(),
-            note=NO_GATEWAY if terms.fewest > stated.fewest else cache.note,
+            note=NO_GATEWAY if terms.min_replicas > stated.fewest else cache.note,
             gave_way=state.gave_way,
             owes_start=state.owes_start,
             waking=(before in (Reason.SLEEPING, Reason.WAKING) or yielded) and not slow,

@@ -14,14 +14,14 @@ def fits(needs: Resources, free: Resources) -> bool:
     return all(count <= free[resource] for resource, count in needs.items())
 
 
-class Terms(NamedTuple):
-    fewest: int
-    most: int
+class ScalingRules(NamedTuple):
+    min_replicas: int
+    max_replicas: int
     idle_seconds: float
     concurrency: int
 
 
-class Replica(NamedTuple):
+class PlacedPod(NamedTuple):
     uid: str
     node: str
     ready: bool
@@ -34,17 +34,17 @@ class Replica(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Seen:
+class ModelSnapshot:
     """What the last pass of `reconcile` found."""
 
-    terms: Terms
+    terms: ScalingRules
     needs: Resources
     """Of one new pod."""
     nodes: frozenset[str]
     """Those that such a pod may use."""
-    placed: tuple[Replica, ...] = ()
+    placed: tuple[PlacedPod, ...] = ()
     """Its pods that have a node, the oldest first."""
-    draining: tuple[Replica, ...] = ()
+    draining: tuple[PlacedPod, ...] = ()
     pending: int = 0
     """Its pods that have no node."""
     quota: Resources = field(default_factory=Resources)

@@ -17,9 +17,9 @@ from kubefit_core.cluster.names import (
 )
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import dra, nodes
-from kubefit_operator.hardware.offers import Inventory, Market, market
+from kubefit_operator.hardware.offers import ClusterOffers, Inventory, offers_for
 from kubefit_operator.planning.pins import model_essentials
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 
 
 def owner_of(child: Object) -> Key:
@@ -81,7 +81,7 @@ async def neighbours(cluster: api.Api, namespaces: Sequence[str], names: set[str
 
 
 class ClusterCache:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: OperatorSettings) -> None:
         def ours(kind: api.Kind, **options: Any) -> Mirror:
             options.setdefault("groups", _by_owner)
             return Mirror(kind, settings.namespaces, labels=f"{MANAGED_BY}=kubefit", **options)
@@ -115,7 +115,7 @@ class ClusterCache:
 
         self._settings = settings
         self._inventory: Inventory | None = None
-        self._markets: dict[str, Market] = {}
+        self._markets: dict[str, ClusterOffers] = {}
         self.on_hardware(self._forget_hardware)
 
     def on_model(self, listener: Callable[[Key], None]) -> None:
@@ -144,12 +144,12 @@ class ClusterCache:
         self._inventory = self._inventory or Inventory.of(*self._hardware)
         return self._inventory
 
-    def market(self, spec: ModelSpec) -> Market:
+    def market(self, spec: ModelSpec) -> ClusterOffers:
         """Read once for all the models that may use the same nodes."""
         reach = nodes.node_selector(spec), nodes.tolerations(spec, gpu_taints=False)
         key = digest(spec.placement == "cpu", reach)
         if key not in self._markets:
-            self._markets[key] = market(self.inventory, spec, self._settings)
+            self._markets[key] = offers_for(self.inventory, spec, self._settings)
         return self._markets[key]
 
     def _forget_hardware(self) -> None:

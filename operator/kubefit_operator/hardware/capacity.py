@@ -6,11 +6,13 @@ from contextlib import suppress
 
 from kubefit_operator.hardware import device_plugin, dra, nodes, pools
 from kubefit_operator.hardware.offers import Inventory
-from kubefit_operator.hardware.target import Site, UnusableError
-from kubefit_operator.settings import Settings
+from kubefit_operator.hardware.target import Target, UnusableError
+from kubefit_operator.settings import OperatorSettings
 
 
-def _units(name: str, inventory: Inventory, settings: Settings) -> Iterator[tuple[Site, float]]:
+def _units(
+    name: str, inventory: Inventory, settings: OperatorSettings
+) -> Iterator[tuple[Target, float]]:
     """Each kind of GPU on a node, read as the market reads it, and how many units there are."""
     node = inventory.nodes[name]
     for place, pool in enumerate(settings.gpu_pools):
@@ -29,7 +31,7 @@ def _units(name: str, inventory: Inventory, settings: Settings) -> Iterator[tupl
             yield dra.site(node, kind, count), count
 
 
-def bytes_by_product(inventory: Inventory, settings: Settings) -> Counter[str]:
+def bytes_by_product(inventory: Inventory, settings: OperatorSettings) -> Counter[str]:
     """A shared card counts once. Cards of unknown size, and pools with no node, do not count."""
     total: Counter[str] = Counter()
     for name in inventory.nodes:

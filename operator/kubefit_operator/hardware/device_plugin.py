@@ -5,7 +5,7 @@ import re
 from kubefit_core.cluster.names import Object
 from kubefit_operator.hardware import labels as gpu_labels
 from kubefit_operator.hardware.nodes import allocatable, host_offer
-from kubefit_operator.hardware.target import Site, UnusableError, pin
+from kubefit_operator.hardware.target import Target, UnusableError, pin
 
 _RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-.+?)(\.shared)?")
 _SIGNS = ("nvidia.com/gpu.product", "nvidia.com/gpu.memory", "nvidia.com/gpu.present")
@@ -22,7 +22,7 @@ def expected(node: Object) -> bool:
     return gpu_labels.GPU in node["status"]["allocatable"] or any(key in labels for key in _SIGNS)
 
 
-def site(node: Object, resource: str, *, multiple_slices: bool) -> Site:
+def site(node: Object, resource: str, *, multiple_slices: bool) -> Target:
     labels, host = node["metadata"]["labels"], host_offer(node)
     base = resource.removesuffix(".shared")
     devices = gpu_labels.describe(labels, base, host.host_bytes)
@@ -55,4 +55,4 @@ def site(node: Object, resource: str, *, multiple_slices: bool) -> Site:
             "max_slices": max_slices,
         }
     )
-    return Site(offer=offer, requirements=requirements)
+    return Target(offer=offer, requirements=requirements)

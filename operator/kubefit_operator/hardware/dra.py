@@ -8,7 +8,7 @@ from kubefit_core.cluster.names import Object
 from kubefit_core.units import MIB
 from kubefit_operator.hardware import labels as gpu_labels
 from kubefit_operator.hardware.nodes import amount, host_offer
-from kubefit_operator.hardware.target import HOSTNAME, Site, pin
+from kubefit_operator.hardware.target import HOSTNAME, Target, pin
 
 DRIVER = "gpu.nvidia.com"
 _CLASSES = {"gpu": "gpu.nvidia.com", "mig": "mig.nvidia.com"}
@@ -54,7 +54,7 @@ def _selector(product: str, memory: str) -> str:
     return " && ".join([named] * bool(product) + [large] * bool(memory)) or "true"
 
 
-def site(node: Object, kind: tuple[str, ...], count: int) -> Site:
+def site(node: Object, kind: tuple[str, ...], count: int) -> Target:
     labels, host = node["metadata"]["labels"], host_offer(node)
     device_type, product, profile, version, memory = kind
     labelled = 0 if memory or profile else gpu_labels.number(labels, _MEMORY_LABEL) or 0
@@ -64,7 +64,7 @@ def site(node: Object, kind: tuple[str, ...], count: int) -> Site:
     if gpu is None:
         raise gpu_labels.unknown_memory()
     gpus = (gpu,) * (count if device_type == "gpu" else 1)
-    return Site(
+    return Target(
         offer=host.model_copy(update={"gpus": gpus, "resource": _CLASSES[device_type]}),
         requirements=pin(labels, [_MEMORY_LABEL] if labelled else []),
         devices=_selector(product, memory),

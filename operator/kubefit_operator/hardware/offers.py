@@ -10,8 +10,8 @@ from kubefit_core.cluster.names import Object, digest
 from kubefit_core.offer import Offer
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import device_plugin, dra, nodes, pools
-from kubefit_operator.hardware.target import ARCHITECTURE, LINUX, Labels, Site, UnusableError, pin
-from kubefit_operator.settings import Settings
+from kubefit_operator.hardware.target import ARCHITECTURE, LINUX, Labels, Target, UnusableError, pin
+from kubefit_operator.settings import OperatorSettings
 
 
 @dataclass(frozen=True)
@@ -37,31 +37,33 @@ class Inventory:
 
 
 @dataclass(frozen=True)
-class Market:
-    sites: tuple[Site, ...]
+class ClusterOffers:
+    targets: tuple[Target, ...]
     notes: list[str]
     cpus: tuple[Offer, ...] = ()
     """For a model on GPUs: where `placement: cpu` would go, so that it can be suggested."""
 
     @property
     def offers(self) -> tuple[Offer, ...]:
-        return tuple(site.offer for site in self.sites)
+        return tuple(site.offer for site in self.targets)
 
     @property
     def digest(self) -> str:
         return digest([offer.id for offer in self.offers])
 
 
-Reading = tuple[str, Callable[[], Site] | str]
+Reading = tuple[str, Callable[[], Target] | str]
 """A node or a pool, and either how to read a site from it or why not to."""
 
 
-def _cpu_site(node: Object) -> Site:
+def _cpu_site(node: Object) -> Target:
     requirements = pin(node["metadata"]["labels"], [*LINUX, ARCHITECTURE])
-    return Site(offer=nodes.host_offer(node), requirements=requirements)
+    return Target(offer=nodes.host_offer(node), requirements=requirements)
 
 
-def _cpu_readings(inventory: Inventory, spec: ModelSpec, settings: Settings) -> Iterator[Reading]:
+def _cpu_readings(
+    inventory: Inventory, spec: ModelSpec, settings: OperatorSettings
+) -> Iterator[Reading]:
     for name, node in sorted(inventory.nodes.items()):
         labels = inventory.labels(name)
         if labels.get(ARCHITECTURE, settings.architecture) != settings.architecture:
@@ -70,14 +72,16 @@ def _cpu_readings(inventory: Inventory, spec: ModelSpec, settings: Settings) -> 
             yield name, nodes.obstacle(node, spec) or partial(_cpu_site, node)
 
 
-def _supported(site: Site, settings: Settings) -> Site:
+def _supported(site: Target, settings: OperatorSettings) -> Target:
     least = settings.min_compute_capability
     if any(float(gpu.compute_capability or least) < least for gpu in site.offer.gpus):
         raise UnusableError(f"the CUDA image needs a compute capability of {least} or more")
     return site
 
 
-def _gpu_readings(inventory: Inventory, spec: ModelSpec, settings: Settings) -> Iterator[Reading]:
+def _gpu_readings(
+    inventory: Inventory, spec: ModelSpec, settings: OperatorSettings
+) -> Iterator[Reading]:
     multiple = settings.multiple_slices
     rest = dict(sorted(inventory.nodes.items()))
     for place, pool in enumerate(settings.gpu_pools):
@@ -100,20 +104,20 @@ def _gpu_readings(inventory: Inventory, spec: ModelSpec, settings: Settings) -> 
             yield name, obstacle or way
 
 
-def _size(site: Site) -> tuple[float, ...]:
+def _size(site: Target) -> tuple[float, ...]:
     offer = site.offer
     limits = (len(offer.gpus), offer.host_bytes, offer.disk_bytes, offer.cores)
     return tuple(math.inf if limit is None else limit for limit in limits)
 
 
-def _kind(site: Site) -> str:
+def _kind(site: Target) -> str:
     """Equal for sites that a pod asks for in the same words."""
     sizeless = {"host_bytes": None, "disk_bytes": None, "cores": None, "gpus": site.offer.gpus[:1]}
     offer = site.offer.model_copy(update=sizeless)
     return site.model_copy(update={"offer": offer, "hosts": ()}).to_json()
 
 
-def _distinct(sites: list[Site]) -> Iterator[Site]:
+def _distinct(sites: list[Target]) -> Iterator[Target]:
     """Of each kind, the machines that no other exceeds; the scheduler tells the sizes apart."""
     kinds = defaultdict(list)
     for site in sites:
@@ -133,7 +137,7 @@ def _note(reason: str, names: list[str]) -> str:
     return f"Left out {', '.join(names[:3])}{more}: {reason.replace('{node}', names[0])}."
 
 
-def market(inventory: Inventory, spec: ModelSpec, settings: Settings) -> Market:
+def offers_for(inventory: Inventory, spec: ModelSpec, settings: OperatorSettings) -> ClusterOffers:
     on_cpu = spec.placement == "cpu"
     readings = (_cpu_readings if on_cpu else _gpu_readings)(inventory, spec, settings)
     sites = []
@@ -151,6 +155,6 @@ def market(inventory: Inventory, spec: ModelSpec, settings: Settings) -> Market:
     if not (sites or notes or on_cpu):
         notes = ["No node has an NVIDIA GPU. Declare one in gpuPools, or set placement: cpu."]
     if on_cpu:
-        return Market(tuple(pools_first), notes)
-    cpus = market(inventory, spec.model_copy(update={"placement": "cpu"}), settings).offers
-    return Market(tuple(pools_first), notes, cpus)
+        return ClusterOffers(tuple(pools_first), notes)
+    cpus = offers_for(inventory, spec.model_copy(update={"placement": "cpu"}), settings).offers
+    return ClusterOffers(tuple(pools_first), notes, cpus)

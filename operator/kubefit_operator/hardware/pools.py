@@ -5,7 +5,7 @@ from kubefit_core.offer import Offer
 from kubefit_core.units import parse_bytes
 from kubefit_operator.hardware import labels as gpu_labels
 from kubefit_operator.hardware.nodes import selects
-from kubefit_operator.hardware.target import Labels, Site, UnusableError, pin
+from kubefit_operator.hardware.target import Labels, Target, UnusableError, pin
 from kubefit_operator.settings import GpuPool
 
 # Every node has these, so an autoscaler can honour them without the pool declaring them.
@@ -18,7 +18,7 @@ def selected(pool: GpuPool, selector: Labels, members: list[Labels]) -> bool:
     return any(selects(selector, labels) for labels in [assumed | pool.node_selector, *members])
 
 
-def site(pool: GpuPool, place: int, *, multiple_slices: bool) -> Site:
+def site(pool: GpuPool, place: int, *, multiple_slices: bool) -> Target:
     host_bytes = parse_bytes(pool.host_memory) if pool.host_memory else None
     known = cards.find(pool.product)
     size = parse_bytes(pool.memory) if pool.memory else known.total_bytes if known else None
@@ -40,4 +40,4 @@ def site(pool: GpuPool, place: int, *, multiple_slices: bool) -> Site:
         cores=pool.cpu,
     )
     requirements = pin(pool.node_selector, sorted(pool.node_selector))
-    return Site(offer=offer, requirements=requirements, tolerations=pool.tolerations, pool=place)
+    return Target(offer=offer, requirements=requirements, tolerations=pool.tolerations, pool=place)

@@ -39,7 +39,7 @@ def pin(labels: Labels, keys: Iterable[str]) -> tuple[Requirement, ...]:
     )
 
 
-class Site(Record):
+class Target(Record):
     offer: Offer
     requirements: tuple[Requirement, ...] = ()
     """The labels that the offer was read from, so a node that joins later is as good."""

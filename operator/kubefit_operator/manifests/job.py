@@ -10,7 +10,7 @@ from kubefit_operator.hardware import nodes
 from kubefit_operator.hardware.target import ARCHITECTURE, LINUX, pin
 from kubefit_operator.manifests import devices, source
 from kubefit_operator.manifests.template import pod_template, unique, verbatim
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 
 PLANNER = "planner"
 
@@ -30,7 +30,7 @@ def planning_job(
     offers: tuple[Offer, ...],
     files: tuple[ModelFile, ...] | None,
     refresh: str,
-    settings: Settings,
+    settings: OperatorSettings,
     shared_claims: frozenset[str] = frozenset(),
     correction: Correction | None = None,
 ) -> Object:

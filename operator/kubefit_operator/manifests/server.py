@@ -17,7 +17,7 @@ from kubefit_operator.manifests import devices, scheduling, source
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.manifests.template import CACHE_DIR, pod_template, verbatim
 from kubefit_operator.planning.record import Stored
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 
 _API_KEYS_DIR = "/etc/kubefit/api-keys"
 _TERMINATION_LOG = "/dev/termination-log"
@@ -34,7 +34,10 @@ def _probe(path: str, period: int, failures: int) -> Object:
 
 
 def server_template(
-    owner: Owner, stored: Stored, settings: Settings, shared_claims: frozenset[str] = frozenset()
+    owner: Owner,
+    stored: Stored,
+    settings: OperatorSettings,
+    shared_claims: frozenset[str] = frozenset(),
 ) -> Object:
     # Without the counts of replicas, so that scaling restarts nothing.
     spec = stored.spec.model_dump_json(

@@ -5,7 +5,7 @@ import json
 from kubefit_core import pod
 from kubefit_core.cluster.names import Object, digest
 from kubefit_core.spec import ModelSpec
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 
 DOWNLOAD = "download"
 CLAIM_LABEL = "kubefit.dev/claim-"
@@ -30,7 +30,7 @@ def cache_claim_in(template: Object) -> str | None:
     return volumes.get(_CACHE_VOLUME, {}).get("persistentVolumeClaim", {}).get("claimName") or None
 
 
-def environment(settings: Settings) -> dict[str, str]:
+def environment(settings: OperatorSettings) -> dict[str, str]:
     """From the Helm values. A model's own `pod.env` comes first."""
     stated = settings.sources
     variables = {
@@ -52,7 +52,7 @@ def equip_job(template: Object, spec: ModelSpec, shared: frozenset[str]) -> None
 
 
 def equip_server(
-    template: Object, spec: ModelSpec, shared: frozenset[str], settings: Settings
+    template: Object, spec: ModelSpec, shared: frozenset[str], settings: OperatorSettings
 ) -> None:
     """Credentials go to an init container, which leaves the model in the cache."""
     fields, server = template["spec"], template["spec"]["containers"][0]

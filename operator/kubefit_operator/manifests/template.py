@@ -4,7 +4,7 @@ from kubefit_core import pod
 from kubefit_core.cluster.names import Object, Owner
 from kubefit_core.spec import ModelSpec, PodSpec
 from kubefit_operator.manifests import source
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 
 CACHE_DIR = "/cache"
 
@@ -35,7 +35,7 @@ def pod_template(
     owner: Owner,
     component: str,
     spec: ModelSpec,
-    settings: Settings,
+    settings: OperatorSettings,
     *,
     env: dict[str, str],
     container: Object,

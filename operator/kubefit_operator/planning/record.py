@@ -11,9 +11,9 @@ from kubefit_core.shortage import Correction
 from kubefit_core.spec import ModelSpec
 from kubefit_core.units import format_bytes
 from kubefit_operator.hardware import nodes
-from kubefit_operator.hardware.offers import Inventory, Market
-from kubefit_operator.hardware.target import Labels, Site
-from kubefit_operator.settings import Settings
+from kubefit_operator.hardware.offers import ClusterOffers, Inventory
+from kubefit_operator.hardware.target import Labels, Target
+from kubefit_operator.settings import OperatorSettings
 
 
 def source_hash(spec: ModelSpec, refresh: str) -> str:
@@ -35,7 +35,7 @@ class Inputs(Record):
         return self.source, self.sizing
 
     @classmethod
-    def of(cls, spec: ModelSpec, refresh: str, settings: Settings) -> "Inputs":
+    def of(cls, spec: ModelSpec, refresh: str, settings: OperatorSettings) -> "Inputs":
         reach = nodes.node_selector(spec), nodes.tolerations(spec, gpu_taints=False)
         on_gpus = settings.cuda_image, settings.multiple_slices
         return cls(
@@ -71,7 +71,7 @@ class Stored(Record):
     image: str
     plans: tuple[Plan, ...]
     """One for each shape that fits, the best first."""
-    sites: tuple[Site, ...]
+    sites: tuple[Target, ...]
     market: str
     """A hash of the offers that the plans were chosen among."""
     moves: int = 0
@@ -89,8 +89,8 @@ class Stored(Record):
         inputs: Inputs,
         spec: ModelSpec,
         plans: tuple[Plan, ...],
-        market: Market,
-        settings: Settings,
+        market: ClusterOffers,
+        settings: OperatorSettings,
     ) -> "Stored":
         used = {offer for plan in plans for offer in plan.offers}
         return cls(
@@ -98,7 +98,7 @@ class Stored(Record):
             spec=spec,
             image=settings.image if spec.placement == "cpu" else settings.cuda_image,
             plans=plans,
-            sites=tuple(site for site in market.sites if site.offer.id in used),
+            sites=tuple(site for site in market.targets if site.offer.id in used),
             market=market.digest,
         )
 
@@ -138,7 +138,7 @@ class Stored(Record):
         return self.plans[self.moves % len(self.plans)]
 
     @property
-    def plan_sites(self) -> list[Site]:
+    def plan_sites(self) -> list[Target]:
         """Where the plan in use fits, the preferred first. Pools keep their declared order."""
         by_id = {site.offer.id: site for site in self.sites}
         ranked = [by_id[offer] for offer in self.plan.offers]
@@ -167,13 +167,13 @@ class Stored(Record):
         known = self.recovery and self.recovery.model_copy(update=changes)
         return self.model_copy(update={"recovery": known})
 
-    def site_of(self, labels: Labels) -> Site:
+    def site_of(self, labels: Labels) -> Target:
         """Of a node that a pod is on. The scheduler may have chosen any site of the plan."""
         sites = self.plan_sites
         return next((site for site in sites if site.includes(labels)), sites[0])
 
     def with_runtime_class(
-        self, settings: Settings, inventory: Inventory, *, running: bool
+        self, settings: OperatorSettings, inventory: Inventory, *, running: bool
     ) -> "Stored":
         """Pods that work are not restarted because a RuntimeClass came or went."""
         name = settings.runtime_class_name

@@ -7,7 +7,7 @@ from kubefit_core.cluster.names import PLANNED_AT, QUESTION, Object, annotation
 from kubefit_core.plan import Plan
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.cluster.children import Children
-from kubefit_operator.hardware.offers import Market
+from kubefit_operator.hardware.offers import ClusterOffers
 from kubefit_operator.manifests.job import planning_job
 from kubefit_operator.planning import job as planning
 from kubefit_operator.planning import oom
@@ -15,7 +15,7 @@ from kubefit_operator.planning.job import Failure, Progress
 from kubefit_operator.planning.job_slots import JobSlots
 from kubefit_operator.planning.pins import Pin
 from kubefit_operator.planning.record import Inputs, Stored
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.status import downloads
 from kubefit_operator.status.reasons import Finding, Reason
 
@@ -33,7 +33,7 @@ class Question:
     spec: ModelSpec
     inputs: Inputs
     old: Stored | None
-    market: Market
+    market: ClusterOffers
     """As it was when the question was put. Nodes may come and go before the answer is read."""
     is_pinned: bool
     job: Object
@@ -57,7 +57,7 @@ def _keeping_the_shape(new: Stored, old: Stored) -> Stored:
 @dataclass(frozen=True)
 class Asker:
     children: Children
-    settings: Settings
+    settings: OperatorSettings
     slots: JobSlots
     time: datetime
     pin: Pin | None

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from kubefit_core.cluster.names import REVISION, Object, annotation
-from kubefit_operator.autoscale.annotation import MEMO
+from kubefit_operator.autoscale.annotation import AUTOSCALE_ANNOTATION
 from kubefit_operator.autoscale.scaler import Scaler
 from kubefit_operator.cluster.children import Children
 from kubefit_operator.cluster.pods import Pods
@@ -14,7 +14,7 @@ from kubefit_operator.rollout import unschedulable
 from kubefit_operator.rollout.cache_volume import Cache, mounting
 from kubefit_operator.rollout.unschedulable import Remedy
 from kubefit_operator.rollout.upgrades import Upgrades, turn_annotation
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Situation
 from kubefit_operator.status import downloads
 from kubefit_operator.status.reasons import Finding, Reason
@@ -35,7 +35,7 @@ def _same(template: Object, other: Object) -> bool:
 class Deploy:
     model: Object
     children: Children
-    settings: Settings
+    settings: OperatorSettings
     upgrades: Upgrades
     scaler: Scaler
     time: datetime
@@ -64,7 +64,7 @@ class Deploy:
                 unschedulable.max_unavailable(pods, room),
                 upgrading=turn_annotation(now) if keeps_turn else "",
             )
-            deployment["metadata"]["annotations"][MEMO] = memo
+            deployment["metadata"]["annotations"][AUTOSCALE_ANNOTATION] = memo
             await children.apply(view.deployments, deployment)
 
         await self.fence()
@@ -72,7 +72,7 @@ class Deploy:
         if claim:
             await children.create(view.claim_templates, claim)
         await children.apply(view.services, server.service(owner))
-        if not same and (memo := annotation(now.deployment, MEMO)):
+        if not same and (memo := annotation(now.deployment, AUTOSCALE_ANNOTATION)):
             # First as it is scaled now, so that a template that is refused wakes nothing.
             await write(now.deployment["spec"]["replicas"], now.replicas, memo)
         now = self.scaler.decide(self.model, now, template, cache)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import Object, annotation, digest
 from kubefit_core.spec import CacheSpec
-from kubefit_operator.autoscale.annotation import Memo
-from kubefit_operator.autoscale.snapshot import Terms
+from kubefit_operator.autoscale.annotation import AutoscaleRecord
+from kubefit_operator.autoscale.snapshot import ScalingRules
 from kubefit_operator.cluster.children import Children
 from kubefit_operator.cluster.pods import Pods, node_of, scheduler_says
 from kubefit_operator.manifests import claim, source
@@ -71,7 +71,7 @@ def _is_bound(own: Object) -> bool:
 class Keeper:
     """Of one model's claim."""
 
-    memo: Memo
+    memo: AutoscaleRecord
     patience: float
     _stuck_since: float | None = None
 
@@ -79,7 +79,7 @@ class Keeper:
         self,
         children: Children,
         stored: Stored,
-        terms: Terms,
+        terms: ScalingRules,
         pods: Pods,
         *,
         for_turn: bool = False,
@@ -87,8 +87,8 @@ class Keeper:
     ) -> Cache:
         if stored.spec.cache or source.source_claim(stored.spec):
             return Cache()
-        if terms.most > 1:
-            return Cache(obstacle=None if terms.fewest else _SEVERAL)
+        if terms.max_replicas > 1:
+            return Cache(obstacle=None if terms.min_replicas else _SEVERAL)
         owner, files, view = children.owner, stored.plan.files, children.view
         name = claim.claim_name(owner, files, self.memo.claims_lost)
         own = view.volume_claims.get((owner.namespace, name))
@@ -96,7 +96,7 @@ class Keeper:
         attempt = digest(stored.inputs.source, storage_class)
 
         # A claim that is not needed any more is kept, since dropping it would restart the pod.
-        if not own and terms.fewest:
+        if not own and terms.min_replicas:
             return Cache()
         if self.memo.claimless and self.memo.claimless[0] == attempt:
             return Cache(obstacle=self.memo.claimless[1])

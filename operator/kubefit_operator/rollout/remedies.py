@@ -11,7 +11,7 @@ from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.planning.record import Stored
 from kubefit_operator.rollout import unschedulable
 from kubefit_operator.rollout.unschedulable import Remedy
-from kubefit_operator.settings import Settings
+from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Situation
 from kubefit_operator.status import diagnosis
 
@@ -34,7 +34,7 @@ class Stopwatches:
 
 
 class Remedies:
-    def __init__(self, cluster: api.Api, settings: Settings, view: ClusterCache) -> None:
+    def __init__(self, cluster: api.Api, settings: OperatorSettings, view: ClusterCache) -> None:
         self._cluster, self._settings, self._view = cluster, settings, view
         self.stopwatches = Stopwatches()
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from kubefit_core.cluster.names import Object, Owner, selector
 from kubefit_operator.cluster.pods import Pods, node_of
 from kubefit_operator.hardware.offers import Inventory
-from kubefit_operator.hardware.target import Site
+from kubefit_operator.hardware.target import Target
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.manifests.server import url
 from kubefit_operator.planning.pins import Pin
@@ -33,7 +33,7 @@ def desired_replicas(model: Object) -> int:
     return int(model.get("status", {}).get("desiredReplicas", stated))
 
 
-def sites_in_use(stored: Stored, pods: Pods, inventory: Inventory) -> list[Site]:
+def sites_in_use(stored: Stored, pods: Pods, inventory: Inventory) -> list[Target]:
     """Of each current pod that has a node."""
     return [stored.site_of(inventory.labels(node_of(pod))) for pod in pods.current if node_of(pod)]
 

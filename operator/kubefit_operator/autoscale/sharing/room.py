@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import COMPONENT, MODEL, Object, annotation
-from kubefit_operator.autoscale.model import Model
+from kubefit_operator.autoscale.model import ScaledModel
 from kubefit_operator.autoscale.snapshot import QUOTA, Resources
 from kubefit_operator.cluster.cache import ClusterCache, neighbours, owner_of
 from kubefit_operator.cluster.pods import node_of
@@ -45,7 +45,7 @@ def _on_node(node: str, inventory: Inventory, others: list[Object]) -> Resources
     return total - taken_by(here)
 
 
-def _under_quota(sleepers: list[Model], others: list[Object]) -> Resources:
+def _under_quota(sleepers: list[ScaledModel], others: list[Object]) -> Resources:
     limits = Counter({name: _UNLIMITED for model in sleepers for name in model.seen.needs})
     for name, limit in (each for m in sleepers if m.wait for each in m.wait.limits.items()):
         limits[name] = min(limits[name], limit)
@@ -57,7 +57,7 @@ async def read(
     visible: Sequence[str],
     view: ClusterCache,
     namespace: str,
-    sleepers: Mapping[str, Model],
+    sleepers: Mapping[str, ScaledModel],
     places: set[str],
 ) -> dict[str, Resources]:
     """What each place would have free without the pods of those models."""

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
 
-from kubefit_operator.autoscale.model import Model, Need, Wait
+from kubefit_operator.autoscale.model import Need, ScaledModel, Wait
 from kubefit_operator.autoscale.sharing.yielding import give_way, victims
-from kubefit_operator.autoscale.snapshot import QUOTA, Replica, Resources, fits
+from kubefit_operator.autoscale.snapshot import QUOTA, PlacedPod, Resources, fits
 
 _VERDICT_SECONDS = 3  # after which Kubernetes' refusal outranks our own sums
 # The scheduler tries a pod again within 10 s, and a new volume may take a little longer.
@@ -19,7 +19,7 @@ _CRASH_TURNS, _MOST_CRASH_TURNS = 10, 320
 
 class Round(ABC):
     def __init__(
-        self, models: list[Model], room: Mapping[str, Resources], now: float, turn: float
+        self, models: list[ScaledModel], room: Mapping[str, Resources], now: float, turn: float
     ) -> None:
         self._models, self._now, self._turn = models, now, turn
         self._line = [(m, m.wait) for m in models if m.wait and self._need(m.wait).in_line]
@@ -39,14 +39,14 @@ class Round(ABC):
     def _need(self, wait: Wait) -> Need: ...
 
     @abstractmethod
-    def _usable(self, model: Model) -> set[str]:
+    def _usable(self, model: ScaledModel) -> set[str]:
         """The places of this round that its pod could take."""
 
     @abstractmethod
-    def _lacking(self, waiter: Model) -> frozenset[str]:
+    def _lacking(self, waiter: ScaledModel) -> frozenset[str]:
         """The resources for want of which Kubernetes is refusing it such a place."""
 
-    def run(self) -> set[Model]:
+    def run(self) -> set[ScaledModel]:
         """Returns the models to hold."""
         line = sorted(self._line, key=lambda entry: self._rank(*entry))
         promised = {waiter for waiter, wait in line if self._serve(waiter, wait)}
@@ -56,11 +56,11 @@ class Round(ABC):
                 need.in_line = need.for_turn = True
         return held
 
-    def _rank(self, model: Model, wait: Wait) -> float:
+    def _rank(self, model: ScaledModel, wait: Wait) -> float:
         is_wanted = model.is_wanted(self._now, self._turn)
         return wait.since + (0 if is_wanted else _START_TURNS * self._turn)
 
-    def _serve(self, waiter: Model, wait: Wait) -> bool:
+    def _serve(self, waiter: ScaledModel, wait: Wait) -> bool:
         """Returns whether there is room for it, or will be once the pods that are going have."""
         needs, need = waiter.seen.needs, self._need(wait)
         places = self._candidates(waiter, need)
@@ -81,27 +81,27 @@ class Round(ABC):
             self._free[places[0]].subtract(needs)
         return False
 
-    def _could_jump_the_line(self, model: Model) -> bool:
+    def _could_jump_the_line(self, model: ScaledModel) -> bool:
         needs = model.seen.needs
         return model.replicas > len(model.staying) and any(
             fits(needs, self._lure[place]) and not fits(needs, self._free[place])
             for place in self._usable(model) & self._lure.keys()
         )
 
-    def _candidates(self, waiter: Model, need: Need) -> list[str]:
+    def _candidates(self, waiter: ScaledModel, need: Need) -> list[str]:
         """The places where giving way would help."""
         refused = {place for place, at in need.refused.items() if self._now - at < _REFUSAL_SECONDS}
         usable = self._usable(waiter) - refused
         places = sorted(place for place in usable if fits(waiter.seen.needs, self._room[place]))
         return [waiter.home] if waiter.seen.tied and waiter.home in places else places
 
-    def _presses(self, waiter: Model, wait: Wait) -> bool:
+    def _presses(self, waiter: ScaledModel, wait: Wait) -> bool:
         """Whether others should give way to it. If not, it takes what falls free."""
         rest = min(_CRASH_TURNS << max(0, waiter.interruptions - 1), _MOST_CRASH_TURNS)
         rested = not waiter.crashed or self._now - wait.since >= rest * self._turn
         return waiter.is_wanted(self._now, self._turn) or (waiter.owes_start and rested)
 
-    def _make_room(self, waiter: Model, wait: Wait, places: list[str]) -> str | None:
+    def _make_room(self, waiter: ScaledModel, wait: Wait, places: list[str]) -> str | None:
         free = {place: self._free[place] for place in places}
         choice = victims(waiter, wait, self._holders, free, self._now, self._turn)
         if not choice or not (self._lacking(waiter) or waiter.held):
@@ -111,10 +111,10 @@ class Round(ABC):
             self._free_around(pod).update(pod.takes)
         return place
 
-    def _free_around(self, pod: Replica) -> Resources:
+    def _free_around(self, pod: PlacedPod) -> Resources:
         return self._free.get(QUOTA, self._free.get(pod.node, Counter()))
 
-    def _check_with_kubernetes(self, waiter: Model, need: Need, place: str) -> None:
+    def _check_with_kubernetes(self, waiter: ScaledModel, need: Need, place: str) -> None:
         """It may know of pods that we do not see, or of a volume that is elsewhere."""
         going = any(
             pod.is_in(place) and pod not in model.staying
@@ -131,5 +131,5 @@ class Round(ABC):
             need.hidden[place] = need.hidden.get(place) or taken
 
     @abstractmethod
-    def _is_trying(self, waiter: Model) -> bool:
+    def _is_trying(self, waiter: ScaledModel) -> bool:
         """Whether Kubernetes is being asked for such a place."""

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from enum import IntEnum
 
-from kubefit_operator.autoscale.model import QUIET_SECONDS, Model, Wait
-from kubefit_operator.autoscale.snapshot import Replica, Resources, fits
+from kubefit_operator.autoscale.model import QUIET_SECONDS, ScaledModel, Wait
+from kubefit_operator.autoscale.snapshot import PlacedPod, Resources, fits
 
 # A busy model is stopped only after a waiter has given it this long to fall idle.
 _COURTESY_SECONDS = 5
@@ -24,7 +24,9 @@ class _Loss(IntEnum):
 Cost = tuple[_Loss, float]
 
 
-def _cost(holder: Model, waiter: Model, wait: Wait, now: float, turn: float) -> Cost | None:
+def _cost(
+    holder: ScaledModel, waiter: ScaledModel, wait: Wait, now: float, turn: float
+) -> Cost | None:
     """None if it keeps its place."""
     if holder.serving_since is not None:
         if holder.awaits_its_requests(now):
@@ -43,7 +45,7 @@ def _cost(holder: Model, waiter: Model, wait: Wait, now: float, turn: float) -> 
     return (_Loss.LOADING, since) if over and not wanted and waiter.is_wanted(now, turn) else None
 
 
-def _enough(needs: Resources, node: str, free: Resources, leaving: list[Model]) -> bool:
+def _enough(needs: Resources, node: str, free: Resources, leaving: list[ScaledModel]) -> bool:
     after = Counter(free)
     for pod in (pod for model in leaving for pod in model.staying if pod.is_in(node)):
         after.update(pod.takes)
@@ -51,13 +53,13 @@ def _enough(needs: Resources, node: str, free: Resources, leaving: list[Model]) 
 
 
 def victims(
-    waiter: Model,
+    waiter: ScaledModel,
     wait: Wait,
-    holders: list[Model],
+    holders: list[ScaledModel],
     free: Mapping[str, Resources],
     now: float,
     turn: float,
-) -> tuple[str, list[Model]] | None:
+) -> tuple[str, list[ScaledModel]] | None:
     """The node where room costs least, and the models that must leave it."""
     holders = [m for m in holders if any(pod.is_in(node) for pod in m.staying for node in free)]
     unread = any(m.serving and not m.activity(now - QUIET_SECONDS) for m in holders)
@@ -79,7 +81,7 @@ def victims(
     return min(choices, key=lambda choice: choice[0])[1:] if choices else None
 
 
-def give_way(model: Model) -> tuple[Replica, ...]:
+def give_way(model: ScaledModel) -> tuple[PlacedPod, ...]:
     """It gives up one replica, and sleeps if that is its last. Returns the pods that go."""
     before = model.staying
     if fewer := min(model.replicas, len(before)) - 1:

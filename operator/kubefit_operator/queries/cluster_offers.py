@@ -9,21 +9,23 @@ from kubefit_core.cluster import api
 from kubefit_core.errors import KubefitError
 from kubefit_core.offer import Offer
 from kubefit_core.spec import ModelSpec
-from kubefit_operator.hardware.offers import Inventory, market
-from kubefit_operator.settings import SETTINGS_ENV, Settings
+from kubefit_operator.hardware.offers import Inventory, offers_for
+from kubefit_operator.settings import SETTINGS_ENV, OperatorSettings
 
 _RELEASE_LABELS = "app.kubernetes.io/name=kubefit,app.kubernetes.io/component=operator"
 
 
-async def _installed_settings(cluster: api.Api) -> tuple[Settings, list[str]]:
+async def _installed_settings(cluster: api.Api) -> tuple[OperatorSettings, list[str]]:
     try:
         found = await cluster.list(api.CONFIG_MAPS, labels=_RELEASE_LABELS)
     except api.KubernetesError as error:
-        return Settings(), [f"Left out gpuPools, which could not be read: {error}."]
+        return OperatorSettings(), [f"Left out gpuPools, which could not be read: {error}."]
     if len(found) > 1:
-        return Settings(), [f"Left out gpuPools: {len(found)} kubefit releases are installed."]
+        return OperatorSettings(), [
+            f"Left out gpuPools: {len(found)} kubefit releases are installed."
+        ]
     stored = found[0].get("data", {}).get(SETTINGS_ENV, "{}") if found else "{}"
-    return Settings.model_validate_json(stored), []
+    return OperatorSettings.model_validate_json(stored), []
 
 
 async def _current_offers(spec: ModelSpec) -> tuple[tuple[Offer, ...], list[str]]:
@@ -31,7 +33,7 @@ async def _current_offers(spec: ModelSpec) -> tuple[tuple[Offer, ...], list[str]
         kinds = (api.NODES, api.RESOURCE_SLICES, api.RUNTIME_CLASSES)
         inventory = Inventory.of(*[await cluster.list(kind) for kind in kinds])
         settings, notes = await _installed_settings(cluster)
-    found = market(inventory, spec, settings)
+    found = offers_for(inventory, spec, settings)
     return found.offers + found.cpus, found.notes + notes
 
 

@@ -14,7 +14,7 @@ _FOR_TURN = "It waits for its turn on hardware that other models are using."
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ScalingDecision:
     replicas: int
     asked: int
     """The Deployment's, which are fewer while a pending pod would jump the line."""
