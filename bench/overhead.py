@@ -25,8 +25,9 @@ from kubefit_core.llama.load import load
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.spec import ModelSpec
 from kubefit_server.engine.generation import Generation
-from kubefit_server.engine.messages import Generate, Sampling
+from kubefit_server.engine.messages import GenerateSequence, Sampling
 from kubefit_server.engine.sampling import Sampler
+from kubefit_server.engine.segments import Prompt, TextSegment
 from kubefit_server.engine.step_cost import Pace
 from kubefit_server.processes.wire import frame
 
@@ -54,7 +55,14 @@ def step_seconds(model: Path, streams: int) -> float:
         work, steps = Generation(runner, plan, Pace({1: 0.01, 512: 0.1})), []
         for id in range(streams):
             prompt = array("i", random.Random(id).choices(range(32, 127), k=200))
-            work.add(Generate(id, prompt.tobytes(), 200, 300, Sampling(seed=id, temperature=3)))
+            work.add(
+                GenerateSequence(
+                    id,
+                    Prompt([TextSegment(prompt.tobytes())]),
+                    300,
+                    Sampling(seed=id, temperature=3),
+                )
+            )
         while work.busy:
             began = time.perf_counter() - others[0]
             work.plan()

@@ -4,7 +4,8 @@ import asyncio
 from types import SimpleNamespace
 from unittest.mock import Mock
 
-from kubefit_server.engine.messages import Generate, Sampling, Token
+from kubefit_server.engine.messages import GenerateSequence, Sampling, Token
+from kubefit_server.engine.segments import Prompt
 from kubefit_server.metrics.counters import Metrics
 from kubefit_server.parsing.choice import Choice
 from kubefit_server.parsing.reader import Reader
@@ -20,7 +21,9 @@ def test_the_first_token_is_timed_when_it_comes_even_after_a_long_wait(monkeypat
         ticket, engine = Ticket(Budget(1 << 20)), SimpleNamespace(submit=Mock(), cancel=Mock())
         answer = Answer(Inbox(engine, ticket), ticket, Metrics("test"))
         answer.add(
-            Generate(1, b"", 0, 9, Sampling()), Choice(Reader(None, None, {}, False), []), True
+            GenerateSequence(1, Prompt([]), 9, Sampling()),
+            Choice(Reader(None, None, {}, False), []),
+            True,
         )
         whole = asyncio.create_task(answer.whole())
         await asyncio.sleep(0.02)

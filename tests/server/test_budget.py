@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from kubefit_server.engine.messages import Embed, Token
+from kubefit_server.engine.messages import EmbedSequence, Token
 from kubefit_server.errors import ApiError
 from kubefit_server.requests.inbox import Inbox
 from kubefit_server.requests.memory_budget import Budget, Ticket
@@ -29,8 +29,8 @@ def test_a_client_that_stops_reading_is_the_one_to_lose_its_answer():
         engine = Mock(submit=lambda order, deliver: deliveries.update({order.id: deliver}))
         engine.cancel = lambda id: deliveries.pop(id, None)
         stalled, reading = (Inbox(engine, Ticket(budget)) for _ in range(2))
-        stalled.submit(Embed(0, b""))
-        reading.submit(Embed(1, b""))
+        stalled.submit(EmbedSequence(0, b""))
+        reading.submit(EmbedSequence(1, b""))
         for _ in range(1000):
             for id, deliver in list(deliveries.items()):
                 deliver(Token(id, 0, b"a", False))

@@ -21,7 +21,8 @@ from hypothesis import strategies as st
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_server.engine.decoding import Answering
 from kubefit_server.engine.grammar import Constraint
-from kubefit_server.engine.messages import Generate, Sampling
+from kubefit_server.engine.messages import GenerateSequence, Sampling
+from kubefit_server.engine.segments import Prompt, TextSegment
 from kubefit_server.engine.speculation import Odds
 from kubefit_server.errors import ApiError
 from kubefit_server.parsing.formats import CALL_FORMATS
@@ -58,7 +59,7 @@ def for_tool(vocabulary, schema):
 def written(vocabulary, grammar, next_logits, **sampling):
     """The engine's answer from a model that gives those logits, and how it finished."""
     tokens = array("i", [0])
-    order = Generate(0, b"", 1, 600, Sampling(**sampling), grammar)
+    order = GenerateSequence(0, Prompt([TextSegment(bytes(4))]), 600, Sampling(**sampling), grammar)
     answering = Answering(order, tokens, vocabulary, Odds())
     while not (finish := answering.advance(next_logits(len(tokens) - 1))[-1].finish):
         pass

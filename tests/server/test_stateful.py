@@ -13,8 +13,9 @@ from kubefit_core.llama.load import load
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.spec import ModelSpec
 from kubefit_server.engine.generation import Generation
-from kubefit_server.engine.messages import Generate, Sampling, Started
+from kubefit_server.engine.messages import GenerateSequence, Sampling, Started
 from kubefit_server.engine.sampling import log_total
+from kubefit_server.engine.segments import Prompt, TextSegment
 from kubefit_server.engine.step_cost import Pace
 
 pytestmark = pytest.mark.slow
@@ -72,8 +73,9 @@ class Traffic:
 
     def send(self, id):
         sampling = Sampling(seed=id, temperature=2, top_logprobs=0, ignore_eos=True)
-        tokens = array("i", self.prompts[id] + self.answers[id]).tobytes()
-        self.work.add(Generate(id, tokens, len(self.prompts[id]), self.counts[id], sampling))
+        prompt = Prompt([TextSegment(array("i", self.prompts[id]).tobytes())])
+        answer = array("i", self.answers[id]).tobytes()
+        self.work.add(GenerateSequence(id, prompt, self.counts[id], sampling, answer=answer))
 
     def restart(self, work):
         self.work = work
@@ -82,7 +84,7 @@ class Traffic:
 
     def step(self):
         report = self.work.report(self.work.plan() + self.work.run())
-        self.pauses += report.pauses
+        self.pauses += report.preemptions
         for event in report.events:
             if isinstance(event, Started):
                 self.cached += event.cached_tokens * (not self.answers[event.id])

@@ -14,7 +14,7 @@ from kubefit_core.planner import verify
 from kubefit_core.shortage import ShortageError
 from kubefit_server.engine.embedding import Embedding
 from kubefit_server.engine.generation import Generation
-from kubefit_server.engine.messages import Cancel, Event, Order, Ready, Report
+from kubefit_server.engine.messages import Cancel, Command, Event, Ready, StepReport
 from kubefit_server.engine.short import Short
 from kubefit_server.engine.step_cost import Pace
 from kubefit_server.engine.warmup import rehearse
@@ -31,10 +31,10 @@ class Work(Protocol):
     def remove(self, id: int) -> None: ...
     def plan(self) -> list[Event]: ...
     def run(self) -> list[Event]: ...
-    def report(self, events: list[Event]) -> Report: ...
+    def report(self, events: list[Event]) -> StepReport: ...
 
 
-def prepare(channel: Channel[Order]) -> Work:
+def prepare(channel: Channel[Command]) -> Work:
     path = Path(channel.start.path)
     plan = Plan.model_validate_json(channel.start.plan)
     began = time.monotonic()
@@ -52,7 +52,7 @@ def prepare(channel: Channel[Order]) -> Work:
     )
 
 
-def serve(channel: Channel[Order], work: Work) -> None:
+def serve(channel: Channel[Command], work: Work) -> None:
     events: list[Event] = []
     due = 0.0
 
@@ -79,7 +79,7 @@ def serve(channel: Channel[Order], work: Work) -> None:
 
 
 def main() -> None:
-    channel: Channel[Order] = Channel(Order)
+    channel: Channel[Command] = Channel(Command)
     exhaustion.before_abort(lambda error: channel.send(Short.of(error)))
     try:
         work = prepare(channel)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kubefit_core.llama import heap
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_server.engine.grammar import Constraint, blank_tokens
-from kubefit_server.engine.messages import Generate, Token
+from kubefit_server.engine.messages import GenerateSequence, Token
 from kubefit_server.engine.sampling import Logits, Sampler, likeliest, log_total
 from kubefit_server.engine.speculation import Drafter, Odds
 
@@ -22,10 +22,11 @@ class Answering:
     """Built from the answer so far, so it can be dropped while the request waits."""
 
     def __init__(
-        self, order: Generate, tokens: "array[int]", vocabulary: Vocabulary, odds: Odds
+        self, order: GenerateSequence, tokens: "array[int]", vocabulary: Vocabulary, odds: Odds
     ) -> None:
         self._order, self._tokens, self._vocabulary = order, tokens, vocabulary
-        so_far = tokens[order.prompt_tokens :]
+        self._prompt_tokens = order.prompt.cells
+        so_far = tokens[self._prompt_tokens :]
         self._sampler = Sampler(order.sampling, so_far)
         self.drafter = Drafter(tokens, odds)
         self.constraint: Constraint | None = None
@@ -40,7 +41,7 @@ class Answering:
         if self.constraint:
             self.constraint = None
             heap.trim()
-        so_far = self._tokens[self._order.prompt_tokens :]
+        so_far = self._tokens[self._prompt_tokens :]
         self.constraint = Constraint(self._order.grammar, self._vocabulary, so_far)
 
     @property
@@ -49,7 +50,7 @@ class Answering:
 
     @property
     def room(self) -> int:
-        return self._order.prompt_tokens + self._order.max_tokens - len(self._tokens)
+        return self._prompt_tokens + self._order.max_tokens - len(self._tokens)
 
     def advance(self, logits: Logits) -> list[Token]:
         """The token picked, and any after it that the grammar leaves no choice about."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.plan import Layout
-from kubefit_server.engine.messages import Embed, Event, Failed, Report, Started, Vector
+from kubefit_server.engine.messages import EmbedSequence, Event, Failed, Started, StepReport, Vector
 
 # An encoder scores every pair of tokens in a batch, across inputs too, so larger ones are slower.
 _PACKED_TOKENS = 256
@@ -26,7 +26,7 @@ class Embedding:
     def busy(self) -> bool:
         return bool(self._waiting or self._running)
 
-    def add(self, order: Embed) -> None:
+    def add(self, order: EmbedSequence) -> None:
         self._waiting[order.id] = order.tokens
 
     def remove(self, id: int) -> None:
@@ -59,8 +59,8 @@ class Embedding:
         self._reset()
         return events
 
-    def report(self, events: list[Event]) -> Report:
-        return Report(events, len(self._running))
+    def report(self, events: list[Event]) -> StepReport:
+        return StepReport(events, len(self._running))
 
     def _vector(self, id: int, sequence: int) -> Event:
         values = self._runner.embedding(sequence)

@@ -13,7 +13,7 @@ from kubefit_server.engine.grammar import GrammarError
 from kubefit_server.engine.kv.offload import ParkingCache
 from kubefit_server.engine.kv.prefix_cache import Cache
 from kubefit_server.engine.kv.stateful import StatefulCache
-from kubefit_server.engine.messages import Event, Failed, Generate, Report, Started
+from kubefit_server.engine.messages import Event, Failed, GenerateSequence, Started, StepReport
 from kubefit_server.engine.scheduler import Batcher, Chunk, Request
 from kubefit_server.engine.speculation import odds_by_scope
 from kubefit_server.engine.step_cost import Pace
@@ -39,7 +39,7 @@ class Generation:
         self._batcher = Batcher(self._cache, plan.concurrency, micro_batch)
         self._pace = pace
         self._odds_of = odds_by_scope()
-        self._orders: dict[int, tuple[Generate, Request]] = {}
+        self._orders: dict[int, tuple[GenerateSequence, Request]] = {}
         self._answering: dict[int, Answering] = {}
         self._chunks: list[Chunk] = []
         self._pauses = 0
@@ -48,9 +48,9 @@ class Generation:
     def busy(self) -> bool:
         return bool(self._orders)
 
-    def add(self, order: Generate) -> None:
-        request = Request(order.id, array("i", order.tokens), order.cache_scope)
-        order.tokens = b""
+    def add(self, order: GenerateSequence) -> None:
+        tokens = order.prompt.cell_ids() + array("i", order.answer)
+        request = Request(order.id, tokens, order.prompt.cache_key.owner)
         self._orders[order.id] = order, request
         self._batcher.add(request)
 
@@ -102,10 +102,10 @@ class Generation:
                     events.append(Failed(id, 500, f"No token could be picked: {error}."))
         return events
 
-    def report(self, events: list[Event]) -> Report:
+    def report(self, events: list[Event]) -> StepReport:
         pauses, self._pauses = self._pauses, 0
         usage = self._cache.pinned() / self._cache.size
-        return Report(events, len(self._batcher.running), usage, pauses)
+        return StepReport(events, len(self._batcher.running), usage, pauses)
 
     def _guess(self) -> None:
         chunks = self._chunks

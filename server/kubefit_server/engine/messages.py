@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from kubefit_server.engine.segments import Prompt
 from kubefit_server.processes.wire import Message
 
 
@@ -24,19 +25,19 @@ class Sampling(Struct, frozen=True, kw_only=True):
     ignore_eos: bool = False
 
 
-class Generate(Message):
+class GenerateSequence(Message):
+    """Asks for one answer to a prompt. A request with `n` choices sends `n` of these."""
+
     id: int
-    tokens: bytes
-    """The prompt, and after a restart the answer so far."""
-    prompt_tokens: int
+    prompt: Prompt
     max_tokens: int
     sampling: Sampling
     grammar: str | None = None
-    cache_scope: bytes = b""
-    """Cached prompts are shared only among requests with the same scope."""
+    answer: bytes = b""
+    """The tokens that an engine wrote before it died. The answer goes on from there."""
 
 
-class Embed(Message):
+class EmbedSequence(Message):
     id: int
     tokens: bytes
 
@@ -45,7 +46,7 @@ class Cancel(Message):
     id: int
 
 
-Order = Generate | Embed | Cancel
+Command = GenerateSequence | EmbedSequence | Cancel
 
 
 class Started(Message):
@@ -79,11 +80,11 @@ class Failed(Message):
 Event = Started | Token | Vector | Failed
 
 
-class Report(Message):
+class StepReport(Message):
     events: list[Event]
     running: int = 0
     cache_usage: float = 0.0
-    pauses: int = 0
+    preemptions: int = 0
     """Since the last report."""
 
 

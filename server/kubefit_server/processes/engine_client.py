@@ -17,13 +17,13 @@ from msgspec.structs import replace
 from kubefit_core.errors import KubefitError
 from kubefit_server.engine.messages import (
     Cancel,
-    Embed,
+    EmbedSequence,
     Event,
     Failed,
-    Generate,
+    GenerateSequence,
     Ready,
-    Report,
     Started,
+    StepReport,
     Token,
 )
 from kubefit_server.engine.short import Short
@@ -34,7 +34,7 @@ from kubefit_server.processes.wire import Fatal, Start
 
 log = logging.getLogger("kubefit")
 
-_Said = Ready | Report | Short | Fatal
+_Said = Ready | StepReport | Short | Fatal
 
 _SUSPECT = 2
 # The engine reports as it steps. It counts as hung when it has been silent for this long, and
@@ -44,7 +44,7 @@ _HANG_SECONDS = float(os.environ.get("KUBEFIT_HANG_SECONDS", "60"))
 
 @dataclass(slots=True)
 class _Job:
-    order: Generate | Embed
+    order: GenerateSequence | EmbedSequence
     deliver: Callable[[Event], None]
     answer: bytearray = field(default_factory=bytearray)
     sent: bool = False
@@ -57,7 +57,7 @@ class Supervisor:
         self.ready: Ready | None = None
         """Set while the engine can answer."""
         self.first_ready: asyncio.Future[Ready] = asyncio.Future()
-        self.report = Report([])
+        self.report = StepReport([])
         self.engine: Child[_Said] | None = None
         self.ids = itertools.count()
         self._start = start
@@ -74,7 +74,9 @@ class Supervisor:
     def waiting(self) -> int:
         return max(0, len(self._jobs) - self.report.running)
 
-    def submit(self, order: Generate | Embed, deliver: Callable[[Event], None]) -> None:
+    def submit(
+        self, order: GenerateSequence | EmbedSequence, deliver: Callable[[Event], None]
+    ) -> None:
         job = self._jobs[order.id] = _Job(order, deliver)
         if self._closed:
             self.close(self._closed)
@@ -108,7 +110,7 @@ class Supervisor:
         news: asyncio.Queue[Ready | Short | Fatal | None] = asyncio.Queue()
 
         def on_message(message: _Said | None) -> None:
-            if isinstance(message, Report):
+            if isinstance(message, StepReport):
                 self._on_report(message)
             else:
                 news.put_nowait(message)
@@ -138,7 +140,7 @@ class Supervisor:
             self.ready = None
             return Death(await engine.ended(), list(engine.last_words), serving, hung, short)
         finally:
-            self.ready, self.report, self._busy_since = None, Report([]), None
+            self.ready, self.report, self._busy_since = None, StepReport([]), None
             watchdog.cancel()
             engine.kill()
 
@@ -150,12 +152,12 @@ class Supervisor:
                 engine.kill()
                 return
 
-    def _on_report(self, report: Report) -> None:
+    def _on_report(self, report: StepReport) -> None:
         now = self._clock()
         self._slowest_step = max(self._slowest_step, now - (self._busy_since or now))
         self.report = report
-        if report.pauses:
-            self._metrics.pauses.inc(report.pauses)
+        if report.preemptions:
+            self._metrics.pauses.inc(report.preemptions)
         for event in report.events:
             if job := self._jobs.get(event.id):
                 self._on_event(job, event)
@@ -194,6 +196,6 @@ class Supervisor:
     def _send(self, job: _Job) -> None:
         if self.ready and self.engine and not job.sent:
             order = job.order
-            self.engine.send(replace(order, tokens=order.tokens + job.answer))
+            self.engine.send(replace(order, answer=bytes(job.answer)) if job.answer else order)
             job.sent = True
             self._busy_since = self._busy_since or self._clock()

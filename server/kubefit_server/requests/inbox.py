@@ -3,7 +3,14 @@
 import asyncio
 import time
 
-from kubefit_server.engine.messages import Embed, Event, Failed, Generate, Started, Token
+from kubefit_server.engine.messages import (
+    EmbedSequence,
+    Event,
+    Failed,
+    GenerateSequence,
+    Started,
+    Token,
+)
 from kubefit_server.errors import ApiError, engine_failure
 from kubefit_server.processes.engine_client import Supervisor
 from kubefit_server.requests.memory_budget import Ticket
@@ -26,7 +33,7 @@ class Inbox:
         ticket.on_close = self._close_all
         ticket.on_evict = self._evict
 
-    def submit(self, order: Generate | Embed) -> None:
+    def submit(self, order: GenerateSequence | EmbedSequence) -> None:
         self.open.add(order.id)
         self._supervisor.submit(order, self._deliver)
 

@@ -14,7 +14,8 @@ from kubefit_core.plan import Plan
 from kubefit_core.spec import ModelSpec, Task
 from kubefit_core.units import KIB
 from kubefit_server.advice import setting
-from kubefit_server.engine.messages import Embed, Generate, Sampling, Vector
+from kubefit_server.engine.messages import EmbedSequence, GenerateSequence, Sampling, Vector
+from kubefit_server.engine.segments import CacheKey, Prompt, TextSegment
 from kubefit_server.errors import ApiError, invalid
 from kubefit_server.metrics.counters import Metrics
 from kubefit_server.parsing.checking import Checker
@@ -107,14 +108,12 @@ class Model:
             room = min(max_tokens, self.plan.context - length)
             for number in range(completion.n):
                 seeded = replace(sampling, seed=(sampling.seed + number) % (1 << 64))
-                order = Generate(
+                order = GenerateSequence(
                     id=next(self.supervisor.ids),
-                    tokens=packed,
-                    prompt_tokens=length,
+                    prompt=Prompt([TextSegment(packed)], CacheKey(prompt.cache_scope)),
                     max_tokens=room,
                     sampling=seeded,
                     grammar=prepared.grammar,
-                    cache_scope=prompt.cache_scope,
                 )
                 reader = reader_for(reasoning, calls, schemas, prepared.thinking)
                 if prepared.already_read:
@@ -138,7 +137,7 @@ class Model:
         inbox, vectors = Inbox(self.supervisor, ticket), {}
         for start in range(0, len(inputs), _INPUTS_AT_ONCE):
             for tokens in inputs[start : start + _INPUTS_AT_ONCE]:
-                inbox.submit(Embed(next(self.supervisor.ids), tokens))
+                inbox.submit(EmbedSequence(next(self.supervisor.ids), tokens))
             while inbox.open:
                 for event in await inbox.take():
                     if isinstance(event, Vector):

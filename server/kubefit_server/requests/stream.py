@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from kubefit_server.engine.messages import Event, Generate, Started, Token
+from kubefit_server.engine.messages import Event, GenerateSequence, Started, Token
 from kubefit_server.metrics.counters import Metrics
 from kubefit_server.parsing.checking import Checker
 from kubefit_server.parsing.choice import Choice, Finish
@@ -75,10 +75,10 @@ class Answer:
         self._running: dict[int, _Running] = {}
         self._by_index: list[_Running] = []
 
-    def add(self, order: Generate, choice: Choice, new_prompt: bool) -> None:
+    def add(self, order: GenerateSequence, choice: Choice, new_prompt: bool) -> None:
         if new_prompt:
-            self.ticket.prompt_tokens += order.prompt_tokens
-            self._metrics.prompt_tokens.inc(order.prompt_tokens)
+            self.ticket.prompt_tokens += order.prompt.cells
+            self._metrics.prompt_tokens.inc(order.prompt.cells)
         running = _Running(self.ticket.choices, choice, new_prompt)
         self._running[order.id] = running
         self._by_index.append(running)
