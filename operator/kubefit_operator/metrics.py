@@ -14,7 +14,7 @@ from kubefit_core.cluster.names import Object
 from kubefit_core.cluster.status import plan_of
 from kubefit_core.plan import Plan
 from kubefit_operator.hardware.offers import Inventory
-from kubefit_operator.planning.record import Stored
+from kubefit_operator.records.stored import Stored
 from kubefit_operator.state import Situation
 from kubefit_operator.status import build
 from kubefit_operator.status.conditions import OWN

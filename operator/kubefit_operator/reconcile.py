@@ -14,13 +14,15 @@ from kubefit_operator.cluster.children import Children, NameTakenError, OwnerGon
 from kubefit_operator.cluster.pods import Pods, age, is_being_set_up
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.metrics import OperatorMetrics
-from kubefit_operator.planning import oom, pins
+from kubefit_operator.planning import oom
 from kubefit_operator.planning.decide import Choice
 from kubefit_operator.planning.job import Progress
 from kubefit_operator.planning.job_slots import JobSlots
-from kubefit_operator.planning.pins import Pin
-from kubefit_operator.planning.record import Stored
 from kubefit_operator.planning.request import Asker
+from kubefit_operator.reasons import Finding, Reason, sentence
+from kubefit_operator.records import pins
+from kubefit_operator.records.pins import Pin
+from kubefit_operator.records.stored import Stored
 from kubefit_operator.rollout.apply import Deploy, live_template
 from kubefit_operator.rollout.remedies import Remedies
 from kubefit_operator.rollout.unschedulable import Remedy
@@ -28,7 +30,6 @@ from kubefit_operator.rollout.upgrades import Upgrades
 from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Situation
 from kubefit_operator.status import build, diagnosis, downloads, events
-from kubefit_operator.status.reasons import Finding, Reason, sentence
 
 _UNWATCHED_SECONDS = 30  # for what no watch tells of, such as a quota or a stranger's Service
 # Any model that is not at rest is looked at again this seldom, and whenever the hardware changes.

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from kubefit_core.cluster.names import Object
-from kubefit_operator.autoscale.annotation import AutoscaleRecord
-from kubefit_operator.autoscale.decision import ScalingDecision
 from kubefit_operator.cluster.pods import Pods
 from kubefit_operator.planning.job import Progress
-from kubefit_operator.planning.record import Stored
-from kubefit_operator.status.reasons import Finding
+from kubefit_operator.reasons import Finding
+from kubefit_operator.records.autoscale import AutoscaleRecord
+from kubefit_operator.records.stored import Stored
+from kubefit_operator.scaling_decision import ScalingDecision
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import pytest
 
 from dev import packages
 from dev.generate import ROOT
-from kubefit_operator.status.reasons import Reason
+from kubefit_operator.reasons import Reason
 
 SCRIPT = ROOT / "charts/kubefit/files/argocd-health.lua"
 SETTLED = {

@@ -9,7 +9,7 @@ from kubefit_core.units import GIB
 from kubefit_operator.cluster.pods import Pods
 from kubefit_operator.hardware import dra, nodes
 from kubefit_operator.hardware.offers import Inventory, offers_for
-from kubefit_operator.planning.record import Inputs, Stored
+from kubefit_operator.records.stored import PlanInputs, Stored
 from kubefit_operator.settings import OperatorSettings
 
 OWNER = Owner("team", "qwen", "uid-1")
@@ -65,7 +65,7 @@ def stored(*objects, units=(1,), settings=None, **fields):
     )
     ranked = sorted(found.offers, key=lambda offer: [gpu.total_bytes for gpu in offer.gpus[:1]])
     plans = tuple(plan(ranked, count) for count in units)
-    inputs = Inputs.of(spec(**fields), "", settings)
+    inputs = PlanInputs.of(spec(**fields), "", settings)
     return Stored.new(inputs, spec(**fields), plans, found, settings)
 
 

@@ -1,7 +1,7 @@
 """What `Degraded` says that a shortage has changed."""
 
 from kubefit_operator.planning import oom
-from kubefit_operator.planning.record import Recovery
+from kubefit_operator.records.stored import Recovery
 from tests.operator import builders as b
 from tests.operator.machines import whole
 

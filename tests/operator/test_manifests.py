@@ -12,8 +12,8 @@ from kubefit_core.cluster.names import ID, Owner
 from kubefit_core.plan import PlanRequest
 from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.manifests import job, scheduling, server, template
-from kubefit_operator.planning.pins import Pin
-from kubefit_operator.planning.record import Inputs, Stored
+from kubefit_operator.records.pins import Pin
+from kubefit_operator.records.stored import PlanInputs, Stored
 from kubefit_operator.settings import OperatorSettings
 from tests.operator import machines as m
 from tests.operator.builders import OWNER, offered, spec, stored
@@ -98,11 +98,14 @@ def test_a_job_is_named_by_its_inputs():
 def test_files_stay_pinned_until_the_source_changes():
     plan = stored(L4)
     assert (
-        Pin.of(plan).files_for(Inputs.of(spec(context=512), "", OperatorSettings()))
+        Pin.of(plan).files_for(PlanInputs.of(spec(context=512), "", OperatorSettings()))
         == plan.plan.files
     )
-    assert Pin.of(plan).files_for(Inputs.of(spec(), "again", OperatorSettings())) is None
-    assert Pin.of(plan).files_for(Inputs.of(spec(model="hf://a/b"), "", OperatorSettings())) is None
+    assert Pin.of(plan).files_for(PlanInputs.of(spec(), "again", OperatorSettings())) is None
+    assert (
+        Pin.of(plan).files_for(PlanInputs.of(spec(model="hf://a/b"), "", OperatorSettings()))
+        is None
+    )
 
 
 def test_the_runtime_class_is_nvidia_if_it_exists_unless_values_say_otherwise():

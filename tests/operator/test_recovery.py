@@ -4,7 +4,7 @@ from kubefit_core.shortage import Shortage, ShortageError, termination_message
 from kubefit_operator.manifests import scheduling
 from kubefit_operator.planning import oom
 from kubefit_operator.planning.job import Progress
-from kubefit_operator.planning.record import Stored
+from kubefit_operator.records.stored import Stored
 from kubefit_operator.state import Situation
 from tests.operator import builders as b
 from tests.operator.machines import whole

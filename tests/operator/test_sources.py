@@ -4,7 +4,7 @@ from dataclasses import replace
 from kubefit_operator.cluster import pods
 from kubefit_operator.manifests import job, server
 from kubefit_operator.planning.job import Progress
-from kubefit_operator.planning.record import Inputs
+from kubefit_operator.records.stored import PlanInputs
 from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Situation
 from kubefit_operator.status import build
@@ -53,7 +53,7 @@ def test_helm_values_reach_both_pods_unless_the_model_has_its_own():
 
 def test_a_new_digest_resolves_again_and_a_new_secret_does_not():
     def inputs(**fields):
-        return Inputs.of(b.spec(**fields), "", OperatorSettings())
+        return PlanInputs.of(b.spec(**fields), "", OperatorSettings())
 
     assert inputs(modelSecret="login") == inputs()
     assert inputs(sha256="0" * 64).source != inputs().source

@@ -11,10 +11,10 @@ from dev.generate import ROOT
 from kubefit_core.plan import PlanAnswer
 from kubefit_operator.planning import job
 from kubefit_operator.planning.job import Progress
+from kubefit_operator.reasons import Finding, Reason
 from kubefit_operator.state import Situation
 from kubefit_operator.status import events
 from kubefit_operator.status.build import status
-from kubefit_operator.status.reasons import Finding, Reason
 from tests.operator.builders import NOW, inventory, pod, pods, stored
 from tests.operator.machines import shared, whole
 

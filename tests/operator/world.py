@@ -14,8 +14,8 @@ from kubefit_core.cluster.mirror import key_of
 from kubefit_core.plan import ModelFile, PlanAnswer, PlanRequest
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.metrics import OperatorMetrics
-from kubefit_operator.planning.record import Stored
 from kubefit_operator.reconcile import Reconciler
+from kubefit_operator.records.stored import Stored
 from kubefit_operator.settings import OperatorSettings
 from tests.operator import builders as b
 from tests.operator.machines import whole

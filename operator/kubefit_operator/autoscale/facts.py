@@ -13,12 +13,12 @@ from kubefit_operator.autoscale.snapshot import ModelSnapshot, PlacedPod, Scalin
 from kubefit_operator.cluster.pods import is_ready, is_unschedulable, node_of, scheduler_says
 from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.manifests.scheduling import SERVER
-from kubefit_operator.planning.record import Stored
+from kubefit_operator.reasons import Finding, Reason
+from kubefit_operator.records.stored import Stored
 from kubefit_operator.rollout import unschedulable
 from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Situation
 from kubefit_operator.status import conditions
-from kubefit_operator.status.reasons import Finding, Reason
 
 
 def autoscale_of(model: Object) -> AutoscaleSpec | None:

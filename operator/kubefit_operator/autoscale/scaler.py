@@ -10,17 +10,17 @@ from kubefit_core.cluster.mirror import Key, key_of
 from kubefit_core.cluster.names import REVISION, Object, annotation, digest
 from kubefit_operator.autoscale import facts
 from kubefit_operator.autoscale import replicas as demand
-from kubefit_operator.autoscale.annotation import AutoscaleRecord
-from kubefit_operator.autoscale.decision import NO_GATEWAY, ScalingDecision
 from kubefit_operator.autoscale.loop import Loop
 from kubefit_operator.autoscale.model import ScaledModel
 from kubefit_operator.autoscale.sharing import room
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.children import Children
+from kubefit_operator.reasons import Finding, Reason
+from kubefit_operator.records.autoscale import AutoscaleRecord
 from kubefit_operator.rollout.cache_volume import Cache, Keeper
+from kubefit_operator.scaling_decision import NO_GATEWAY, ScalingDecision
 from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Situation
-from kubefit_operator.status.reasons import Finding, Reason
 
 # A volume that has just left another node, or a race in the kubelet, gives warnings that pass.
 _SET_UP_SECONDS = 120

@@ -18,7 +18,7 @@ from kubefit_core.cluster.names import (
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import dra, nodes
 from kubefit_operator.hardware.offers import ClusterOffers, Inventory, offers_for
-from kubefit_operator.planning.pins import model_essentials
+from kubefit_operator.records.pins import model_essentials
 from kubefit_operator.settings import OperatorSettings
 
 

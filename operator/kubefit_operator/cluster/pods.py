@@ -7,8 +7,8 @@ from datetime import datetime
 from kubefit_core.cluster.names import REVISION, Object, annotation
 from kubefit_core.shortage import Shortage
 from kubefit_operator.manifests.source import DOWNLOAD
+from kubefit_operator.reasons import Finding, Reason, sentence
 from kubefit_operator.status import diagnosis
-from kubefit_operator.status.reasons import Finding, Reason, sentence
 
 _SETTING_UP = "ContainerCreating", "PodInitializing"
 _SLICES_REFUSED = "maximum request size for shared resources is 1"  # the device plugin's words

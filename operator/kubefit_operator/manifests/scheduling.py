@@ -4,7 +4,7 @@ from kubefit_core.cluster.names import Object, Owner, digest
 from kubefit_operator.hardware import nodes
 from kubefit_operator.hardware.target import HOSTNAME, Requirement
 from kubefit_operator.manifests.template import quantity, unique
-from kubefit_operator.planning.record import Stored
+from kubefit_operator.records.stored import Stored
 
 SERVER = "server"
 _CLAIM = "gpus"

@@ -16,7 +16,7 @@ from kubefit_core.http.addressing import NAMESPACE_ENV
 from kubefit_operator.manifests import devices, scheduling, source
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.manifests.template import CACHE_DIR, pod_template, verbatim
-from kubefit_operator.planning.record import Stored
+from kubefit_operator.records.stored import Stored
 from kubefit_operator.settings import OperatorSettings
 
 _API_KEYS_DIR = "/etc/kubefit/api-keys"

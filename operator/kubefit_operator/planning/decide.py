@@ -8,11 +8,11 @@ from kubefit_core.cluster.names import REFRESH, Object, annotation
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.planning import job, oom
 from kubefit_operator.planning.job import Progress
-from kubefit_operator.planning.record import Inputs, Stored
 from kubefit_operator.planning.request import Asker
+from kubefit_operator.reasons import Finding, Reason, sentence
+from kubefit_operator.records.stored import PlanInputs, Stored
 from kubefit_operator.rollout.upgrades import HELD, Upgrades, is_held
 from kubefit_operator.state import Situation
-from kubefit_operator.status.reasons import Finding, Reason, sentence
 
 
 def _complaint(error: ValidationError) -> Finding:
@@ -49,7 +49,7 @@ class Choice:
                 replace(now, progress=Progress(_complaint(error))), move
             )
         refresh = annotation(self.model, REFRESH)
-        inputs, stored = Inputs.of(spec, refresh, self.asker.settings), now.stored
+        inputs, stored = PlanInputs.of(spec, refresh, self.asker.settings), now.stored
         if stored and stored.inputs.asked == inputs.asked:
             return await self._follow(now, stored, spec, inputs, move)
 
@@ -59,7 +59,7 @@ class Choice:
         return replace(now, stored=new) if new else await self._keep_serving(now, move)
 
     async def _follow(
-        self, now: Situation, stored: Stored, spec: ModelSpec, inputs: Inputs, move: bool
+        self, now: Situation, stored: Stored, spec: ModelSpec, inputs: PlanInputs, move: bool
     ) -> Situation:
         """For a spec whose source and sizes are those of the stored plan."""
         is_edited = stored.spec.without_counts() != spec.without_counts()
@@ -98,7 +98,7 @@ class Choice:
             return now
         if not stored.awaits_correction or (stored.recovery and stored.recovery.refusal):
             return replace(now, stored=_next_shape(stored)) if move else now
-        engine = Inputs.of(stored.spec, "", self.asker.settings).engine
+        engine = PlanInputs.of(stored.spec, "", self.asker.settings).engine
         if engine != stored.inputs.engine and is_held(self.model):
             return replace(now, upgrade=HELD)
 

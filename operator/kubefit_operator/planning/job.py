@@ -15,8 +15,8 @@ from kubefit_operator.cluster import pods
 from kubefit_operator.cluster.children import Children
 from kubefit_operator.manifests.job import DEADLINE_SECONDS, PLANNER
 from kubefit_operator.planning.job_slots import FAIR_SECONDS, JobSlots, has_ended
+from kubefit_operator.reasons import Finding, Reason, sentence
 from kubefit_operator.status import diagnosis
-from kubefit_operator.status.reasons import Finding, Reason, sentence
 
 _FIRST_RETRY_SECONDS = 5
 _LAST_RETRY_SECONDS = 600

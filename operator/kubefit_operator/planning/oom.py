@@ -14,11 +14,11 @@ from kubefit_core.units import format_bytes
 from kubefit_operator.cluster.pods import is_ready, last_run, node_of, shortage
 from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.manifests.scheduling import SERVER
-from kubefit_operator.planning.record import Inputs, Recovery, Stored
+from kubefit_operator.reasons import Finding, Reason
+from kubefit_operator.records.stored import PlanInputs, Recovery, Stored
 from kubefit_operator.rollout.unschedulable import usable_nodes
 from kubefit_operator.rollout.upgrades import HELD
 from kubefit_operator.state import Situation
-from kubefit_operator.status.reasons import Finding, Reason
 
 MOST_TRIES = 4  # which the steps of a Correction are sized for
 _MOST_AVOIDED = 8
@@ -118,7 +118,7 @@ def learn(now: Situation, inventory: Inventory) -> Situation:
     return replace(now, stored=stored, news=(*now.news, *news))
 
 
-def carried_over(stored: Stored | None, inputs: Inputs) -> Recovery | None:
+def carried_over(stored: Stored | None, inputs: PlanInputs) -> Recovery | None:
     """What a plan for these inputs starts from. Another model, or a refresh, forgets all."""
     if not stored or not stored.recovery or stored.inputs.source != inputs.source:
         return None

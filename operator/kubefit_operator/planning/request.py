@@ -13,11 +13,11 @@ from kubefit_operator.planning import job as planning
 from kubefit_operator.planning import oom
 from kubefit_operator.planning.job import Failure, Progress
 from kubefit_operator.planning.job_slots import JobSlots
-from kubefit_operator.planning.pins import Pin
-from kubefit_operator.planning.record import Inputs, Stored
+from kubefit_operator.reasons import Finding, Reason
+from kubefit_operator.records.pins import Pin
+from kubefit_operator.records.stored import PlanInputs, Stored
 from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.status import downloads
-from kubefit_operator.status.reasons import Finding, Reason
 
 # A new model is deployed at once with a neighbour's plan. If that is older than this, the source
 # may have changed since, so a Job reads it again meanwhile.
@@ -31,7 +31,7 @@ _NOT_OFFERED = Finding(
 @dataclass(frozen=True)
 class Question:
     spec: ModelSpec
-    inputs: Inputs
+    inputs: PlanInputs
     old: Stored | None
     market: ClusterOffers
     """As it was when the question was put. Nodes may come and go before the answer is read."""
@@ -64,7 +64,7 @@ class Asker:
     """The one that the ModelDeployment holds. It counts when there is no stored plan."""
 
     def question(
-        self, spec: ModelSpec, inputs: Inputs, old: Stored | None, refresh: str
+        self, spec: ModelSpec, inputs: PlanInputs, old: Stored | None, refresh: str
     ) -> Question:
         view, owner = self.children.view, self.children.owner
         known, offered = oom.carried_over(old, inputs), view.market(spec)

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from kubefit_core.cluster.names import REVISION, Object, annotation
-from kubefit_operator.autoscale.annotation import AUTOSCALE_ANNOTATION
 from kubefit_operator.autoscale.scaler import Scaler
 from kubefit_operator.cluster.children import Children
 from kubefit_operator.cluster.pods import Pods
 from kubefit_operator.manifests import policies, scheduling, server, source
-from kubefit_operator.planning.record import Stored
+from kubefit_operator.reasons import Finding, Reason
+from kubefit_operator.records.autoscale import AUTOSCALE_ANNOTATION
+from kubefit_operator.records.stored import Stored
 from kubefit_operator.rollout import unschedulable
 from kubefit_operator.rollout.cache_volume import Cache, mounting
 from kubefit_operator.rollout.unschedulable import Remedy
@@ -17,7 +18,6 @@ from kubefit_operator.rollout.upgrades import Upgrades, turn_annotation
 from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Situation
 from kubefit_operator.status import downloads
-from kubefit_operator.status.reasons import Finding, Reason
 
 _MAKING_ROOM = "There is no room for a new pod beside the old ones, so an old one goes first."
 _UPGRADING = "Its pods are being replaced, for a new release, new Helm values or its own claim."

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import Object, annotation, digest
 from kubefit_core.spec import CacheSpec
-from kubefit_operator.autoscale.annotation import AutoscaleRecord
 from kubefit_operator.autoscale.snapshot import ScalingRules
 from kubefit_operator.cluster.children import Children
 from kubefit_operator.cluster.pods import Pods, node_of, scheduler_says
 from kubefit_operator.manifests import claim, source
-from kubefit_operator.planning.record import Stored
-from kubefit_operator.status.reasons import sentence
+from kubefit_operator.reasons import sentence
+from kubefit_operator.records.autoscale import AutoscaleRecord
+from kubefit_operator.records.stored import Stored
 
 _IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
 _PROVISIONING = "volume.kubernetes.io/selected-node"

@@ -8,7 +8,7 @@ from kubefit_core.cluster.names import Object, digest
 from kubefit_operator.cluster.cache import ClusterCache, neighbours
 from kubefit_operator.cluster.pods import Pods, node_of, shortage
 from kubefit_operator.manifests.scheduling import SERVER
-from kubefit_operator.planning.record import Stored
+from kubefit_operator.records.stored import Stored
 from kubefit_operator.rollout import unschedulable
 from kubefit_operator.rollout.unschedulable import Remedy
 from kubefit_operator.settings import OperatorSettings

@@ -30,7 +30,7 @@ from kubefit_operator.hardware.nodes import allocatable, amount, obstacle
 from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.manifests.source import CLAIM_LABEL
-from kubefit_operator.planning.record import Stored
+from kubefit_operator.records.stored import Stored
 from kubefit_operator.settings import Patience
 from kubefit_operator.state import Situation
 from kubefit_operator.status.diagnosis import resource_of

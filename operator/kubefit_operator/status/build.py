@@ -8,11 +8,11 @@ from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.hardware.target import Target
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.manifests.server import url
-from kubefit_operator.planning.pins import Pin
-from kubefit_operator.planning.record import Stored
+from kubefit_operator.reasons import Reason
+from kubefit_operator.records.pins import Pin
+from kubefit_operator.records.stored import Stored
 from kubefit_operator.state import Situation
 from kubefit_operator.status.conditions import conditions
-from kubefit_operator.status.reasons import Reason
 
 _GATEWAYS_FIELD = "wantedAt"
 

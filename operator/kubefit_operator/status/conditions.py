@@ -6,10 +6,10 @@ from kubefit_core.cluster.names import Object
 from kubefit_operator.cluster.pods import shortage
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.planning import oom
-from kubefit_operator.planning.record import Stored
+from kubefit_operator.reasons import Finding, Reason
+from kubefit_operator.records.stored import Stored
 from kubefit_operator.state import Situation
 from kubefit_operator.status import diagnosis
-from kubefit_operator.status.reasons import Finding, Reason
 
 OWN = "Planned", "Ready", "Degraded"
 """The other two sum these up, under the names that Flux and other users of kstatus look for."""

@@ -4,7 +4,7 @@ import re
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import Object
-from kubefit_operator.status.reasons import sentence
+from kubefit_operator.reasons import sentence
 
 _USUAL_SECONDS = 4  # for a pod to be made and set up
 _VOLUME = re.compile(

@@ -6,8 +6,8 @@ from http import HTTPStatus
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import Object, Owner, digest
+from kubefit_operator.reasons import Finding, Reason
 from kubefit_operator.status.conditions import OWN
-from kubefit_operator.status.reasons import Finding, Reason
 
 logger = logging.getLogger(__name__)
 

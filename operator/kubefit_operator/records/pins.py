@@ -18,8 +18,8 @@ from kubefit_core.plan import ModelFile
 from kubefit_core.record import Record
 from kubefit_core.sources.naming import shown
 from kubefit_core.spec import ModelSpec
-from kubefit_operator.planning.record import Inputs, Stored, source_hash
-from kubefit_operator.status.reasons import Finding, Reason
+from kubefit_operator.reasons import Finding, Reason
+from kubefit_operator.records.stored import PlanInputs, Stored, source_hash
 
 # Where the view keeps the pin that it found in kubectl's annotation. It is never written back.
 _RESTORED = "restoredPin"
@@ -29,7 +29,7 @@ class Pin(Record):
     """`status.pin`."""
 
     source: str | None = None
-    """`Inputs.source`. None for a neighbour's files, until the source has been read again."""
+    """`PlanInputs.source`. None for a neighbour's files, until the source has been read again."""
     files: tuple[ModelFile, ...] = Field(min_length=1)
 
     @classmethod
@@ -42,7 +42,7 @@ class Pin(Record):
         """The pin that the ModelDeployment itself holds."""
         return _in_status(model) or _parsed(model.get(_RESTORED))
 
-    def files_for(self, inputs: Inputs) -> tuple[ModelFile, ...] | None:
+    def files_for(self, inputs: PlanInputs) -> tuple[ModelFile, ...] | None:
         """None if the user has named another source since, or asked for a refresh."""
         return self.files if self.source == inputs.source else None
 

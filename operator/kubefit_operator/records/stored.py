@@ -21,7 +21,7 @@ def source_hash(spec: ModelSpec, refresh: str) -> str:
     return digest(spec.model, refresh, spec.sha256)
 
 
-class Inputs(Record):
+class PlanInputs(Record):
     """What a plan depends on, mostly as hashes. It is made again only when one changes."""
 
     source: str
@@ -35,7 +35,7 @@ class Inputs(Record):
         return self.source, self.sizing
 
     @classmethod
-    def of(cls, spec: ModelSpec, refresh: str, settings: OperatorSettings) -> "Inputs":
+    def of(cls, spec: ModelSpec, refresh: str, settings: OperatorSettings) -> "PlanInputs":
         reach = nodes.node_selector(spec), nodes.tolerations(spec, gpu_taints=False)
         on_gpus = settings.cuda_image, settings.multiple_slices
         return cls(
@@ -66,7 +66,7 @@ class Recovery(Record):
 class Stored(Record):
     """All that the Deployment is built from, so it stays as it is while an edit has no plan."""
 
-    inputs: Inputs
+    inputs: PlanInputs
     spec: ModelSpec
     image: str
     plans: tuple[Plan, ...]
@@ -86,7 +86,7 @@ class Stored(Record):
     @classmethod
     def new(
         cls,
-        inputs: Inputs,
+        inputs: PlanInputs,
         spec: ModelSpec,
         plans: tuple[Plan, ...],
         market: ClusterOffers,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kubefit_operator.status.reasons import Finding, Reason
+from kubefit_operator.reasons import Finding, Reason
 
 NO_GATEWAY = (
     "It keeps one replica, because no gateway is installed to wake it; set the Helm value "

@@ -1,0 +1,135 @@
+"""The one reading of a pod's JSON, which the operator, the gateway and the command line share.
+
+`Pod.of` takes a pod as the API server gives it, or as a mirror has trimmed it. What is absent reads
+as empty or None. Kubernetes' messages are passed on as they are, and are not interpreted here.
+"""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from kubefit_core.cluster.names import Object
+
+
+def _time(stamp: str | None) -> datetime | None:
+    return datetime.fromisoformat(stamp) if stamp else None
+
+
+@dataclass(frozen=True)
+class ContainerExit:
+    """How one run of a container ended."""
+
+    code: int
+    reason: str
+    message: str
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @classmethod
+    def of(cls, terminated: Object) -> "ContainerExit":
+        return cls(
+            code=terminated.get("exitCode", -1),
+            reason=terminated.get("reason", ""),
+            message=terminated.get("message", ""),
+            started_at=_time(terminated.get("startedAt")),
+            finished_at=_time(terminated.get("finishedAt")),
+        )
+
+
+@dataclass(frozen=True)
+class Container:
+    """A container's status. The defaults are those of one that the kubelet has yet to report."""
+
+    name: str
+    is_running: bool = False
+    has_started: bool = False
+    """Whether it has passed its startup probe."""
+    has_ended: bool = False
+    restarts: int = 0
+    waiting_reason: str = ""
+    waiting_message: str = ""
+    last_exit: ContainerExit | None = None
+    """The newest exit, which stays while the container restarts and after it runs again."""
+
+    @classmethod
+    def of(cls, status: Object) -> "Container":
+        state = status.get("state", {})
+        terminated = state.get("terminated") or status.get("lastState", {}).get("terminated")
+        return cls(
+            name=status["name"],
+            is_running="running" in state,
+            has_started=bool(status.get("started")),
+            has_ended="terminated" in state,
+            restarts=status.get("restartCount", 0),
+            waiting_reason=state.get("waiting", {}).get("reason", ""),
+            waiting_message=state.get("waiting", {}).get("message", ""),
+            last_exit=ContainerExit.of(terminated) if terminated else None,
+        )
+
+    @property
+    def is_being_set_up(self) -> bool:
+        """Whether it waits for its volumes, its network or an init container."""
+        return self.waiting_reason in ("ContainerCreating", "PodInitializing")
+
+
+@dataclass(frozen=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    created_at: datetime
+    deletion_deadline: datetime | None
+    """For a pod that was deleted, this is when its grace period ends."""
+    node: str
+    """It is empty until the pod is scheduled."""
+    address: str
+    requests: tuple[dict[str, str], ...]
+    """The resources that each container requests, as Kubernetes' quantities."""
+    has_device_claims: bool
+    is_ready: bool
+    readiness_changed_at: datetime | None
+    is_unschedulable: bool
+    """It is false for a pod that a queue such as Kueue is holding back."""
+    scheduler_message: str
+    has_ended: bool
+    node_message: str
+    """Why its node refused or evicted it, in the kubelet's words."""
+    containers: dict[str, Container]
+    """The containers that the kubelet has reported, by name, init containers included."""
+
+    @classmethod
+    def of(cls, pod: Object) -> "Pod":
+        metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
+        conditions = {each["type"]: each for each in status.get("conditions", ())}
+        ready, scheduled = conditions.get("Ready", {}), conditions.get("PodScheduled", {})
+        containers = *status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())
+        node = spec.get("nodeName", "")
+        return cls(
+            namespace=metadata.get("namespace", ""),
+            name=metadata["name"],
+            uid=metadata.get("uid", ""),
+            labels=metadata.get("labels", {}),
+            annotations=metadata.get("annotations", {}),
+            created_at=_time(metadata.get("creationTimestamp")) or datetime.min.replace(tzinfo=UTC),
+            deletion_deadline=_time(metadata.get("deletionTimestamp")),
+            node=node,
+            address=status.get("podIP", ""),
+            requests=requests_in(spec),
+            has_device_claims=bool(spec.get("resourceClaims")),
+            is_ready=ready.get("status") == "True",
+            readiness_changed_at=_time(ready.get("lastTransitionTime")),
+            is_unschedulable=not node and scheduled.get("reason") == "Unschedulable",
+            scheduler_message=scheduled.get("message", ""),
+            has_ended=status.get("phase") in ("Failed", "Succeeded"),
+            node_message=status.get("message", ""),
+            containers={each["name"]: Container.of(each) for each in containers},
+        )
+
+    def container(self, name: str) -> Container:
+        return self.containers.get(name) or Container(name)
+
+
+def requests_in(spec: Object) -> tuple[dict[str, str], ...]:
+    """Returns what each container requests, from the spec of a pod or of a pod template."""
+    return tuple(each.get("resources", {}).get("requests", {}) for each in spec["containers"])
