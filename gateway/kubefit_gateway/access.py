@@ -24,9 +24,9 @@ class Access:
         assert self._grants
         return self._grants
 
-    def check(self, authorization: bytes, namespace: str) -> None:
+    def check(self, key: bytes, namespace: str) -> None:
         """The refusal does not tell whether the namespace exists, nor quote the Secret."""
-        allowed = self._keys.check(authorization)
+        allowed = self._keys.check(key)
         if ALL not in allowed and namespace not in allowed:
             raise ApiError(
                 403,

@@ -8,7 +8,6 @@ from starlette.types import Receive, Scope, Send
 
 from kubefit_core.cluster.mirror import Mirror
 from kubefit_core.http.errors import ApiError, unavailable
-from kubefit_core.http.keys import bearer_key
 from kubefit_core.http.receiving import Disconnected, check_size, read_body, while_connected
 from kubefit_gateway import endpoints, streaming
 from kubefit_gateway.access import Access
@@ -40,7 +39,6 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, method, headers = scope["path"], scope["method"], dict(scope["headers"])
         namespace, endpoint = endpoints.split(path, self._default)
-        authorization = headers.get(b"authorization", b"")
         call = Call(namespace, endpoint, self.budget, send, lambda: self.draining)
         # Ollama's programs begin by asking for their address itself.
         greets = endpoint == "/" and (method == "HEAD" or (method == "GET" and path[-1] == "/"))
@@ -50,8 +48,8 @@ class App:
         assert task
         self.requests.add(task)
         try:
-            self._access.check(authorization, namespace)
-            call.key = bearer_key(authorization)
+            call.key = call.protocol.read_key(headers)
+            self._access.check(call.key, namespace)
             call.caller = self.seed.caller(call.key)
             await self._answer(call, method, int(headers.get(b"content-length", 0)), receive)
         except Disconnected:

@@ -7,6 +7,7 @@ import msgspec
 from starlette.types import Send
 
 from kubefit_core.http.errors import ApiError, outcome_of
+from kubefit_core.http.protocols import ApiProtocol, protocol_of
 from kubefit_gateway.budget import Budget, full
 from kubefit_gateway.model import Model
 
@@ -34,6 +35,10 @@ class Call:
     started: bool = False
     answered: bool = False
     outcome: str = "cancelled"
+
+    @property
+    def protocol(self) -> ApiProtocol:
+        return protocol_of(self.endpoint)
 
     def take(self, count: int) -> None:
         self.budget.take(self.namespace, count)
@@ -73,4 +78,4 @@ class Call:
 
     async def refuse(self, error: ApiError) -> None:
         headers = [(name.encode(), value.encode()) for name, value in error.headers.items()]
-        await self.reply_json(error.document(self.endpoint), error.status, headers)
+        await self.reply_json(self.protocol.error_document(error), error.status, headers)

@@ -2,13 +2,13 @@
 
 from kubefit_core.http.errors import ApiError
 from kubefit_core.http.models import cannot_pull
-from kubefit_core.http.paths import INFERENCE_PATHS
-from kubefit_gateway import body, listing
+from kubefit_core.http.protocols import POST_PATHS, PROTOCOLS
+from kubefit_gateway import listing
 from kubefit_gateway.call import Call
 from kubefit_gateway.directory import Namespace
 from kubefit_gateway.relay import Relay
 
-_ROOTS = ("v1", "api")
+_ROOTS = {protocol.root for protocol in PROTOCOLS}
 _BASES = "An OpenAI client's address ends in /v1, after any namespace; an Ollama client's does not."
 _CARD = "/v1/models/"
 _LISTS = {
@@ -17,7 +17,6 @@ _LISTS = {
     "/api/ps": listing.running,
     "/api/version": listing.version,
 }
-_POSTS = INFERENCE_PATHS | {"/api/show", "/api/pull"}
 
 
 def split(path: str, default: str) -> tuple[str, str]:
@@ -35,7 +34,7 @@ def check(method: str, endpoint: str) -> None:
     if endpoint == "/v1/rerank":
         raise ApiError(400, "unsupported_endpoint", "Reranking is not supported.")
     reads = endpoint in _LISTS or endpoint.startswith(_CARD)
-    allowed = ("GET", "HEAD") if reads else ("POST",) if endpoint in _POSTS else ()
+    allowed = ("GET", "HEAD") if reads else ("POST",) if endpoint in POST_PATHS else ()
     if not allowed:
         raise ApiError(404, "no_such_endpoint", f"{method} {endpoint[:200]}: Not Found. {_BASES}")
     if method not in allowed:
@@ -52,15 +51,16 @@ def get(endpoint: str, namespace: Namespace) -> listing.Document:
 
 
 async def post(call: Call, namespace: Namespace, relay: Relay) -> None:
-    asked = body.read(call.body, call.endpoint)
+    asked = call.protocol.summarize(call.body)
     if call.endpoint == "/api/pull":
         await call.reply_json(_pull(namespace, asked.model))
         return
     call.assign(model := namespace.find(asked.model))
-    call.conversation = asked.conversation and call.caller + asked.conversation
-    if asked.unloads:
-        await call.reply_json(listing.unloaded(call.endpoint, asked.model or model.name))
-        return
+    if POST_PATHS[call.endpoint] == "generate":
+        call.conversation = asked.conversation and call.caller + asked.conversation
+        if asked.unloads:
+            await call.reply_json(listing.unloaded(call.endpoint, asked.model or model.name))
+            return
     await relay(call, model, hold=call.endpoint != "/api/show")
     if not call.started:
         await call.reply_json(listing.show(model))

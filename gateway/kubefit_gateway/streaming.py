@@ -1,7 +1,6 @@
 """Passes an answer on as it arrives, and no faster than the client reads."""
 
 import aiohttp
-import msgspec
 
 from kubefit_core.http.errors import ApiError
 from kubefit_core.units import KIB
@@ -19,7 +18,6 @@ _PASSED_ON = frozenset(
         b"x-should-retry",
     }
 )
-_EVENT_ENDS = {"text/event-stream": b"\n\n", "application/x-ndjson": b"\n"}
 _LONGEST_KEPT = 32 * KIB
 
 
@@ -30,7 +28,8 @@ async def pass_on(response: aiohttp.ClientResponse, call: Call) -> None:
     headers = [header for header in response.raw_headers if header[0].lower() in _PASSED_ON]
     call.give_back(len(call.body))
     call.body = bytearray()
-    call.event_end = end = _EVENT_ENDS.get(response.content_type, b"")
+    is_stream = response.content_type == call.protocol.stream_type
+    call.event_end = end = call.protocol.event_end if is_stream else b""
     await call.start(response.status, headers)
     while not content.at_eof():
         rest = b""
@@ -47,5 +46,4 @@ async def end_with(error: ApiError, call: Call) -> None:
     """An answer that is no stream of events is left cut short, which is an error to clients."""
     call.outcome = error.outcome
     if call.event_end:
-        field = b"data: " if call.endpoint.startswith("/v1/") else b""
-        await call.end(field + msgspec.json.encode(error.document(call.endpoint)) + call.event_end)
+        await call.end(call.protocol.error_event(error))

@@ -3,8 +3,8 @@
 import itertools
 import re
 
+from kubefit_core.http.errors import ApiError
 from kubefit_core.memory.limits import MAX_JSON_CONTAINERS, MAX_JSON_DEPTH
-from kubefit_server.errors import ApiError
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{},"))

@@ -7,13 +7,13 @@ import time
 from pathlib import Path
 
 from kubefit_core import gguf_header, sources
+from kubefit_core.http.errors import unavailable
 from kubefit_core.memory.limits import queue_bytes
 from kubefit_core.plan import Plan
 from kubefit_core.sources.naming import is_remote
 from kubefit_core.spec import ModelSpec
 from kubefit_server.api.activity import Usage
-from kubefit_server.errors import unavailable
-from kubefit_server.metrics.counters import Metrics
+from kubefit_server.metrics.counters import ServerMetrics
 from kubefit_server.metrics.nvml import GpuWatch
 from kubefit_server.processes.engine_client import Supervisor
 from kubefit_server.processes.prompt_client import Prompter
@@ -29,7 +29,7 @@ log = logging.getLogger("kubefit")
 class State:
     def __init__(self, name: str, spec: ModelSpec, plan: Plan) -> None:
         self.name, self.spec, self.plan = name, spec, plan
-        self.metrics = Metrics(name)
+        self.metrics = ServerMetrics(name)
         self.gpus = GpuWatch()
         self.budget = Budget(queue_bytes(plan, 0))
         self.requests = 0

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kubefit_core.http.body_summary import BodySummary
 from kubefit_core.http.errors import ApiError
-from kubefit_gateway import body
+from kubefit_core.http.protocols import OLLAMA, OPENAI
 from kubefit_gateway.budget import Budget
 from kubefit_gateway.replica import Replica
 from kubefit_gateway.routing import choose
@@ -26,7 +27,7 @@ def replicas(requests):
 
 
 def conversation(**fields):
-    return body.read(bytearray(json.dumps(fields).encode()), "/v1/chat/completions").conversation
+    return OPENAI.summarize(bytearray(json.dumps(fields).encode())).conversation
 
 
 def user(text):
@@ -92,7 +93,7 @@ def test_a_salt_among_ollamas_options_counts_as_one_beside_them():
 @pytest.mark.parametrize("text", ["cut at \ud83d", "\ude00 was cut", "\ud83d\ud83d\ude00"])
 def test_text_that_is_cut_inside_an_emoji_is_left_to_the_server(text):
     data = bytearray(json.dumps({"messages": [user(text)], "model": "chat"}).encode())
-    asked = body.read(data, "/v1/chat/completions")
+    asked = OPENAI.summarize(data)
     assert asked.model == "chat" and asked.conversation
     assert json.loads(data)["messages"] == json.loads(json.dumps([user(text)]))
 
@@ -105,7 +106,7 @@ def test_a_growing_prompt_seldom_moves():
 @given(st.one_of(st.binary(), st.integers(1, 10**5).map(lambda n: b'{"messages":' + b"[" * n)))
 def test_any_body_is_read_or_refused(data):
     try:
-        assert isinstance(body.read(bytearray(data), "/api/chat"), body.Asked)
+        assert isinstance(OLLAMA.summarize(bytearray(data)), BodySummary)
     except ApiError as error:
         assert error.status == 400
 

@@ -5,8 +5,8 @@ from unittest.mock import Mock
 
 import pytest
 
+from kubefit_core.http.errors import ApiError
 from kubefit_server.engine.messages import EmbedSequence, Token
-from kubefit_server.errors import ApiError
 from kubefit_server.requests.inbox import Inbox
 from kubefit_server.requests.memory_budget import Budget, Ticket
 

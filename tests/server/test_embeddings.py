@@ -7,8 +7,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from dev import models, tiny
+from kubefit_core.http.errors import ApiError
 from kubefit_core.llama.vocabulary import Vocabulary
-from kubefit_server.errors import ApiError
 from kubefit_server.prompt.messages import Inputs
 from kubefit_server.prompt.preparing import Preparer
 from tests.server.minilm import MiniLM

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dev.serving import Server
+from kubefit_core.http.errors import ApiError
 from kubefit_core.pod import PLAN_ENV
 from kubefit_server.advice import ContextBounds
 from kubefit_server.api.body import parse
 from kubefit_server.api.openai_requests import ChatCompletionRequest, CompletionRequest
-from kubefit_server.errors import ApiError
 
 
 def read(body, shape=CompletionRequest):

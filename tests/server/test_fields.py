@@ -7,6 +7,7 @@ import pytest
 from openai.types import CompletionCreateParams as TextParams
 from openai.types.chat import CompletionCreateParams as ChatParams
 
+from kubefit_core.http.errors import ApiError
 from kubefit_core.spec import MAX_TOKENS
 from kubefit_server.api.body import parse
 from kubefit_server.api.ollama_requests import (
@@ -20,7 +21,6 @@ from kubefit_server.api.openai_requests import (
     CompletionRequest,
     EmbeddingRequest,
 )
-from kubefit_server.errors import ApiError
 from kubefit_server.requests.served_model import cache_scope
 
 MESSAGES = {"messages": [{"role": "user", "content": "1"}]}

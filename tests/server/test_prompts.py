@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kubefit_core.http.errors import ApiError
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_server.engine.grammar import Constraint
 from kubefit_server.engine.messages import Token
-from kubefit_server.errors import ApiError
 from kubefit_server.parsing.choice import Choice
 from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.parsing.reader import reader_for

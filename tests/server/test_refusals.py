@@ -8,8 +8,8 @@ import schemathesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from kubefit_core.http.errors import ApiError
 from kubefit_server.api.body import Body, parse
-from kubefit_server.errors import ApiError
 
 slow = pytest.mark.slow
 HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 2}

@@ -18,13 +18,13 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from kubefit_core.http.errors import ApiError
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_server.engine.decoding import Answering
 from kubefit_server.engine.grammar import Constraint
 from kubefit_server.engine.messages import GenerateSequence, Sampling
 from kubefit_server.engine.segments import Prompt, TextSegment
 from kubefit_server.engine.speculation import Odds
-from kubefit_server.errors import ApiError
 from kubefit_server.parsing.formats import CALL_FORMATS
 from kubefit_server.prompt.grammar import Grammar
 from kubefit_server.prompt.messages import Chat, Tool

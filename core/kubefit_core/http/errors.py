@@ -1,11 +1,9 @@
-"""Why a request got no answer, and how each protocol says so."""
-
-from typing import Any
-
-_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+"""Why a request got no answer. `protocols` says how each protocol words it."""
 
 
 class ApiError(Exception):
+    """An error that the client is told of, with the HTTP status and OpenAI's `code` and `param`."""
+
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -18,36 +16,23 @@ class ApiError(Exception):
     def outcome(self) -> str:
         return outcome_of(self.status)
 
-    def document(self, path: str) -> dict[str, Any]:
-        """In the protocol of that endpoint."""
-        return ollama_error(self) if path.startswith("/api/") else openai_error(self)
-
 
 def outcome_of(status: int) -> str:
+    """Gives the `outcome` label under which metrics count a response."""
     if status in (429, 503):
         return "overloaded"
-    return "error" if status >= 500 else "refused" if status >= 400 else "ok"
+    if status >= 500:
+        return "error"
+    return "refused" if status >= 400 else "ok"
 
 
 def invalid(message: str, param: str | None = None) -> ApiError:
     return ApiError(400, "invalid_request", message, param)
 
 
+def unsupported(param: str, advice: str = "Leave it out.") -> ApiError:
+    return ApiError(400, "unsupported_parameter", f"`{param}` is not supported. {advice}", param)
+
+
 def unavailable(message: str) -> ApiError:
     return ApiError(503, "unavailable", message)
-
-
-def openai_error(error: ApiError) -> dict[str, Any]:
-    kind = "server_error" if error.status >= 500 else "invalid_request_error"
-    return {
-        "error": {
-            "message": error.message,
-            "type": _ERROR_TYPES.get(error.status, kind),
-            "param": error.param,
-            "code": error.code,
-        }
-    }
-
-
-def ollama_error(error: ApiError) -> dict[str, Any]:
-    return {"error": error.message}

@@ -29,12 +29,6 @@ def lines_of(folder: Path) -> Iterator[Line]:
                     yield Line(path.name, number, text.strip())
 
 
-def bearer_key(authorization: bytes) -> bytes:
-    """Empty if the header has another scheme."""
-    scheme, _, key = authorization.partition(b" ")
-    return key.strip() if scheme.lower() == b"bearer" else b""
-
-
 class Keys(Generic[Grant]):
     """The kubelet replaces the files when the Secret changes, so they are read again and again."""
 
@@ -49,9 +43,9 @@ class Keys(Generic[Grant]):
             self._read_at, self._grants = time.monotonic(), self._parse(lines_of(self._folder))
         return self._grants
 
-    def check(self, authorization: bytes) -> Grant:
-        """What the key in that header grants."""
-        key, grants = bearer_key(authorization), self.current()
+    def check(self, key: bytes) -> Grant:
+        """Returns what the key grants."""
+        grants = self.current()
         matches = [known for known in grants if hmac.compare_digest(key, known)]
         if not matches:
             error = ApiError(

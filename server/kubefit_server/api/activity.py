@@ -6,7 +6,7 @@ import time
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kubefit_core.activity import Activity
-from kubefit_core.http.paths import INFERENCE_PATHS
+from kubefit_core.http.protocols import POST_PATHS
 
 _LEAVING_SECONDS = 10  # from the operator's word to the kubelet's signal
 
@@ -40,7 +40,7 @@ class Usage:
 
     def counting(self, app: ASGIApp) -> ASGIApp:
         async def counted(scope: Scope, receive: Receive, send: Send) -> None:
-            if scope["path"] not in INFERENCE_PATHS or scope["method"] != "POST":
+            if not POST_PATHS.get(scope["path"]) or scope["method"] != "POST":
                 return await app(scope, receive, send)
             self._open += 1
             try:

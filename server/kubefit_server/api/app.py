@@ -10,11 +10,11 @@ from starlette.types import ASGIApp
 
 from kubefit_core.activity import ACTIVITY_PATH, LEAVING
 from kubefit_core.http import key_exchange
+from kubefit_core.http.errors import ApiError
 from kubefit_server.api import ollama, ollama_models, openai
 from kubefit_server.api.callers import Callers
 from kubefit_server.api.middleware import Guard
 from kubefit_server.api.routing import Routes
-from kubefit_server.errors import ApiError
 from kubefit_server.lifecycle import State
 from kubefit_server.metrics.gauges import Gauges
 

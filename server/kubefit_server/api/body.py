@@ -7,9 +7,9 @@ from typing import Any, ClassVar, TypeVar
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, ValidationError, model_validator
 
+from kubefit_core.http.errors import unsupported
 from kubefit_server.api.body_errors import explain
 from kubefit_server.api.known_fields import ADVICE, Neutral
-from kubefit_server.errors import unsupported
 from kubefit_server.json_shape import check_shape
 
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")

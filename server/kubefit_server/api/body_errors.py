@@ -5,7 +5,7 @@ import re
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from kubefit_server.errors import ApiError, invalid
+from kubefit_core.http.errors import ApiError, invalid
 
 # In an error's location, pydantic names each branch of a union by its type.
 _TYPE_NAME = re.compile(r".*[\[-].*|str|int|bool|float|[A-Z]\w+")

@@ -12,7 +12,8 @@ from pathlib import Path
 from kubefit_core import pod
 from kubefit_core.http.addressing import own_address
 from kubefit_core.http.key_exchange import Responder
-from kubefit_core.http.keys import Keys, Line, bearer_key
+from kubefit_core.http.keys import Keys, Line
+from kubefit_core.http.protocols import ApiProtocol, RequestHeaders
 
 
 class Callers:
@@ -21,16 +22,16 @@ class Callers:
         self._keys = Keys(Path(folder), self._parse) if folder else None
         self._responder = Responder(own_address(model_name))
 
-    def identify(self, authorization: bytes) -> bytes:
+    def identify(self, protocol: ApiProtocol, headers: RequestHeaders) -> bytes:
         """Raises if the model has keys and this is none of them.
 
         A model without keys admits any credential, and still keeps different ones apart. That is
         how it tells the gateway's callers apart, each of whom has a pseudonym.
         """
         if self._keys:
-            credential = self._keys.check(authorization)
+            credential = self._keys.check(protocol.read_key(headers))
         else:
-            credential = bearer_key(authorization) or authorization
+            credential = protocol.read_key(headers) or headers.get(b"authorization", b"")
         return hashlib.sha256(credential).digest()
 
     def answer_key_exchange(self, point: str) -> bytes:

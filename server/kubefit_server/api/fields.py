@@ -4,11 +4,11 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import AliasChoices, BeforeValidator, Field, StrictInt
 
+from kubefit_core.http.errors import invalid, unsupported
 from kubefit_core.memory.limits import MAX_STOP_LENGTH, MAX_STOPS, MAX_TOOLS, MAX_TOP_LOGPROBS
 from kubefit_core.spec import MAX_TOKENS
 from kubefit_server.api.body import Body
 from kubefit_server.api.known_fields import GENERATION
-from kubefit_server.errors import invalid, unsupported
 from kubefit_server.prompt.messages import EarlierCall, Tool, Turn
 
 T = TypeVar("T")

@@ -10,6 +10,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kubefit_core.http import key_exchange
 from kubefit_core.http.addressing import check_addressee
+from kubefit_core.http.errors import ApiError
+from kubefit_core.http.protocols import protocol_of
 from kubefit_core.http.receiving import (
     LOAD_HEADER,
     Disconnected,
@@ -21,7 +23,6 @@ from kubefit_core.memory.limits import max_body_bytes
 from kubefit_core.units import KIB
 from kubefit_server.api.callers import Callers
 from kubefit_server.api.responses import error_response
-from kubefit_server.errors import ApiError
 from kubefit_server.lifecycle import State
 from kubefit_server.requests.memory_budget import Ticket
 
@@ -70,6 +71,7 @@ class Guard:
 
         state.requests += 1
         try:
+            ticket.caller = self._callers.identify(protocol_of(scope["path"]), headers)
             await self._admit(headers, receive, ticket)
             async with while_connected(receive, lambda: ticket.answered):
                 await self._app(scope, _never, sending)
@@ -93,7 +95,6 @@ class Guard:
         return scope["path"] if scope["path"] in self._paths else "other"
 
     async def _admit(self, headers: dict[bytes, bytes], receive: Receive, ticket: Ticket) -> None:
-        ticket.caller = self._callers.identify(headers.get(b"authorization", b""))
         check_size(int(headers.get(b"content-length", 0)), self._max_body)
         ticket.take(_REQUEST_BYTES)
         await read_body(receive, ticket.body, self._max_body, ticket.take)

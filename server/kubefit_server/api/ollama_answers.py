@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import Response
 from msgspec import Raw
 
-from kubefit_core.http.errors import ollama_error
+from kubefit_core.http.protocols import OLLAMA
 from kubefit_server.api.ollama_context import encode_context
 from kubefit_server.api.openai_answers import token_logprobs
 from kubefit_server.api.responses import Stream, encode, json_response
@@ -18,10 +18,6 @@ from kubefit_server.requests.stream import Answer, Delta
 
 def nanoseconds(seconds: float) -> int:
     return int(seconds * 1e9)
-
-
-def _line(body: object) -> bytes:
-    return encode(body) + b"\n"
 
 
 class GenerateAnswer:
@@ -41,7 +37,7 @@ class GenerateAnswer:
             return json_response(self._chunk(Delta(0)) | {"done": True, "done_reason": "load"})
         if self._stream:
             lines = self._lines(answer)
-            return Stream(lines, "application/x-ndjson", lambda e: _line(ollama_error(e)))
+            return Stream(lines, OLLAMA.stream_type, OLLAMA.error_event)
         (whole,) = await answer.whole()
         return json_response(
             self._chunk(whole) | _ending(answer, whole) | self._context(whole.content)
@@ -57,7 +53,7 @@ class GenerateAnswer:
             if deltas and deltas[-1].finish:
                 ending = _ending(answer, deltas[-1]) | self._context(content.decode())
                 chunks.append(self._chunk(Delta(0)) | ending)
-            yield b"".join(map(_line, chunks or [self._chunk(Delta(0))]))
+            yield b"".join(map(OLLAMA.event, chunks or [self._chunk(Delta(0))]))
 
     def _context(self, content: str) -> dict[str, Any]:
         if not self._history:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from kubefit_server.errors import invalid
+from kubefit_core.http.errors import invalid
 from kubefit_server.json_shape import check_shape
 from kubefit_server.prompt.messages import Turn
 

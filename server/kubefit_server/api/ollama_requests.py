@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import AliasChoices, Field, model_validator
 
+from kubefit_core.http.errors import invalid
 from kubefit_server.advice import ContextBounds
 from kubefit_server.api.body import Body
 from kubefit_server.api.fields import (
@@ -21,7 +22,6 @@ from kubefit_server.api.fields import (
 from kubefit_server.api.known_fields import EMBEDDING, GENERATION
 from kubefit_server.api.ollama_context import decode_context
 from kubefit_server.api.thinking import ThinkingFields
-from kubefit_server.errors import invalid
 from kubefit_server.prompt.messages import Chat, Prompts, Turn
 from kubefit_server.requests.served_model import Model
 from kubefit_server.requests.stream import Completion

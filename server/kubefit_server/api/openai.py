@@ -4,6 +4,7 @@ from typing import Any
 
 from fastapi import Response
 
+from kubefit_core.http.errors import ApiError, invalid
 from kubefit_core.http.models import card
 from kubefit_server.api.fields import as_list
 from kubefit_server.api.openai_answers import ChatAnswer, TextAnswer
@@ -15,7 +16,6 @@ from kubefit_server.api.openai_requests import (
 from kubefit_server.api.responses import json_response
 from kubefit_server.api.routing import Respond, Routes
 from kubefit_server.api.vectors import as_base64, check_dimensions, unit, vectors_response
-from kubefit_server.errors import ApiError, invalid
 from kubefit_server.prompt.messages import Inputs
 from kubefit_server.requests.memory_budget import Ticket
 from kubefit_server.requests.served_model import Model

@@ -7,16 +7,12 @@ from typing import Any
 from fastapi import Response
 from msgspec import Raw, msgpack
 
-from kubefit_core.http.errors import openai_error
+from kubefit_core.http.protocols import OPENAI
 from kubefit_server.api.responses import Stream, encode, json_response
 from kubefit_server.requests.stream import Answer, Delta
 
 _COMMENT = b":\n\n"
 _DONE = b"data: [DONE]\n\n"
-
-
-def _event(body: object) -> bytes:
-    return b"data: " + encode(body) + b"\n\n"
 
 
 def _logprob(piece: bytes, logprob: float) -> dict[str, Any]:
@@ -47,17 +43,17 @@ class TextAnswer:
 
     async def __call__(self) -> Response:
         if self._stream:
-            return Stream(self._events(), "text/event-stream", lambda e: _event(openai_error(e)))
+            return Stream(self._events(), OPENAI.stream_type, OPENAI.error_event)
         choices = [self._choice(whole) for whole in await self._answer.whole()]
         return json_response(self._head | {"choices": choices, "usage": self._usage()})
 
     async def _events(self) -> AsyncIterator[bytes]:
         head = self._head | ({"usage": None} if self._include_usage else {})
         async for deltas in self._answer.stream():
-            events = [_event(head | {"choices": [self._choice(delta)]}) for delta in deltas]
+            events = [OPENAI.event(head | {"choices": [self._choice(delta)]}) for delta in deltas]
             yield b"".join(events) or _COMMENT
         usage = {"choices": [], "usage": self._usage()}
-        yield (_event(head | usage) if self._include_usage else b"") + _DONE
+        yield (OPENAI.event(head | usage) if self._include_usage else b"") + _DONE
 
     def _choice(self, delta: Delta) -> dict[str, Any]:
         choice = self._text(delta)

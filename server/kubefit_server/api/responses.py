@@ -6,7 +6,8 @@ import msgspec
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from kubefit_server.errors import ApiError
+from kubefit_core.http.errors import ApiError
+from kubefit_core.http.protocols import protocol_of
 
 encode = msgspec.json.Encoder().encode
 
@@ -18,7 +19,7 @@ def json_response(
 
 
 def error_response(error: ApiError, path: str) -> Response:
-    return json_response(error.document(path), error.status, error.headers)
+    return json_response(protocol_of(path).error_document(error), error.status, error.headers)
 
 
 class Stream(Response):

@@ -4,8 +4,8 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from kubefit_core.http.errors import invalid, unsupported
 from kubefit_server.api.body import Body
-from kubefit_server.errors import invalid, unsupported
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 

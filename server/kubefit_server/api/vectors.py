@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Callable
 from fastapi import Response
 from msgspec import Raw
 
+from kubefit_core.http.errors import invalid
 from kubefit_server.api.responses import Stream, encode, json_response
-from kubefit_server.errors import invalid
 from kubefit_server.requests.served_model import Model
 
 _PART = 16

@@ -15,7 +15,7 @@ _PER_TOKEN = (0.0025, 0.005, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 0.6, 1.2, 2.5)
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
-class Metrics:
+class ServerMetrics:
     def __init__(self, model: str) -> None:
         self.registry = CollectorRegistry()
         self._model = model

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import msgpack
 
-from kubefit_server.errors import ApiError
+from kubefit_core.http.errors import ApiError
 from kubefit_server.parsing.choice import Choice
 from kubefit_server.prompt.messages import Chat, Prompts
 

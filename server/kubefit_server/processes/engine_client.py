@@ -27,7 +27,7 @@ from kubefit_server.engine.messages import (
     Token,
 )
 from kubefit_server.engine.short import Short
-from kubefit_server.metrics.counters import Metrics
+from kubefit_server.metrics.counters import ServerMetrics
 from kubefit_server.processes.child import Child
 from kubefit_server.processes.crash_policy import Death, Deaths
 from kubefit_server.processes.wire import Fatal, Start
@@ -53,7 +53,7 @@ class _Job:
 
 
 class Supervisor:
-    def __init__(self, start: Start, metrics: Metrics) -> None:
+    def __init__(self, start: Start, metrics: ServerMetrics) -> None:
         self.ready: Ready | None = None
         """Set while the engine can answer."""
         self.first_ready: asyncio.Future[Ready] = asyncio.Future()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from kubefit_core.errors import KubefitError
-from kubefit_server.errors import ApiError, invalid, unavailable
+from kubefit_core.http.errors import ApiError, invalid, unavailable
 from kubefit_server.processes.child import Child
 from kubefit_server.processes.wire import Fatal, Start
 from kubefit_server.prompt.messages import Check, Described, Prepared, Question, Refused

@@ -8,12 +8,12 @@ import psutil
 
 from kubefit_core import gguf_header
 from kubefit_core.errors import KubefitError
+from kubefit_core.http.errors import ApiError
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_core.memory.limits import prompt_bytes
 from kubefit_core.plan import Plan
 from kubefit_core.spec import ModelSpec
 from kubefit_server.advice import ContextBounds
-from kubefit_server.errors import ApiError
 from kubefit_server.processes.wire import Channel, Fatal
 from kubefit_server.prompt.messages import Described, Question, Refused
 from kubefit_server.prompt.preparing import Preparer

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from kubefit_server.errors import ApiError
+from kubefit_core.http.errors import ApiError
 from kubefit_server.json_shape import check_shape
 from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.prompt.dialect import Dialect

@@ -6,9 +6,9 @@ import json
 import re
 from typing import Any
 
+from kubefit_core.http.errors import invalid
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_core.memory.limits import MAX_SCHEMA_BYTES
-from kubefit_server.errors import invalid
 from kubefit_server.parsing.checking import constrains_calls
 from kubefit_server.parsing.formats import CallFormat, ReasoningFormat
 from kubefit_server.prompt.messages import Chat, Tool

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kubefit_server.errors import ApiError, invalid
+from kubefit_core.http.errors import ApiError, invalid
 from kubefit_server.parsing.formats import ReasoningFormat
 from kubefit_server.prompt.messages import Chat, Turn
 

@@ -5,10 +5,10 @@ from bisect import bisect_left
 from collections.abc import Callable
 from functools import cached_property
 
+from kubefit_core.http.errors import ApiError, invalid, unsupported
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_core.spec import Overflow
 from kubefit_server.advice import ContextBounds, setting
-from kubefit_server.errors import ApiError, invalid, unsupported
 from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.prompt.conversation import describe_tools, template_messages, template_tools
 from kubefit_server.prompt.dialect import USER, Dialect

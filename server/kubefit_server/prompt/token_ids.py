@@ -8,8 +8,8 @@ text, or the text that they spell is one that this tokenizer would have split ot
 import itertools
 from array import array
 
+from kubefit_core.http.errors import ApiError, invalid
 from kubefit_core.llama.vocabulary import Vocabulary
-from kubefit_server.errors import ApiError, invalid
 
 _UNKNOWN = b"<unk>"  # SentencePiece's token for a character that it lacks
 

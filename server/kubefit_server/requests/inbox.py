@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from kubefit_core.http.errors import ApiError
 from kubefit_server.engine.messages import (
     EmbedSequence,
     Event,
@@ -11,11 +12,19 @@ from kubefit_server.engine.messages import (
     Started,
     Token,
 )
-from kubefit_server.errors import ApiError, engine_failure
 from kubefit_server.processes.engine_client import Supervisor
 from kubefit_server.requests.memory_budget import Ticket
 
 _EVENT_BYTES = 192
+
+
+def engine_failure(status: int, message: str) -> ApiError:
+    codes = {400: "invalid_request", 429: "queue_full", 503: "unavailable"}
+    error = ApiError(status, codes.get(status, "engine_error"), message)
+    if status == 500:
+        # It would fail the same way again. OpenAI's clients heed this header.
+        error.headers["X-Should-Retry"] = "false"
+    return error
 
 
 class Inbox:

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from kubefit_core.http.errors import ApiError
 from kubefit_core.units import format_bytes
-from kubefit_server.errors import ApiError
 
 # New requests stop short of the whole, so that answers under way have room to grow.
 _SHARE_FOR_NEW = 0.75

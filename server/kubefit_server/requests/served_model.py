@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from kubefit_core.http.errors import ApiError, invalid
 from kubefit_core.http.models import plain
 from kubefit_core.memory.limits import MAX_CHOICES, MAX_EMBEDDING_INPUTS, MAX_WAITING
 from kubefit_core.plan import Plan
@@ -16,8 +17,7 @@ from kubefit_core.units import KIB
 from kubefit_server.advice import setting
 from kubefit_server.engine.messages import EmbedSequence, GenerateSequence, Sampling, Vector
 from kubefit_server.engine.segments import CacheKey, Prompt, TextSegment
-from kubefit_server.errors import ApiError, invalid
-from kubefit_server.metrics.counters import Metrics
+from kubefit_server.metrics.counters import ServerMetrics
 from kubefit_server.parsing.checking import Checker
 from kubefit_server.parsing.choice import Choice
 from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
@@ -52,7 +52,7 @@ class Model:
     described: Described
     prompter: Prompter
     supervisor: Supervisor
-    metrics: Metrics
+    metrics: ServerMetrics
     embedding_length: int
     loaded_at: float
     defaults: Defaults = field(init=False)

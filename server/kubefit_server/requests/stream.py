@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from kubefit_server.engine.messages import Event, GenerateSequence, Started, Token
-from kubefit_server.metrics.counters import Metrics
+from kubefit_server.metrics.counters import ServerMetrics
 from kubefit_server.parsing.checking import Checker
 from kubefit_server.parsing.choice import Choice, Finish
 from kubefit_server.prompt.messages import Chat, Prompts
@@ -67,7 +67,7 @@ class _Running:
 
 class Answer:
     def __init__(
-        self, inbox: Inbox, ticket: Ticket, metrics: Metrics, checker: Checker | None = None
+        self, inbox: Inbox, ticket: Ticket, metrics: ServerMetrics, checker: Checker | None = None
     ) -> None:
         self.dropped_messages = 0
         self._inbox, self.ticket, self._metrics = inbox, ticket, metrics

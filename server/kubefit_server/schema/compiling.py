@@ -12,7 +12,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from kubefit_server.errors import invalid
+from kubefit_core.http.errors import invalid
 from kubefit_server.schema import scalars
 from kubefit_server.schema.keywords import Schema
 from kubefit_server.schema.lark import Lark, embedded, fault_in

@@ -9,7 +9,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from kubefit_server.errors import ApiError, invalid
+from kubefit_core.http.errors import ApiError, invalid
 from kubefit_server.schema import patterns
 from kubefit_server.schema.keywords import ANNOTATIONS, look_up, map_subschemas
 

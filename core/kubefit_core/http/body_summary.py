@@ -1,0 +1,159 @@
+"""The little that a gateway reads from a body: its model, and the key of its conversation.
+
+Requests with one conversation key go to one replica, which has their prompt in its cache. So the
+key must stay the same as a conversation grows, and must differ between conversations that begin
+with the same system prompt.
+
+The structs here name only the fields that are needed. msgspec skips the others without building
+them, and leaves a `Raw` field as a view of the body, so a body of 8 MiB takes no more memory.
+Whatever else is wrong with a body is the server's to say.
+"""
+
+import codecs
+import hashlib
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from kubefit_core.http.errors import ApiError, invalid
+
+_SAMPLE_BYTES = 4096  # of a long text, this much from each end is hashed
+_SHORTEST_PREFIX = 256
+_EMPTY_VALUES = (b"", b"null", b'""')
+
+
+class BodySummary(NamedTuple):
+    model: str | None
+    conversation: bytes | None = None
+    """The same for all requests of a conversation, and another under each `cache_salt`."""
+    unloads: bool = False
+    """Whether it is Ollama's way to unload a model: no input, and a `keep_alive` of 0."""
+
+
+class _RawMessage(Struct, gc=False):
+    role: str | None = None
+    content: Raw = Raw()
+
+
+class _FirstMessages(Struct, array_like=True, gc=False):
+    """Holds the first items of a list, so that the decoder skips the rest."""
+
+    first: _RawMessage | None = None
+    second: _RawMessage | None = None
+    third: _RawMessage | None = None
+    fourth: _RawMessage | None = None
+    fifth: _RawMessage | None = None
+    sixth: _RawMessage | None = None
+    seventh: _RawMessage | None = None
+    eighth: _RawMessage | None = None
+
+
+class _RawOptions(Struct, gc=False):
+    cache_salt: Raw = Raw()
+    """Ollama's own clients can send it only here."""
+
+
+class _NameFields(Struct, gc=False):
+    model: str | None = None
+    name: Raw = Raw()
+
+
+class _RoutingFields(_NameFields):
+    """Serves both OpenAI's bodies and Ollama's, because clients mix their fields."""
+
+    messages: _FirstMessages | None = None
+    prompt: Raw = Raw()
+    system: Raw = Raw()
+    prompt_cache_key: Raw = Raw()
+    cache_salt: Raw = Raw()
+    options: _RawOptions | None = None
+    keep_alive: float | str | None = None
+
+
+def summarize_openai(data: bytearray) -> BodySummary:
+    body = _read(data)
+    return BodySummary(body.model, _salted_conversation(body))
+
+
+def summarize_ollama(data: bytearray) -> BodySummary:
+    body = _read(data)
+    model = body.model
+    # `name` is the older spelling. `ollama run` sends it, beside an empty `model`.
+    if not model and _is_given(body.name):
+        try:
+            model = msgspec.json.decode(body.name, type=str)
+        except ValueError as error:
+            raise _unreadable(error) from None
+    conversation = _salted_conversation(body)
+    unloads = not conversation and body.keep_alive in (0, "0", "0s", "0m", "0h")
+    return BodySummary(model, conversation, unloads)
+
+
+def _read(data: bytearray) -> _RoutingFields:
+    text = memoryview(data)[len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0 :]
+    try:
+        try:
+            return _decode(text)
+        except msgspec.DecodeError:
+            # The server takes half of a surrogate pair, as in text cut inside an emoji, and msgspec
+            # does not. So read a copy that has other characters in the surrogates' place.
+            return _decode(bytes(text).replace(rb"\ud", rb"\u0").replace(rb"\uD", rb"\u0"))
+    except (ValueError, RecursionError) as error:
+        raise _unreadable(error) from None
+
+
+def _decode(text: bytes | memoryview) -> _RoutingFields:
+    try:
+        return msgspec.json.decode(text, type=_RoutingFields)
+    except msgspec.ValidationError:  # the server will say what is wrong with it
+        names = msgspec.json.decode(text, type=_NameFields)
+        return _RoutingFields(names.model, names.name)
+
+
+def _unreadable(error: Exception) -> ApiError:
+    return invalid(f"The body must be a JSON object that names a model: {error}.")
+
+
+def _salted_conversation(body: _RoutingFields) -> bytes | None:
+    conversation = _conversation(body)
+    salt = body.cache_salt
+    if body.options and _is_given(body.options.cache_salt):
+        salt = body.options.cache_salt
+    return conversation + _digest(salt) if conversation and _is_given(salt) else conversation
+
+
+def _conversation(body: _RoutingFields) -> bytes | None:
+    if _is_given(body.prompt_cache_key):
+        return _digest(body.prompt_cache_key)
+    if body.messages and body.messages.first:
+        # The key covers all that came before the first answer. Less would not do, since many
+        # conversations share a system prompt, a greeting, or an agent's account of its workspace.
+        contents, user_has_spoken = [], False
+        for message in filter(None, msgspec.structs.astuple(body.messages)):
+            if user_has_spoken and message.role == "assistant":
+                break
+            contents.append(message.content)
+            user_has_spoken |= message.role == "user"
+        return _digest(*contents)
+    if _is_given(body.prompt):
+        # Plain text has no messages. A prefix that grows in steps outgrows any shared preamble, at
+        # the price of a move to another replica whenever the text has quadrupled.
+        text, length = memoryview(body.prompt)[:-1], _SHORTEST_PREFIX
+        while length * 4 <= len(text):
+            length *= 4
+        return _digest(body.system, text[:length])
+    return None
+
+
+def _is_given(value: Raw) -> bool:
+    return memoryview(value) not in _EMPTY_VALUES
+
+
+def _digest(*texts: Raw | memoryview) -> bytes:
+    digest = hashlib.blake2b(digest_size=8)
+    for text in texts:
+        digest.update(b"%d:" % len(text))
+        digest.update(memoryview(text)[:_SAMPLE_BYTES])
+        digest.update(memoryview(text)[-_SAMPLE_BYTES:])
+    return digest.digest()
