@@ -15,8 +15,8 @@ from kubefit_core.spec import ModelSpec
 from kubefit_server.api.activity import Usage
 from kubefit_server.metrics.counters import ServerMetrics
 from kubefit_server.metrics.nvml import GpuWatch
-from kubefit_server.processes.engine_client import Supervisor
-from kubefit_server.processes.prompt_client import Prompter
+from kubefit_server.processes.engine_client import EngineClient
+from kubefit_server.processes.prompt_client import PromptClient
 from kubefit_server.processes.termination import until_oom_kill
 from kubefit_server.processes.wire import Start
 from kubefit_server.requests.memory_budget import Budget
@@ -37,8 +37,8 @@ class State:
         self.draining = False
         self.closed: str | None = None
         """Why new requests are refused."""
-        self.supervisor: Supervisor | None = None
-        self._prompter: Prompter | None = None
+        self.supervisor: EngineClient | None = None
+        self._prompter: PromptClient | None = None
         self._model: Model | None = None
         self._activity = "starting"
         self._download_seconds: float | None = None
@@ -90,8 +90,8 @@ class State:
         self._download_seconds = time.monotonic() - began
         self._announce("verifying the plan and loading the model")
         start = Start(str(path), self.spec.to_json(), self.plan.to_json())
-        supervisor = self.supervisor = Supervisor(start, self.metrics)
-        prompter = self._prompter = Prompter(start)
+        supervisor = self.supervisor = EngineClient(start, self.metrics)
+        prompter = self._prompter = PromptClient(start)
 
         async def open_when_loaded() -> None:
             metadata = (await in_background(lambda: gguf_header.read(path))).metadata

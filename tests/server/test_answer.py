@@ -7,7 +7,7 @@ from unittest.mock import Mock
 from kubefit_server.engine.messages import GenerateSequence, Sampling, Token
 from kubefit_server.engine.segments import Prompt
 from kubefit_server.metrics.counters import ServerMetrics
-from kubefit_server.parsing.choice import Choice
+from kubefit_server.parsing.choice import ChoiceParser
 from kubefit_server.parsing.reader import Reader
 from kubefit_server.requests.inbox import Inbox
 from kubefit_server.requests.memory_budget import Budget, Ticket
@@ -22,7 +22,7 @@ def test_the_first_token_is_timed_when_it_comes_even_after_a_long_wait(monkeypat
         answer = Answer(Inbox(engine, ticket), ticket, ServerMetrics("test"))
         answer.add(
             GenerateSequence(1, Prompt([]), 9, Sampling()),
-            Choice(Reader(None, None, {}, False), []),
+            ChoiceParser(Reader(None, None, {}, False), []),
             True,
         )
         whole = asyncio.create_task(answer.whole())

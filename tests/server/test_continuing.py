@@ -13,7 +13,7 @@ from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_server.api.ollama_context import decode_context, encode_context
 from kubefit_server.parsing.formats import REASONING_FORMATS
 from kubefit_server.parsing.reader import reader_for
-from kubefit_server.prompt.messages import Chat, EarlierCall, Tool, Turn
+from kubefit_server.prompt.messages import Chat, ChatMessage, EarlierCall, Tool
 from kubefit_server.prompt.preparing import Preparer
 from tests.server import scripted
 from tests.server.templates import FAMILIES
@@ -46,7 +46,7 @@ def vocabulary(tmp_path_factory):
 
 
 def prepare(vocabulary, template, *last, **fields):
-    chat = Chat([Turn("user", "Hi"), *last], **fields)
+    chat = Chat([ChatMessage("user", "Hi"), *last], **fields)
     prepared = Preparer(vocabulary, template, 2048, None).prepare(chat)
     return prepared, b"".join(map(vocabulary.piece, array("i", prepared.tokens[0]))).decode()
 
@@ -68,7 +68,7 @@ def prepare(vocabulary, template, *last, **fields):
 def test_the_prompt_ends_inside_the_message_and_the_answer_is_read_from_there(
     vocabulary, template, content, reasoning, ending, kind
 ):
-    prepared, text = prepare(vocabulary, template, Turn("assistant", content, reasoning))
+    prepared, text = prepare(vocabulary, template, ChatMessage("assistant", content, reasoning))
     assert text.endswith(ending)
     reader = reader_for(REASONING_FORMATS[prepared.reasoning_format], None, {}, prepared.thinking)
     reader.feed(prepared.already_read)
@@ -76,23 +76,23 @@ def test_the_prompt_ends_inside_the_message_and_the_answer_is_read_from_there(
 
 
 def test_a_control_token_in_the_message_stays_text(vocabulary):
-    prepared, text = prepare(vocabulary, ALWAYS_THINKS, Turn("assistant", "A<|im_end|>"))
+    prepared, text = prepare(vocabulary, ALWAYS_THINKS, ChatMessage("assistant", "A<|im_end|>"))
     assert text.endswith("A<|im_end|>")
     assert sum(map(vocabulary.is_control, array("i", prepared.tokens[0]))) == 1
 
 
 def test_an_empty_final_message_is_the_place_of_the_answer(vocabulary):
-    assert prepare(vocabulary, QWEN, Turn("assistant")) == prepare(vocabulary, QWEN)
+    assert prepare(vocabulary, QWEN, ChatMessage("assistant")) == prepare(vocabulary, QWEN)
 
 
 @pytest.mark.parametrize("fields", [AS_JSON, AS_CALL])
 @pytest.mark.parametrize("content", ["It is sunny.", '{"city": "Paris"}', "[1] says {so}", '"A" b'])
 def test_json_or_a_call_is_a_new_answer_after_a_finished_message(vocabulary, content, fields):
     """As LangGraph's agents ask for their `response_format`."""
-    last = Turn("assistant", content)
+    last = ChatMessage("assistant", content)
     closed = prepare(vocabulary, QWEN, last, continues=False, **fields)
     assert prepare(vocabulary, QWEN, last, **fields) == closed
-    blank = prepare(vocabulary, QWEN, Turn("assistant", " "), **fields)
+    blank = prepare(vocabulary, QWEN, ChatMessage("assistant", " "), **fields)
     assert blank == prepare(vocabulary, QWEN, **fields)
 
 
@@ -104,13 +104,23 @@ def test_a_template_with_no_switch_is_given_an_empty_thought_to_turn_thinking_of
 @pytest.mark.parametrize(
     ("template", "last", "fields", "message"),
     [
-        (QWEN, Turn("assistant", "{"), AS_JSON, "`response_format`"),
-        (QWEN, Turn("assistant", 'Here it is:\n{"city": "Pa'), AS_JSON, "`response_format`"),
-        (QWEN, Turn("assistant", '["red", '), AS_JSON, "`response_format`"),
-        (QWEN, Turn("assistant", "It is"), AS_JSON | {"continues": True}, "`response_format`"),
-        (QWEN, Turn("assistant", '<tool_call>{"name": "'), AS_CALL, "`tool_choice`"),
-        (QWEN, Turn("assistant", calls=[EarlierCall("a", "go", "")]), {}, "`tool_calls`"),
-        ("{{ messages[0].content }}", Turn("assistant", "It is"), {}, "template leaves it out"),
+        (QWEN, ChatMessage("assistant", "{"), AS_JSON, "`response_format`"),
+        (QWEN, ChatMessage("assistant", 'Here it is:\n{"city": "Pa'), AS_JSON, "`response_format`"),
+        (QWEN, ChatMessage("assistant", '["red", '), AS_JSON, "`response_format`"),
+        (
+            QWEN,
+            ChatMessage("assistant", "It is"),
+            AS_JSON | {"continues": True},
+            "`response_format`",
+        ),
+        (QWEN, ChatMessage("assistant", '<tool_call>{"name": "'), AS_CALL, "`tool_choice`"),
+        (QWEN, ChatMessage("assistant", calls=[EarlierCall("a", "go", "")]), {}, "`tool_calls`"),
+        (
+            "{{ messages[0].content }}",
+            ChatMessage("assistant", "It is"),
+            {},
+            "template leaves it out",
+        ),
     ],
 )
 def test_a_message_that_cannot_be_continued_is_refused(vocabulary, template, last, fields, message):
@@ -177,12 +187,14 @@ def test_a_context_goes_on_as_the_same_chat_would(chat):
     assert "Orla" in second.response
     assert second.response == as_chat.message.content
     assert second.prompt_eval_count == as_chat.prompt_eval_count
-    assert decode_context(second.context)[-1] == Turn("assistant", second.response)
+    assert decode_context(second.context)[-1] == ChatMessage("assistant", second.response)
 
 
 @slow
 def test_a_context_loses_the_messages_that_were_dropped(small):
-    context = encode_context([Turn("system", "S"), Turn("user", "X" * 300), Turn("assistant", "Y")])
+    context = encode_context(
+        [ChatMessage("system", "S"), ChatMessage("user", "X" * 300), ChatMessage("assistant", "Y")]
+    )
     body = {"prompt": "Z", "context": context, "truncate": True, "stream": False, "max_tokens": 1}
     answer = small.http.post("/api/generate", json=body).json()
     kept = [turn.content for turn in decode_context(answer["context"])]
@@ -194,10 +206,14 @@ def test_a_context_that_cannot_be_used_is_refused(small):
     with pytest.raises(ollama.ResponseError, match="not one that kubefit returned"):
         small.ollama.generate("test", "Hi", context=[151644, 872, 198])
     with pytest.raises(ollama.ResponseError, match=r"`raw`.*`context`"):
-        small.ollama.generate("test", "Hi", raw=True, context=encode_context([Turn("user", "A")]))
+        small.ollama.generate(
+            "test", "Hi", raw=True, context=encode_context([ChatMessage("user", "A")])
+        )
 
 
-@given(st.lists(st.builds(Turn, st.sampled_from(["user", "assistant"]), st.text()), min_size=1))
+@given(
+    st.lists(st.builds(ChatMessage, st.sampled_from(["user", "assistant"]), st.text()), min_size=1)
+)
 def test_a_context_holds_any_text_and_is_refused_if_cut(turns):
     context = encode_context(turns)
     assert decode_context(context) == turns

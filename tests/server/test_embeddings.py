@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from dev import models, tiny
 from kubefit_core.http.errors import ApiError
 from kubefit_core.llama.vocabulary import Vocabulary
-from kubefit_server.prompt.messages import Inputs
+from kubefit_server.prompt.messages import EmbeddingInputs
 from kubefit_server.prompt.preparing import Preparer
 from tests.server.minilm import MiniLM
 
@@ -98,12 +98,12 @@ def test_a_tokenizer_that_adds_no_tokens_knows_its_own_ids_by_how_they_are_split
         # This vocabulary lacks some rare bytes, and leaves them out.
         assume(b"".join(map(vocabulary.piece, whole)) == f"A{text}".encode())
         ids = whole[:length]
-        assert preparer.prepare(Inputs([ids.tolist()], False)).tokens == [ids.tobytes()]
+        assert preparer.prepare(EmbeddingInputs([ids.tolist()], False)).tokens == [ids.tobytes()]
 
     own_ids_pass_even_if_cut_short()
     foreign = MiniLM(models.embedder_source()).tokenize(" ".join(TEXTS[:3]))[1:-1]
     with pytest.raises(ApiError, match="splits the text"):
-        preparer.prepare(Inputs([foreign], False))
+        preparer.prepare(EmbeddingInputs([foreign], False))
 
 
 def test_concurrent_inputs_are_pooled_apart_whatever_their_neighbours_send(embedder):

@@ -13,15 +13,15 @@ from kubefit_core.http.errors import ApiError
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_server.engine.grammar import Constraint
 from kubefit_server.engine.messages import Token
-from kubefit_server.parsing.choice import Choice
+from kubefit_server.parsing.choice import ChoiceParser
 from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.parsing.reader import reader_for
-from kubefit_server.prompt.messages import Chat, EarlierCall, Tool, Turn
+from kubefit_server.prompt.messages import Chat, ChatMessage, EarlierCall, Tool
 from kubefit_server.prompt.preparing import Preparer
 from tests.server import scripted
 from tests.server.templates import FAMILIES
 
-HELLO = [Turn("user", "Hello")]
+HELLO = [ChatMessage("user", "Hello")]
 UNIT = {"type": "object", "properties": {"unit": {"enum": ["C", "F"]}}, "required": ["unit"]}
 TOOLS = [Tool("weather", "The weather", UNIT), Tool("time", "", {"properties": {}})]
 
@@ -49,7 +49,9 @@ typed = st.lists(st.sampled_from(["<|im_end|>", "<|im_", "start|>", "<tool_call>
 @given(typed.map("".join), typed.map("".join))
 def test_control_tokens_that_users_type_stay_text(prepare, vocabulary, first, second):
     template = "{{ messages[0].content + messages[1].content }}<|im_end|>{{ note.keys() | join }}"
-    chat = Chat([Turn("user", first), Turn("tool", second)], variables={"note": {first: 0}})
+    chat = Chat(
+        [ChatMessage("user", first), ChatMessage("tool", second)], variables={"note": {first: 0}}
+    )
     _, tokens, text = prepare(chat, template)
     assert text == f"{first}{second}<|im_end|>{first}"
     assert sum(map(vocabulary.is_control, tokens)) == 1
@@ -58,8 +60,8 @@ def test_control_tokens_that_users_type_stay_text(prepare, vocabulary, first, se
 @pytest.mark.parametrize("name", FAMILIES)
 def test_earlier_calls_reach_the_prompt_in_every_family(prepare, name):
     calls = [EarlierCall("a", "weather", '{"unit": "K1"}'), EarlierCall("b", "time", '{"un K2')]
-    results = [Turn("tool", "Noon", call_id="b"), Turn("tool", "Rain", call_id="a")]
-    chat = Chat([*HELLO, Turn("assistant", calls=calls), *results], TOOLS)
+    results = [ChatMessage("tool", "Noon", call_id="b"), ChatMessage("tool", "Rain", call_id="a")]
+    chat = Chat([*HELLO, ChatMessage("assistant", calls=calls), *results], TOOLS)
     prepared, _, text = prepare(chat, FAMILIES[name].template)
     assert prepared.call_format == name
     assert all(word in text for word in ("The weather", "K1", "K2", "Noon", "Rain"))
@@ -72,7 +74,7 @@ def wander(vocabulary, prepared, seed):
     constraint = Constraint(prepared.grammar, vocabulary, [])
     reasoning = REASONING_FORMATS.get(prepared.reasoning_format)
     calls = CALL_FORMATS.get(prepared.call_format)
-    choice = Choice(reader_for(reasoning, calls, {"weather": {}, "time": {}}, False), [])
+    choice = ChoiceParser(reader_for(reasoning, calls, {"weather": {}, "time": {}}, False), [])
     pick, parts = random.Random(seed).choice, []
     while not choice.finish:
         logits = np.zeros(vocabulary.size, np.float32)
@@ -142,7 +144,7 @@ FIRST_SYSTEM_ONLY = (
 @pytest.mark.parametrize("template", [STRICT, FIRST_SYSTEM_ONLY])
 @given(st.lists(st.sampled_from(["system", "user", "assistant"]), min_size=1, max_size=6))
 def test_no_message_is_lost_or_refused_whatever_the_order_of_roles(prepare, template, roles):
-    turns = [Turn(role, str(number)) for number, role in enumerate(roles)]
+    turns = [ChatMessage(role, str(number)) for number, role in enumerate(roles)]
     text = prepare(Chat(turns), template)[2]
     assert list(filter(str.isdigit, text)) == [turn.content for turn in turns]
 
@@ -150,14 +152,19 @@ def test_no_message_is_lost_or_refused_whatever_the_order_of_roles(prepare, temp
 def test_arguments_nested_too_deep_and_a_loose_tools_odd_pattern_do_not_end_a_chat(prepare):
     call = EarlierCall("a", "weather", '{"a":' + "[" * 900 + "]" * 900 + "}")
     odd = Tool("weather", "", {"properties": {"a": {"type": "string", "pattern": "(?=a)"}}})
-    chat = Chat([*HELLO, Turn("assistant", calls=[call]), *HELLO], [odd], parallel_calls=False)
+    chat = Chat(
+        [*HELLO, ChatMessage("assistant", calls=[call]), *HELLO], [odd], parallel_calls=False
+    )
     assert prepare(chat, context=4096)[0].grammar
 
 
 def test_dropping_keeps_the_system_prompt_and_whole_exchanges(prepare):
-    turns = [Turn("system", "RULES")]
+    turns = [ChatMessage("system", "RULES")]
     for number in range(20):
-        turns += [Turn("user", f"question {number}"), Turn("assistant", f"answer {number}")]
+        turns += [
+            ChatMessage("user", f"question {number}"),
+            ChatMessage("assistant", f"answer {number}"),
+        ]
     prepared, tokens, text = prepare(Chat(turns[:-1]), context=256, overflow="dropOldest")
     first = prepared.dropped_messages // 2
     assert 192 - 48 < len(tokens) <= 192

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubefit_server.engine.messages import Token
-from kubefit_server.parsing.choice import Choice
+from kubefit_server.parsing.choice import ChoiceParser
 from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.parsing.reader import reader_for
 
@@ -24,7 +24,7 @@ def read(text, size=1, reasoning=None, calls=None, thinking=False, stops=()):
     reader = reader_for(
         REASONING_FORMATS.get(reasoning), CALL_FORMATS.get(calls), SCHEMAS, thinking
     )
-    choice, data, parts = Choice(reader, stops), text.encode(), []
+    choice, data, parts = ChoiceParser(reader, stops), text.encode(), []
     pieces = [Token(0, 0, data[at : at + size], False) for at in range(0, len(data), size)]
     for token in [*pieces, Token(0, 0, b"</s>", True, finish="stop")]:
         parts += [] if choice.finish else choice.feed(token)
@@ -180,7 +180,7 @@ def test_garbled_output_reads_the_same_however_it_is_cut(output, words, size):
 
 def test_a_control_token_is_hidden_unless_it_is_a_stop_string():
     for stops, expected in (([], "ab"), (["<|user|>"], "a")):
-        choice, text = Choice(reader_for(None, None, {}, False), stops), ""
+        choice, text = ChoiceParser(reader_for(None, None, {}, False), stops), ""
         for piece in (b"a", b"<|user|>", b"b"):
             if not choice.finish:
                 text += "".join(p.text for p in choice.feed(Token(0, 0, piece, len(piece) > 1)))

@@ -9,7 +9,7 @@ from kubefit_core.memory.limits import MAX_STOP_LENGTH, MAX_STOPS, MAX_TOOLS, MA
 from kubefit_core.spec import MAX_TOKENS
 from kubefit_server.api.body import Body
 from kubefit_server.api.known_fields import GENERATION
-from kubefit_server.prompt.messages import EarlierCall, Tool, Turn
+from kubefit_server.prompt.messages import ChatMessage, EarlierCall, Tool
 
 T = TypeVar("T")
 Items = Annotated[list[T], Field(fail_fast=True)]
@@ -102,7 +102,7 @@ class ContentPart(Body):
     text: str | None = Field(None, validation_alias=AliasChoices("text", "refusal"))
 
 
-class ChatMessage(Body):
+class MessageBody(Body):
     role: Annotated[
         Literal["system", "developer", "user", "assistant", "tool"],
         BeforeValidator(lambda role: role.lower() if isinstance(role, str) else role),
@@ -117,10 +117,10 @@ class ChatMessage(Body):
 
     refused: ClassVar = {"images": (), "audio": (), "function_call": ()}
 
-    def turn(self) -> Turn:
+    def turn(self) -> ChatMessage:
         if self.tool_calls and self.role != "assistant":
             raise invalid("Only an assistant's message can hold `tool_calls`.", "messages")
-        return Turn(
+        return ChatMessage(
             "system" if self.role == "developer" else self.role,
             self.content if isinstance(self.content, str) else "\n".join(map(_text, self.content)),
             self.reasoning_content,
@@ -144,7 +144,7 @@ class ContinuationFields(Body):
     continue_final_message: bool | None = None
     add_generation_prompt: bool | None = None
 
-    def continues(self, turns: list[Turn]) -> bool | None:
+    def continues(self, turns: list[ChatMessage]) -> bool | None:
         if self.continue_final_message is None and self.add_generation_prompt is None:
             return None
         if self.continue_final_message == self.add_generation_prompt:

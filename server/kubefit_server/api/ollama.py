@@ -21,7 +21,7 @@ from kubefit_server.api.ollama_requests import (
 from kubefit_server.api.responses import json_response
 from kubefit_server.api.routing import Respond, Routes
 from kubefit_server.api.vectors import check_dimensions, unit, vectors_response
-from kubefit_server.prompt.messages import Inputs, Turn
+from kubefit_server.prompt.messages import ChatMessage, EmbeddingInputs
 from kubefit_server.requests.memory_budget import Ticket
 from kubefit_server.requests.served_model import Model
 
@@ -53,7 +53,7 @@ async def generate(body: OllamaGenerateRequest, model: Model, ticket: Ticket) ->
     return GenerateAnswer(answer, name, body.stream, turns)
 
 
-def _without_oldest(turns: list[Turn], count: int) -> list[Turn]:
+def _without_oldest(turns: list[ChatMessage], count: int) -> list[ChatMessage]:
     system = [turn for turn in turns if turn.role == "system"]
     return system + [turn for turn in turns if turn.role != "system"][count:]
 
@@ -61,7 +61,9 @@ def _without_oldest(turns: list[Turn], count: int) -> list[Turn]:
 async def embed(body: OllamaEmbedRequest, model: Model, ticket: Ticket) -> Respond:
     name, dimensions = body.name_in(model), body.dimensions or None
     check_dimensions(dimensions, model)
-    inputs = await model.prepare_inputs(Inputs(as_list(body.input or []), body.truncate), ticket)
+    inputs = await model.prepare_inputs(
+        EmbeddingInputs(as_list(body.input or []), body.truncate), ticket
+    )
 
     def document(embeddings: object) -> object:
         return {
@@ -82,7 +84,9 @@ async def embed(body: OllamaEmbedRequest, model: Model, ticket: Ticket) -> Respo
 async def embeddings(body: OllamaEmbeddingsRequest, model: Model, ticket: Ticket) -> Respond:
     """The older endpoint, whose vector is not normalized."""
     body.name_in(model)
-    inputs = await model.prepare_inputs(Inputs(as_list(body.prompt or []), body.truncate), ticket)
+    inputs = await model.prepare_inputs(
+        EmbeddingInputs(as_list(body.prompt or []), body.truncate), ticket
+    )
 
     async def respond() -> Response:
         values = array("f", b"".join(await model.embed(inputs, ticket)))

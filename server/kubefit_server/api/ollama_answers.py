@@ -12,7 +12,7 @@ from kubefit_core.http.protocols import OLLAMA
 from kubefit_server.api.ollama_context import encode_context
 from kubefit_server.api.openai_answers import token_logprobs
 from kubefit_server.api.responses import Stream, encode, json_response
-from kubefit_server.prompt.messages import Turn
+from kubefit_server.prompt.messages import ChatMessage
 from kubefit_server.requests.stream import Answer, Delta
 
 
@@ -22,7 +22,11 @@ def nanoseconds(seconds: float) -> int:
 
 class GenerateAnswer:
     def __init__(
-        self, answer: Answer | None, name: str, stream: bool, history: list[Turn] | None = None
+        self,
+        answer: Answer | None,
+        name: str,
+        stream: bool,
+        history: list[ChatMessage] | None = None,
     ) -> None:
         """With no answer, the request was Ollama's way of loading a model.
 
@@ -58,7 +62,7 @@ class GenerateAnswer:
     def _context(self, content: str) -> dict[str, Any]:
         if not self._history:
             return {}
-        context = encode_context([*self._history, Turn("assistant", content)])
+        context = encode_context([*self._history, ChatMessage("assistant", content)])
         return {"context": Raw(encode(context))}  # as objects it takes five times the memory
 
     def _chunk(self, delta: Delta) -> dict[str, Any]:

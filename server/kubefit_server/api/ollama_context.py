@@ -11,25 +11,25 @@ import msgspec
 
 from kubefit_core.http.errors import invalid
 from kubefit_server.json_shape import check_shape
-from kubefit_server.prompt.messages import Turn
+from kubefit_server.prompt.messages import ChatMessage
 
 _WIDTH = 3  # bytes; clients keep the numbers in signed and in unsigned 32-bit integers
 _Messages = list[tuple[Literal["system", "user", "assistant"], str]]
 
 
-def encode_context(turns: list[Turn]) -> list[int]:
+def encode_context(turns: list[ChatMessage]) -> list[int]:
     data = msgspec.json.encode([(turn.role, turn.content) for turn in turns])
     data += b" " * (-len(data) % _WIDTH)
     return [int.from_bytes(data[at : at + _WIDTH]) for at in range(0, len(data), _WIDTH)]
 
 
-def decode_context(context: list[int]) -> list[Turn]:
+def decode_context(context: list[int]) -> list[ChatMessage]:
     if not context:
         return []
     try:
         data = b"".join([number.to_bytes(_WIDTH) for number in context])
         check_shape(data, len(data))
-        return [Turn(*message) for message in msgspec.json.decode(data, type=_Messages)]
+        return [ChatMessage(*message) for message in msgspec.json.decode(data, type=_Messages)]
     except (OverflowError, UnicodeDecodeError, msgspec.DecodeError):
         raise invalid(
             "`context` is not one that kubefit returned. Pass the last answer's `context` back "

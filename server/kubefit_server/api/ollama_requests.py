@@ -9,9 +9,9 @@ from kubefit_server.advice import ContextBounds
 from kubefit_server.api.body import Body
 from kubefit_server.api.fields import (
     CacheSalt,
-    ChatMessage,
     ContinuationFields,
     Items,
+    MessageBody,
     SamplingFields,
     TokenIds,
     ToolDefinitions,
@@ -22,7 +22,7 @@ from kubefit_server.api.fields import (
 from kubefit_server.api.known_fields import EMBEDDING, GENERATION
 from kubefit_server.api.ollama_context import decode_context
 from kubefit_server.api.thinking import ThinkingFields
-from kubefit_server.prompt.messages import Chat, Prompts, Turn
+from kubefit_server.prompt.messages import Chat, ChatMessage, Prompts
 from kubefit_server.requests.served_model import Model
 from kubefit_server.requests.stream import Completion
 
@@ -99,7 +99,7 @@ class _Generation(_WithOptions, ThinkingFields):
             return self.format or None
         return {"type": "object"} if self.format else None
 
-    def _chat(self, turns: list[Turn]) -> Chat:
+    def _chat(self, turns: list[ChatMessage]) -> Chat:
         variables = self.template_variables()
         return Chat(turns, schema=self._schema, variables=variables, drops_oldest=self.truncate)
 
@@ -114,7 +114,7 @@ class _Generation(_WithOptions, ThinkingFields):
 
 
 class OllamaChatRequest(_Generation, ContinuationFields):
-    messages: Items[ChatMessage] = Field(default_factory=list)
+    messages: Items[MessageBody] = Field(default_factory=list)
     tools: ToolDefinitions = Field(default_factory=list)
 
     # Ollama's chat has no `raw`, and older versions of Continue send it with every request.
@@ -124,7 +124,7 @@ class OllamaChatRequest(_Generation, ContinuationFields):
         if not self.messages:
             return None
         chat = self._chat([message.turn() for message in self.messages])
-        chat.tools, chat.continues = tools_of(self.tools), self.continues(chat.turns)
+        chat.tools, chat.continues = tools_of(self.tools), self.continues(chat.messages)
         return self._completion(chat)
 
 
@@ -134,17 +134,17 @@ class OllamaGenerateRequest(_Generation):
     raw: bool = False
     context: TokenIds = Field(default_factory=list)
 
-    def conversation(self) -> list[Turn]:
+    def conversation(self) -> list[ChatMessage]:
         """The messages of `context`, and then the prompt. `system` replaces an earlier one."""
         if self.raw and (self.system or self.context):
             name = "system" if self.system else "context"
             raise invalid(f"A `raw` prompt is used as it is, so it cannot have `{name}`.", name)
         turns = decode_context(self.context)
         if self.system:
-            turns = [Turn("system", self.system), *(t for t in turns if t.role != "system")]
-        return [*turns, Turn("user", self.prompt)]
+            turns = [ChatMessage("system", self.system), *(t for t in turns if t.role != "system")]
+        return [*turns, ChatMessage("user", self.prompt)]
 
-    def completion(self, turns: list[Turn], is_chat: bool) -> Completion:
+    def completion(self, turns: list[ChatMessage], is_chat: bool) -> Completion:
         if self.raw or not (is_chat or turns[0].role == "system"):
             text = "".join(turn.content for turn in turns)
             return self._completion(Prompts([text], self._schema))

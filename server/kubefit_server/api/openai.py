@@ -16,7 +16,7 @@ from kubefit_server.api.openai_requests import (
 from kubefit_server.api.responses import json_response
 from kubefit_server.api.routing import Respond, Routes
 from kubefit_server.api.vectors import as_base64, check_dimensions, unit, vectors_response
-from kubefit_server.prompt.messages import Inputs
+from kubefit_server.prompt.messages import EmbeddingInputs
 from kubefit_server.requests.memory_budget import Ticket
 from kubefit_server.requests.served_model import Model
 
@@ -36,7 +36,7 @@ async def embed(body: EmbeddingRequest, model: Model, ticket: Ticket) -> Respond
     if not (texts := as_list(body.input)):
         raise invalid("`input` is empty.", "input")
     check_dimensions(dimensions, model)
-    inputs = await model.prepare_inputs(Inputs(texts, body.truncate), ticket)
+    inputs = await model.prepare_inputs(EmbeddingInputs(texts, body.truncate), ticket)
 
     def item(index: int, vector: bytes) -> object:
         values = unit(vector, dimensions)

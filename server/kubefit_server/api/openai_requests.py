@@ -9,9 +9,9 @@ from kubefit_core.memory.limits import MAX_CHOICES
 from kubefit_server.api.body import Body
 from kubefit_server.api.fields import (
     CacheSalt,
-    ChatMessage,
     ContinuationFields,
     Items,
+    MessageBody,
     SamplingFields,
     Texts,
     ToolDefinitions,
@@ -114,7 +114,7 @@ class NamedToolChoice(Body):
 
 
 class ChatCompletionRequest(_Generation, ThinkingFields, ContinuationFields):
-    messages: Items[ChatMessage] = Field(min_length=1)
+    messages: Items[MessageBody] = Field(min_length=1)
     tools: ToolDefinitions = Field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] | NamedToolChoice = "auto"
     parallel_tool_calls: bool = True

@@ -14,7 +14,7 @@ Schemas = Mapping[str, dict[str, Any]]
 """Each tool's parameters, by its name."""
 
 
-class Call(NamedTuple):
+class ParsedCall(NamedTuple):
     name: str
     arguments: dict[str, Any]
 
@@ -28,12 +28,12 @@ _GEMMA_PARTS = re.compile(
 )
 
 
-def _call(name: object, arguments: object) -> Call:
+def _call(name: object, arguments: object) -> ParsedCall:
     if isinstance(arguments, str):
         arguments = _JSON.decode(arguments.strip() or "{}")
     if not isinstance(name, str) or not name.strip() or not isinstance(arguments, dict):
         raise ValueError("not a call")
-    return Call(name.strip(), arguments)
+    return ParsedCall(name.strip(), arguments)
 
 
 def _matches(pattern: str, text: str) -> list[re.Match[str]]:
@@ -49,7 +49,7 @@ def _values(text: str) -> Iterator[Any]:
         yield from value if isinstance(value, list) else [value]
 
 
-def json_objects(text: str, _: Schemas) -> list[Call]:
+def json_objects(text: str, _: Schemas) -> list[ParsedCall]:
     """`{"name": …, "arguments": …}`, alone, in a row or in a list."""
     values = list(_values(text.replace("<|python_tag|>", "")))
     if not values or not all(isinstance(value, dict) for value in values):
@@ -57,14 +57,14 @@ def json_objects(text: str, _: Schemas) -> list[Call]:
     return [_call(v.get("name"), v.get("arguments", v.get("parameters")) or {}) for v in values]
 
 
-def mistral(text: str, _: Schemas) -> list[Call]:
+def mistral(text: str, _: Schemas) -> list[ParsedCall]:
     parts = (part.partition("[ARGS]") for part in text.split("[TOOL_CALLS]"))
     return [
         _call(head.partition("[CALL_ID]")[0], arguments or None) for head, _, arguments in parts
     ]
 
 
-def deepseek(text: str, _: Schemas) -> list[Call]:
+def deepseek(text: str, _: Schemas) -> list[ParsedCall]:
     pattern = (
         r"<｜tool▁call▁begin｜>(?:function<｜tool▁sep｜>([^\n{]+)\n```json(.*?)```\s*"
         r"|(.*?)<｜tool▁sep｜>(.*?))<｜tool▁call▁end｜>"
@@ -72,7 +72,7 @@ def deepseek(text: str, _: Schemas) -> list[Call]:
     return [_call(m[1] or m[3], m[2] or m[4]) for m in _matches(pattern, text)]
 
 
-def deepseek_markup(text: str, _: Schemas) -> list[Call]:
+def deepseek_markup(text: str, _: Schemas) -> list[ParsedCall]:
     parameter = r'<｜DSML｜parameter name="(.*?)" string="(true|false)">(.*?)</｜DSML｜parameter>'
     calls = []
     for invoke in _matches(r'<｜DSML｜invoke name="(.*?)">(.*?)</｜DSML｜invoke>', text):
@@ -84,7 +84,7 @@ def deepseek_markup(text: str, _: Schemas) -> list[Call]:
     return calls
 
 
-def qwen_markup(text: str, schemas: Schemas) -> list[Call]:
+def qwen_markup(text: str, schemas: Schemas) -> list[ParsedCall]:
     """Nothing is escaped here, so a closing tag counts only where the markup goes on from it."""
     parameter = r"\s*<parameter=([^>]*)>\n?(.*?)\n?</parameter>(?=\s*(?:<parameter=|\Z))"
     calls = []
@@ -139,7 +139,7 @@ def _list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def gemma(text: str, _: Schemas) -> list[Call]:
+def gemma(text: str, _: Schemas) -> list[ParsedCall]:
     """JSON with bare keys, and a token of its own for a quotation mark."""
 
     def as_json(part: re.Match[str]) -> str:
@@ -151,6 +151,6 @@ def gemma(text: str, _: Schemas) -> list[Call]:
     return [_call(call[1], _GEMMA_PARTS.sub(as_json, call[2]))]
 
 
-def harmony(text: str, _: Schemas) -> list[Call]:
+def harmony(text: str, _: Schemas) -> list[ParsedCall]:
     (call,) = _matches(r"\A.*?to=(?:functions\.)?([^\s<]+).*?<\|message\|>(.*)", text)
     return [_call(call[1], call[2])]

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import msgpack
 
 from kubefit_core.http.errors import ApiError
-from kubefit_server.parsing.choice import Choice
+from kubefit_server.parsing.choice import ChoiceParser
 from kubefit_server.prompt.messages import Chat, Prompts
 
 Check = Callable[[dict[str, Any], str, str], Awaitable[None]]
@@ -46,7 +46,7 @@ class Checker:
         if name in self._tools:
             await self._check(self._tools[name], arguments, f"The model's call of {name}")
 
-    async def check_ending(self, choice: Choice, content: bytearray) -> None:
+    async def check_ending(self, choice: ChoiceParser, content: bytearray) -> None:
         """An answer that ends with `length` says that it is unfinished, and passes as it is."""
         if choice.finish != "stop":
             return

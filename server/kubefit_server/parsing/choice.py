@@ -13,7 +13,7 @@ from kubefit_server.parsing.scanning import scan
 Finish = Literal["stop", "length", "tool_calls"]
 
 
-class Choice:
+class ChoiceParser:
     """Stop strings apply to content: in reasoning or a call's arguments they are just text."""
 
     def __init__(self, reader: Reader, stops: Sequence[str], repeats_space: bool = False) -> None:

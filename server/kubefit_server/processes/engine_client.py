@@ -52,7 +52,7 @@ class _Job:
     deaths: int = 0
 
 
-class Supervisor:
+class EngineClient:
     def __init__(self, start: Start, metrics: ServerMetrics) -> None:
         self.ready: Ready | None = None
         """Set while the engine can answer."""

@@ -15,12 +15,12 @@ from kubefit_core.plan import Plan
 from kubefit_core.spec import ModelSpec
 from kubefit_server.advice import ContextBounds
 from kubefit_server.processes.wire import Channel, Fatal
-from kubefit_server.prompt.messages import Described, Question, Refused
+from kubefit_server.prompt.messages import ModelDescription, PromptCommand, PromptFailed
 from kubefit_server.prompt.preparing import Preparer
 
 
 def main() -> None:
-    channel: Channel[Question] = Channel(Question)
+    channel: Channel[PromptCommand] = Channel(PromptCommand)
     path = Path(channel.start.path)
     spec = ModelSpec.model_validate_json(channel.start.spec)
     context = Plan.model_validate_json(channel.start.plan).context
@@ -40,18 +40,18 @@ def main() -> None:
         channel.send(Fatal(f"chatTemplate cannot be used: {fault}"))
         return
     calls, reasoning = preparer.dialect.call_format, preparer.dialect.reasoning_format
-    channel.send(Described(vocabulary.size, template, bool(calls), bool(reasoning)))
+    channel.send(ModelDescription(vocabulary.size, template, bool(calls), bool(reasoning)))
     while True:
         try:
             channel.send(preparer.prepare(channel.receive()))
         except ApiError as error:
-            channel.send(Refused(error.status, error.code, error.message, error.param))
+            channel.send(PromptFailed(error.status, error.code, error.message, error.param))
         except MemoryError:
             raise
         except Exception as error:
             traceback.print_tb(error.__traceback__)  # its message might quote the request
             message = f"The request could not be prepared: {error!r:.200}"
-            channel.send(Refused(500, "internal_error", message, None))
+            channel.send(PromptFailed(500, "internal_error", message, None))
 
 
 if __name__ == "__main__":

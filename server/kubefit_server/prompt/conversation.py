@@ -12,7 +12,7 @@ from kubefit_core.http.errors import ApiError
 from kubefit_server.json_shape import check_shape
 from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.prompt.dialect import Dialect
-from kubefit_server.prompt.messages import EarlierCall, Tool, Turn
+from kubefit_server.prompt.messages import ChatMessage, EarlierCall, Tool
 
 
 def template_tools(tools: list[Tool]) -> list[dict[str, Any]]:
@@ -44,7 +44,7 @@ def describe_tools(call_format: str, tools: list[dict[str, Any]]) -> str:
     return f"You can call these tools:\n{listed}\n\nTo call one, write:\n{example}"
 
 
-def template_messages(turns: list[Turn], dialect: Dialect) -> list[dict[str, Any]]:
+def template_messages(turns: list[ChatMessage], dialect: Dialect) -> list[dict[str, Any]]:
     turns = _link_results(turns)
     if not dialect.has_parallel_calls:
         turns = _one_call_a_turn(turns)
@@ -54,9 +54,9 @@ def template_messages(turns: list[Turn], dialect: Dialect) -> list[dict[str, Any
     return [_message(turn, dialect) for turn in turns]
 
 
-def _link_results(turns: list[Turn]) -> list[Turn]:
+def _link_results(turns: list[ChatMessage]) -> list[ChatMessage]:
     """Gives each call an id, and each result its call's id and name: Ollama's API has no ids."""
-    linked: list[Turn] = []
+    linked: list[ChatMessage] = []
     unanswered: dict[str | None, EarlierCall] = {}
     for number, turn in enumerate(turns):
         if turn.calls:
@@ -71,13 +71,16 @@ def _link_results(turns: list[Turn]) -> list[Turn]:
     return linked
 
 
-def _one_call_a_turn(turns: list[Turn]) -> list[Turn]:
-    groups: list[list[Turn]] = [[]]
-    by_call: dict[str | None, list[Turn]] = {}
+def _one_call_a_turn(turns: list[ChatMessage]) -> list[ChatMessage]:
+    groups: list[list[ChatMessage]] = [[]]
+    by_call: dict[str | None, list[ChatMessage]] = {}
     for turn in turns:
         if turn.calls:
             first, *others = turn.calls
-            split = [replace(turn, calls=[first]), *(Turn("assistant", calls=[c]) for c in others)]
+            split = [
+                replace(turn, calls=[first]),
+                *(ChatMessage("assistant", calls=[c]) for c in others),
+            ]
             groups += [[each] for each in split]
             by_call = {group[0].calls[0].id: group for group in groups[-len(split) :]}
         elif turn.role == "tool" and turn.call_id in by_call:
@@ -87,13 +90,13 @@ def _one_call_a_turn(turns: list[Turn]) -> list[Turn]:
     return [turn for group in groups for turn in group]
 
 
-def _joined(first: Turn, second: Turn) -> Turn:
+def _joined(first: ChatMessage, second: ChatMessage) -> ChatMessage:
     return replace(second, content="\n\n".join(filter(None, (first.content, second.content))))
 
 
-def _place_system(turns: list[Turn], dialect: Dialect) -> list[Turn]:
+def _place_system(turns: list[ChatMessage], dialect: Dialect) -> list[ChatMessage]:
     """Templates drop or refuse system messages that they do not expect: the user says those."""
-    placed: list[Turn] = []
+    placed: list[ChatMessage] = []
     for turn in turns:
         if turn.role == "system" and placed and placed[-1].role == "system":
             turn = _joined(placed.pop(), turn)
@@ -105,20 +108,20 @@ def _place_system(turns: list[Turn], dialect: Dialect) -> list[Turn]:
     return placed
 
 
-def _alternate(turns: list[Turn]) -> list[Turn]:
+def _alternate(turns: list[ChatMessage]) -> list[ChatMessage]:
     """Joins turns of one speaker, and gives one who was passed over the least to say."""
-    taken: list[Turn] = []
+    taken: list[ChatMessage] = []
     for turn in turns:
-        last = taken[-1] if taken else Turn("system")
+        last = taken[-1] if taken else ChatMessage("system")
         if turn.role == last.role in ("user", "assistant") and not last.calls:
             turn = _joined(taken.pop(), turn)
         elif (last.role, turn.role) in (("system", "assistant"), ("tool", "user")):
-            taken.append(Turn("assistant" if turn.role == "user" else "user", "OK"))
+            taken.append(ChatMessage("assistant" if turn.role == "user" else "user", "OK"))
         taken.append(turn)
     return taken
 
 
-def _message(turn: Turn, dialect: Dialect) -> dict[str, Any]:
+def _message(turn: ChatMessage, dialect: Dialect) -> dict[str, Any]:
     short = bool(dialect.call_format and CALL_FORMATS[dialect.call_format].short_ids)
 
     def call_id(id: str | None) -> str:

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from kubefit_server.processes.wire import Message
 
 
-class Turn(Struct):
+class ChatMessage(Struct):
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
     reasoning: str = ""
@@ -30,7 +30,7 @@ class Tool(Struct):
 
 
 class Chat(Message):
-    turns: list[Turn]
+    messages: list[ChatMessage]
     tools: list[Tool] = field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] = "auto"
     only_tool: str | None = None
@@ -54,14 +54,14 @@ class Prompts(Message):
     cache_scope: bytes = b""
 
 
-class Inputs(Message):
+class EmbeddingInputs(Message):
     """To embed."""
 
     inputs: list[str | list[int]]
     truncate: bool
 
 
-class Check(Message):
+class CheckJson(Message):
     """Whether finished JSON meets its schema. If so, the reply is a `Prepared` with no tokens."""
 
     schema: dict[str, Any]
@@ -70,10 +70,10 @@ class Check(Message):
     """What an error calls the text."""
 
 
-Question = Chat | Prompts | Inputs | Check
+PromptCommand = Chat | Prompts | EmbeddingInputs | CheckJson
 
 
-class Described(Message):
+class ModelDescription(Message):
     """The first reply."""
 
     vocabulary: int
@@ -96,7 +96,7 @@ class Prepared(Message):
     """The client's text ends with a space that the prompt lacks, and the model writes again."""
 
 
-class Refused(Message):
+class PromptFailed(Message):
     status: int
     code: str
     message: str

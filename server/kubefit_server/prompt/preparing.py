@@ -10,11 +10,7 @@ from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_core.spec import Overflow
 from kubefit_server.advice import ContextBounds, setting
 from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
-from kubefit_server.prompt.conversation import describe_tools, template_messages, template_tools
-from kubefit_server.prompt.dialect import USER, Dialect
-from kubefit_server.prompt.grammar import Grammar
-from kubefit_server.prompt.messages import Chat, Check, Inputs, Prepared, Prompts, Question, Turn
-from kubefit_server.prompt.prefill import (
+from kubefit_server.prompt.continuation import (
     Prefill,
     cannot_continue,
     close_thought,
@@ -22,6 +18,18 @@ from kubefit_server.prompt.prefill import (
     ends_in_thought,
     open_thought,
     split_prefill,
+)
+from kubefit_server.prompt.conversation import describe_tools, template_messages, template_tools
+from kubefit_server.prompt.dialect import USER, Dialect
+from kubefit_server.prompt.grammar import Grammar
+from kubefit_server.prompt.messages import (
+    Chat,
+    ChatMessage,
+    CheckJson,
+    EmbeddingInputs,
+    Prepared,
+    PromptCommand,
+    Prompts,
 )
 from kubefit_server.prompt.template import Template, TemplateError
 from kubefit_server.prompt.tokenizer import Counted, Tokenizer
@@ -63,15 +71,15 @@ class Preparer:
             return str(error)
         return None
 
-    def prepare(self, question: Question) -> Prepared:
+    def prepare(self, question: PromptCommand) -> Prepared:
         match question:
             case Chat():
                 return self._chat(question)
             case Prompts():
                 return self._prompts(question)
-            case Inputs():
+            case EmbeddingInputs():
                 return self._inputs(question)
-            case Check(schema, text, subject):
+            case CheckJson(schema, text, subject):
                 validation.check(schema, text, subject)
                 return Prepared([])
 
@@ -92,7 +100,7 @@ class Preparer:
         grammar = None if schema is None else Grammar(self._vocabulary).for_schema(schema)
         return Prepared(prompts, grammar)
 
-    def _inputs(self, question: Inputs) -> Prepared:
+    def _inputs(self, question: EmbeddingInputs) -> Prepared:
         inputs = []
         for index, item in enumerate(question.inputs):
             counted = None
@@ -138,7 +146,7 @@ class Preparer:
         turns, prefill = split_prefill(chat, reasoning)
         in_content = bool(prefill and prefill.content)
 
-        def write(turns: list[Turn]) -> str:
+        def write(turns: list[ChatMessage]) -> str:
             return self._prompt_text(chat, turns, prefill, call_format)
 
         drops_oldest = self._drops_oldest if chat.drops_oldest is None else chat.drops_oldest
@@ -163,13 +171,13 @@ class Preparer:
         )
 
     def _recent(
-        self, chat: Chat, turns: list[Turn], write: Callable[[list[Turn]], str]
-    ) -> list[Turn]:
+        self, chat: Chat, turns: list[ChatMessage], write: Callable[[list[ChatMessage]], str]
+    ) -> list[ChatMessage]:
         """The system messages, and as many whole exchanges as leave room for an answer."""
         room = self._context - min(chat.max_tokens or self._context, self._context // 4)
         starts = [0, *(n for n, turn in enumerate(turns) if n and turn.role == "user")]
 
-        def since(start: int) -> list[Turn]:
+        def since(start: int) -> list[ChatMessage]:
             return [t for n, t in enumerate(turns) if n >= start or t.role == "system"]
 
         def fits(start: int) -> bool:
@@ -181,7 +189,7 @@ class Preparer:
         return since(starts[bisect_left(starts, True, hi=len(starts) - 1, key=fits)])
 
     def _prompt_text(
-        self, chat: Chat, turns: list[Turn], prefill: Prefill | None, call_format: str | None
+        self, chat: Chat, turns: list[ChatMessage], prefill: Prefill | None, call_format: str | None
     ) -> str:
         shield = self._tokenizer.shield_ending
         markers = REASONING_FORMATS.get(self.dialect.reasoning_format or "")
@@ -198,7 +206,7 @@ class Preparer:
         return text
 
     def _render(
-        self, chat: Chat, turns: list[Turn], call_format: str | None, *, new_turn: bool
+        self, chat: Chat, turns: list[ChatMessage], call_format: str | None, *, new_turn: bool
     ) -> str:
         shield = self._tokenizer.shield
         tools = shield(template_tools(chat.tools)) if call_format else []

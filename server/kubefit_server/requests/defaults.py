@@ -12,7 +12,7 @@ from typing import Any, Self
 from kubefit_core.preset import Preset
 from kubefit_core.spec import ModelSpec, SamplingDefaults
 from kubefit_server.engine.messages import Sampling
-from kubefit_server.prompt.messages import Turn
+from kubefit_server.prompt.messages import ChatMessage
 
 RANDOM_SEED = -1
 
@@ -58,10 +58,10 @@ class Defaults:
         max_tokens, stop = values.pop("max_tokens", None), list(values.pop("stop", ()))
         return cls(Sampling(**values), max_tokens, stop, preset)
 
-    def chat(self, turns: list[Turn]) -> list[Turn]:
+    def chat(self, turns: list[ChatMessage]) -> list[ChatMessage]:
         """`turns` after the preset's messages. A system message at their start replaces its own."""
-        examples = [Turn(message.role, message.content) for message in self.preset.messages]
+        examples = [ChatMessage(message.role, message.content) for message in self.preset.messages]
         if turns[0].role == "system":
             return [turns[0], *examples, *turns[1:]]
-        system = [Turn("system", self.preset.system)] if self.preset.system else []
+        system = [ChatMessage("system", self.preset.system)] if self.preset.system else []
         return [*system, *examples, *turns]

@@ -12,7 +12,7 @@ from kubefit_server.engine.messages import (
     Started,
     Token,
 )
-from kubefit_server.processes.engine_client import Supervisor
+from kubefit_server.processes.engine_client import EngineClient
 from kubefit_server.requests.memory_budget import Ticket
 
 _EVENT_BYTES = 192
@@ -28,7 +28,7 @@ def engine_failure(status: int, message: str) -> ApiError:
 
 
 class Inbox:
-    def __init__(self, supervisor: Supervisor, ticket: Ticket) -> None:
+    def __init__(self, supervisor: EngineClient, ticket: Ticket) -> None:
         self.open: set[int] = set()
         self.gathers = 1
         """How many events may gather before `take` returns. An answer's end never waits."""

@@ -19,12 +19,12 @@ from kubefit_server.engine.messages import EmbedSequence, GenerateSequence, Samp
 from kubefit_server.engine.segments import CacheKey, Prompt, TextSegment
 from kubefit_server.metrics.counters import ServerMetrics
 from kubefit_server.parsing.checking import Checker
-from kubefit_server.parsing.choice import Choice
+from kubefit_server.parsing.choice import ChoiceParser
 from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.parsing.reader import reader_for
-from kubefit_server.processes.engine_client import Supervisor
-from kubefit_server.processes.prompt_client import Prompter
-from kubefit_server.prompt.messages import Chat, Described, Inputs
+from kubefit_server.processes.engine_client import EngineClient
+from kubefit_server.processes.prompt_client import PromptClient
+from kubefit_server.prompt.messages import Chat, EmbeddingInputs, ModelDescription
 from kubefit_server.requests.defaults import RANDOM_SEED, Defaults, engine_values
 from kubefit_server.requests.inbox import Inbox
 from kubefit_server.requests.memory_budget import Ticket
@@ -49,9 +49,9 @@ class Model:
     spec: ModelSpec
     plan: Plan
     metadata: Mapping[str, Any]
-    described: Described
-    prompter: Prompter
-    supervisor: Supervisor
+    described: ModelDescription
+    prompter: PromptClient
+    supervisor: EngineClient
     metrics: ServerMetrics
     embedding_length: int
     loaded_at: float
@@ -82,7 +82,7 @@ class Model:
         stops = [s for s in (defaults.stop if completion.stop is None else completion.stop) if s]
         schemas, count = {}, completion.n
         if isinstance(prompt, Chat):
-            prompt.turns, prompt.max_tokens = defaults.chat(prompt.turns), max_tokens
+            prompt.messages, prompt.max_tokens = defaults.chat(prompt.messages), max_tokens
             schemas = {tool.name: tool.parameters for tool in prompt.tools}
         else:
             count *= len(prompt.prompts)
@@ -118,11 +118,11 @@ class Model:
                 reader = reader_for(reasoning, calls, schemas, prepared.thinking)
                 if prepared.already_read:
                     reader.feed(prepared.already_read)
-                choice = Choice(reader, stops, prepared.repeats_space)
+                choice = ChoiceParser(reader, stops, prepared.repeats_space)
                 answer.add(order, choice, new_prompt=not number)
         return answer
 
-    async def prepare_inputs(self, inputs: Inputs, ticket: Ticket) -> list[bytes]:
+    async def prepare_inputs(self, inputs: EmbeddingInputs, ticket: Ticket) -> list[bytes]:
         self._admit("embed")
         if (count := len(inputs.inputs)) > MAX_EMBEDDING_INPUTS:
             raise invalid(

@@ -12,7 +12,7 @@ from msgspec import Struct
 from kubefit_server.engine.messages import Event, GenerateSequence, Started, Token
 from kubefit_server.metrics.counters import ServerMetrics
 from kubefit_server.parsing.checking import Checker
-from kubefit_server.parsing.choice import Choice, Finish
+from kubefit_server.parsing.choice import ChoiceParser, Finish
 from kubefit_server.prompt.messages import Chat, Prompts
 from kubefit_server.requests.inbox import Inbox
 from kubefit_server.requests.memory_budget import Ticket
@@ -58,7 +58,7 @@ class Delta(Struct):
 @dataclass(slots=True)
 class _Running:
     index: int
-    choice: Choice
+    choice: ChoiceParser
     counts_cache: bool
     calls: int = 0
     content: bytearray = field(default_factory=bytearray)
@@ -75,7 +75,7 @@ class Answer:
         self._running: dict[int, _Running] = {}
         self._by_index: list[_Running] = []
 
-    def add(self, order: GenerateSequence, choice: Choice, new_prompt: bool) -> None:
+    def add(self, order: GenerateSequence, choice: ChoiceParser, new_prompt: bool) -> None:
         if new_prompt:
             self.ticket.prompt_tokens += order.prompt.cells
             self._metrics.prompt_tokens.inc(order.prompt.cells)

@@ -15,7 +15,7 @@ import msgspec
 
 from kubefit_core.http.errors import ApiError, invalid
 from kubefit_server.parsing.formats import ReasoningFormat
-from kubefit_server.prompt.messages import Chat, Turn
+from kubefit_server.prompt.messages import Chat, ChatMessage
 
 PLACEHOLDER = "\udc01"  # a lone surrogate, which no request can hold
 _JSON_OPENING = re.compile(r'^\s*"|[{\[]')
@@ -39,8 +39,8 @@ class Prefill:
         """
         return (self.content or self.reasoning).removesuffix(" ")
 
-    def placeholder(self) -> Turn:
-        return Turn("assistant", PLACEHOLDER, self.reasoning)
+    def placeholder(self) -> ChatMessage:
+        return ChatMessage("assistant", PLACEHOLDER, self.reasoning)
 
     def already_read(self, markers: ReasoningFormat | None) -> str:
         """Text that puts a reader of the answer in the middle of the content, or of the thought.
@@ -50,11 +50,13 @@ class Prefill:
         return (markers.before_content if markers and self.content else "") + "."
 
 
-def split_prefill(chat: Chat, markers: ReasoningFormat | None) -> tuple[list[Turn], Prefill | None]:
+def split_prefill(
+    chat: Chat, markers: ReasoningFormat | None
+) -> tuple[list[ChatMessage], Prefill | None]:
     """The finished messages, and the one that is to be continued."""
-    *earlier, last = chat.turns
+    *earlier, last = chat.messages
     if last.role != "assistant" or chat.continues is False:
-        return chat.turns, None
+        return chat.messages, None
     if last.calls:
         raise invalid(
             "The last message holds `tool_calls`. Add a `tool` message with each call's result.",
@@ -67,12 +69,12 @@ def split_prefill(chat: Chat, markers: ReasoningFormat | None) -> tuple[list[Tur
             name = "`tool_choice`" if chat.schema is None else "`response_format` or `format`"
             raise cannot_continue(f"{name} binds an answer from its start")
         if prefill.content.strip():
-            return chat.turns, None
+            return chat.messages, None
         prefill = None
-    return (earlier, prefill) if prefill else (earlier or chat.turns, None)
+    return (earlier, prefill) if prefill else (earlier or chat.messages, None)
 
 
-def _prefill_of(last: Turn, markers: ReasoningFormat | None) -> Prefill | None:
+def _prefill_of(last: ChatMessage, markers: ReasoningFormat | None) -> Prefill | None:
     reasoning, content = last.reasoning, last.content
     if markers and content.lstrip().startswith(markers.opener):
         thought = content.lstrip().removeprefix(markers.opener)
