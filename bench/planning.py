@@ -17,7 +17,7 @@ from typing import NamedTuple
 from dev import hub, weightless
 from kubefit_core import cards, sources
 from kubefit_core.offer import Offer
-from kubefit_core.plan import PlanRequest
+from kubefit_core.planning_job import PlanRequest
 from kubefit_core.pod import PLAN_REQUEST_ENV
 from kubefit_core.spec import ModelSpec
 from kubefit_core.units import KIB, MIB, format_bytes

@@ -26,5 +26,5 @@ def download(
     else:
         raise typer.BadParameter("give a MODEL")
     with progress.shown(partial(typer.echo, err=True)) as report:
-        path = sources.download(files, report)
-    print(path)
+        paths = sources.download_all(files, report)
+    print(*paths.values(), sep="\n")

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kubefit_core.errors import KubefitError
+from kubefit_core.tasks import TASKS
 from kubefit_core.units import parse_bytes
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class SpecOptions:
     gpu_products: Annotated[str | None, _option("Use only these, such as L4,H100.", "NAMES")] = None
     gpu_max_count: Annotated[int | None, _option("The most cards to take.", "N")] = None
     gpu_headroom: Annotated[str | None, _option("Memory to leave on each card.", "SIZE")] = None
-    task: Annotated[str | None, _option("generate or embed.", "TASK", "--task")] = None
+    task: Annotated[str | None, _option(f"{' or '.join(TASKS)}.", "TASK", "--task")] = None
     cpu: Annotated[int | None, _option("Cores, and so threads.", "CORES")] = None
     sha256: Annotated[str | None, _option("The digest to insist on.", "HEX", "--sha256")] = None
 

@@ -11,7 +11,8 @@ from kubefit_cli.options import SpecOptions, explain, with_spec_options
 from kubefit_core.pod import PLAN_REQUEST_ENV
 
 if TYPE_CHECKING:
-    from kubefit_core.plan import Plan, PlanAnswer, Refusal
+    from kubefit_core.plan import Plan, Refusal
+    from kubefit_core.planning_job import PlanAnswer
     from kubefit_core.spec import ModelSpec
 
 MODEL_HELP = "A GGUF file's path, hf://org/repo:QUANT, ollama://name:tag or another URL."
@@ -85,7 +86,7 @@ def _answer(request: str) -> "PlanAnswer":
     from pydantic import ValidationError
 
     from kubefit_core import planner
-    from kubefit_core.plan import PlanAnswer, PlanRequest
+    from kubefit_core.planning_job import PlanAnswer, PlanRequest
 
     try:
         return planner.answer(PlanRequest.model_validate_json(request))

@@ -92,7 +92,8 @@ def _plan(spec: "ModelSpec") -> "Plan":
 
 
 def _file_name(plan: "Plan") -> str:
+    from kubefit_core.files import main_file
     from kubefit_core.sources.naming import file_name
 
-    name = file_name(plan.files[0])
+    name = file_name(main_file(plan.files))
     return re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", name, flags=re.IGNORECASE) or "model"

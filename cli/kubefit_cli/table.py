@@ -3,8 +3,9 @@
 import sys
 from typing import TextIO
 
-from kubefit_core.plan import Memory, Plan, Refusal
+from kubefit_core.plan import Plan, PlannedMemory, Refusal
 from kubefit_core.planner.refusal import describe
+from kubefit_core.tasks import TASKS
 from kubefit_core.units import format_bytes
 
 _COLUMNS = ("Layers", "Weights", "Cache", "Compute", "Reserve", "Total", "Usable")
@@ -34,18 +35,15 @@ def _plan(plan: Plan) -> list[str]:
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
         for row in rows
     ]
-    serving = f"context {plan.context:,}, {plan.concurrency} at once"
-    if plan.task == "embed":
-        serving += f", embeddings with {plan.pooling} pooling"
-    else:
-        serving += f", {plan.cache_type} cache of {plan.cache_tokens:,} tokens"
+    summary = TASKS[plan.task].summary.format_map(dict(plan))
+    serving = f"context {plan.context:,}, {plan.concurrency} at once, {summary}"
     where = describe([gpu.product for gpu in plan.gpus]) or "the CPU"
     threads = f"{plan.cpu} thread{'s' * (plan.cpu > 1)}"
     needs = f"Needs {format_bytes(plan.host_bytes)} of host memory and {threads}."
     return [f"Fits on {where}: {serving}", "", *table, "", needs, *_notes(plan)]
 
 
-def _sizes(memory: Memory) -> list[str]:
+def _sizes(memory: PlannedMemory) -> list[str]:
     parts = memory.weights_bytes, memory.cache_bytes, memory.compute_bytes, memory.reserve_bytes
     return [format_bytes(part) for part in (*parts, memory.planned_bytes)]
 

@@ -1,14 +1,13 @@
-"""A plan, and the messages between the operator and a planning Job."""
+"""A plan, and the refusal that takes its place when nothing fits."""
 
 from typing import Literal
 
 from pydantic import Field
 
-from kubefit_core.offer import Offer
-from kubefit_core.preset import Preset
+from kubefit_core.files import ModelFile
 from kubefit_core.record import Record
-from kubefit_core.shortage import Correction
-from kubefit_core.spec import CacheType, ModelSpec, Placement, Task
+from kubefit_core.spec import CacheType, Placement
+from kubefit_core.tasks import TASKS, Task
 from kubefit_core.units import MIB
 
 PLAN_VERSION = 1
@@ -20,18 +19,6 @@ def cuda_context(total_bytes: int) -> int:
     It is 105 MiB on a T4, 309 on a V100, 409 on an RTX 4090 and 561 on an RTX PRO 6000.
     """
     return min(max(total_bytes // 50, 128 * MIB), 640 * MIB)
-
-
-class ModelFile(Record):
-    """One file of a model, pinned so that every replica serves the same bytes."""
-
-    url: str
-    size: int
-    sha256: str | None = None
-    etag: str | None = None
-    """For a file with no digest: its ETag, or else when it was last changed."""
-    preset: Preset | None = None
-    """On the first file from a registry: the defaults that an Ollama manifest gives, if any."""
 
 
 class Layout(Record):
@@ -52,8 +39,13 @@ class Layout(Record):
     cpu_expert_layers: int = 0
     """The experts of this many layers, counted from the first, stay on the CPU."""
 
+    @property
+    def pools(self) -> bool:
+        """Whether its task reduces each input to one result. See `TaskProfile.pools`."""
+        return TASKS[self.task].pools
 
-class Memory(Record):
+
+class PlannedMemory(Record):
     weights_bytes: int
     cache_bytes: int
     compute_bytes: int
@@ -65,7 +57,7 @@ class Memory(Record):
         return self.weights_bytes + self.cache_bytes + self.compute_bytes + self.reserve_bytes
 
 
-class GpuMemory(Memory):
+class GpuMemory(PlannedMemory):
     product: str
     total_bytes: int
     usable_bytes: int = 0
@@ -95,7 +87,7 @@ class Plan(Layout):
     checkpoint_bytes: int = Field(0, exclude_if=lambda count: not count)
     """The part of the host's reserve that the engine may fill with checkpoints and parked chats."""
     disk_bytes: int
-    host: Memory
+    host: PlannedMemory
     gpus: tuple[GpuMemory, ...] = ()
     """The cards of the first of `offers`."""
     units: int = 0
@@ -112,25 +104,3 @@ class Refusal(Record):
     reason: str
     suggestions: tuple[str, ...] = ()
     """Changes that were themselves checked to fit."""
-
-
-class PlanRequest(Record):
-    """What a planning Job is asked."""
-
-    spec: ModelSpec
-    offers: tuple[Offer, ...]
-    files: tuple[ModelFile, ...] | None = None
-    """The files pinned by an earlier plan, to keep."""
-    correction: Correction | None = None
-    """What was learnt from pods that ran out of memory."""
-
-
-class PlanAnswer(Record):
-    """A planning Job's last log line. One of `plans`, `refusal` and `error` is set."""
-
-    version: int = PLAN_VERSION
-    plans: tuple[Plan, ...] = ()
-    """One for each shape that fits, the best first."""
-    refusal: Refusal | None = None
-    error: str | None = None
-    """The model could not be read; trying again may help."""

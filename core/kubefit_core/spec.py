@@ -9,11 +9,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from kubefit_core.files import Role, Source
 from kubefit_core.record import Record
+from kubefit_core.tasks import Task
 
 CacheType = Literal["f16", "q8_0", "q4_0"]
 Placement = Literal["gpu", "hybrid", "cpu"]
-Task = Literal["generate", "embed"]
 Overflow = Literal["refuse", "dropOldest"]
 
 MAX_TOKENS = 1 << 24
@@ -197,6 +198,15 @@ class ModelSpec(Sizing):
     """A Secret whose values are the keys that clients must send. Left out: no key is needed."""
     pod: PodSpec | None = None
     """Settings passed on to the pods."""
+
+    def sources(self) -> dict[Role, Source]:
+        """Says where the files of each role come from."""
+        return {"model": Source(self.model, self.sha256)}
+
+    def for_planning(self) -> "ModelSpec":
+        """Returns only the fields that a planning Job reads."""
+        sizing = dict(self.sizing())
+        return ModelSpec(model=self.model, sha256=self.sha256, cache=self.cache, **sizing)
 
     def without_counts(self) -> Self:
         """Less the fields that only say how many pods there are."""

@@ -6,6 +6,7 @@ from typing import Any
 from kubefit_core.http import models
 from kubefit_core.http.errors import unavailable
 from kubefit_core.plan import Plan
+from kubefit_core.tasks import TASKS
 from kubefit_gateway.directory import Namespace
 from kubefit_gateway.model import Model
 
@@ -56,7 +57,6 @@ def version(_: Namespace) -> Document:
 def show(model: Model) -> Document:
     """Only a replica knows its template. Status keeps the capabilities that one last told."""
     plan = _plan(model)
-    task = "completion" if plan.task == "generate" else "embedding"
     return {
         "modelfile": "",
         "parameters": f"num_ctx {plan.context}",
@@ -64,7 +64,7 @@ def show(model: Model) -> Document:
         "details": models.details({}),
         # Clients look the context up under the architecture's name.
         "model_info": {"general.architecture": "unknown", "unknown.context_length": plan.context},
-        "capabilities": model.stated["capabilities"] or [task],
+        "capabilities": model.stated["capabilities"] or [TASKS[plan.task].ollama_capability],
         "modified_at": datetime.fromtimestamp(model.created, UTC),
     }
 

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from kubefit_core import gguf_header, sources
+from kubefit_core.files import Role
 from kubefit_core.http.errors import unavailable
 from kubefit_core.memory.limits import queue_bytes
 from kubefit_core.plan import Plan
@@ -86,15 +87,19 @@ class State:
         if self.plan.gpus:
             self.gpus.start()
         began = time.monotonic()
-        path = await in_background(self._download)
+        paths = await in_background(self._download)
         self._download_seconds = time.monotonic() - began
         self._announce("verifying the plan and loading the model")
-        start = Start(str(path), self.spec.to_json(), self.plan.to_json())
+        start = Start(
+            {role: str(path) for role, path in paths.items()},
+            self.spec.to_json(),
+            self.plan.to_json(),
+        )
         supervisor = self.supervisor = EngineClient(start, self.metrics)
         prompter = self._prompter = PromptClient(start)
 
         async def open_when_loaded() -> None:
-            metadata = (await in_background(lambda: gguf_header.read(path))).metadata
+            metadata = (await in_background(lambda: gguf_header.read(paths["model"]))).metadata
             described = await prompter.start()
             ready = await supervisor.first_ready
             self.budget.size = queue_bytes(self.plan, ready.embedding_length)
@@ -123,9 +128,9 @@ class State:
         finally:
             prompter.stop()
 
-    def _download(self) -> Path:
-        if not is_remote(self.plan.files[0]):
-            return sources.download(self.plan.files)
+    def _download(self) -> dict[Role, Path]:
+        if not any(map(is_remote, self.plan.files)):
+            return sources.download_all(self.plan.files)
         from kubefit_core.sources import progress
 
         with progress.shown(lambda line: log.info("%s: %s", self.name, line)) as show:
@@ -134,7 +139,7 @@ class State:
                 self._activity = progress.line(done, total)
                 show(done, total)
 
-            return sources.download(self.plan.files, report)
+            return sources.download_all(self.plan.files, report)
 
     def _announce(self, activity: str) -> None:
         if activity != self._activity:

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from dev import tiny, tokenizer, weightless, writer
 from dev.shapes import Shape
 from kubefit_cli.main import app
-from kubefit_core.plan import PlanAnswer, PlanRequest
+from kubefit_core.planning_job import PlanAnswer, PlanRequest
 from kubefit_core.pod import PLAN_REQUEST_ENV
 from kubefit_core.spec import ModelSpec
 from tests.core.builders import node

@@ -6,12 +6,12 @@ from itertools import accumulate, pairwise
 import yaml
 
 from kubefit_core import cards
-from kubefit_core.memory.dry_run import Buffers, Traits, Usage
+from kubefit_core.correction import Correction
+from kubefit_core.files import ModelFile
+from kubefit_core.memory.dry_run import Buffers, Measurement, ModelTraits
 from kubefit_core.offer import Gpu, Offer
-from kubefit_core.plan import ModelFile
 from kubefit_core.planner.choice import choose
 from kubefit_core.planner.demand import Demand
-from kubefit_core.shortage import Correction
 from kubefit_core.spec import Sizing
 from kubefit_core.units import GIB, KIB, MIB
 
@@ -64,7 +64,7 @@ class Toy:
     pooling: int = 0
 
     def plans(self, *offers, correction=None, **fields):
-        traits = Traits(
+        traits = ModelTraits(
             layers=self.blocks + 1,
             trained_context=self.trained,
             causal=self.causal,
@@ -107,4 +107,4 @@ class Toy:
         on_host = self._layer * (self.blocks + 1) - sum(gpu.weights for gpu in gpus)
         host = Buffers(on_host, sum(caches[:first]), layout.cache_tokens * KIB)
         layers = tuple(map(sum, zip(weights, caches, strict=True)))
-        return Usage(host, gpus, (16 * MIB,) * len(gpus), layers, tuple(experts))
+        return Measurement(host, gpus, (16 * MIB,) * len(gpus), layers, tuple(experts))

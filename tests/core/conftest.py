@@ -2,10 +2,10 @@ import pytest
 
 from dev import weightless
 from kubefit_core import sources
+from kubefit_core.correction import Correction
 from kubefit_core.llama.dry import DryRuns
 from kubefit_core.planner.choice import choose
 from kubefit_core.planner.demand import Demand
-from kubefit_core.shortage import Correction
 from kubefit_core.spec import Sizing
 
 

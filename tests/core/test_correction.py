@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kubefit_core.correction import Correction
 from kubefit_core.plan import Plan
-from kubefit_core.shortage import Correction, Shortage
+from kubefit_core.shortage import Shortage
 from kubefit_core.units import GIB, MIB
 from tests.core.builders import Toy, following, needed, node
 from tests.core.test_properties import assert_holds, fleets, models, specs

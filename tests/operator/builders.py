@@ -3,7 +3,8 @@
 from datetime import UTC, datetime
 
 from kubefit_core.cluster.names import REVISION, Owner
-from kubefit_core.plan import GpuMemory, Memory, ModelFile, Plan
+from kubefit_core.files import ModelFile
+from kubefit_core.plan import GpuMemory, Plan, PlannedMemory
 from kubefit_core.spec import ModelSpec
 from kubefit_core.units import GIB
 from kubefit_operator.cluster.pods import Pods
@@ -49,7 +50,7 @@ def plan(offers, units=1):
         milli_cpu=250,
         host_bytes=1536 << 20,
         disk_bytes=4_000_000_123,
-        host=Memory(**PARTS),
+        host=PlannedMemory(**PARTS),
         gpus=gpus[:units],
         units=units if gpus else 0,
         offers=[offer.id for offer in offers],

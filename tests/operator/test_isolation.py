@@ -9,7 +9,7 @@ from dev import crd
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Mirror
 from kubefit_core.cluster.names import PLAN
-from kubefit_core.plan import PlanAnswer
+from kubefit_core.planning_job import PlanAnswer
 from kubefit_operator.metrics import OperatorMetrics
 from tests.operator import builders as b
 from tests.operator.machines import whole

@@ -9,7 +9,7 @@ from kubernetes.utils import parse_quantity
 
 from kubefit_core import pod
 from kubefit_core.cluster.names import ID, Owner
-from kubefit_core.plan import PlanRequest
+from kubefit_core.planning_job import PlanRequest
 from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.manifests import job, scheduling, server, template
 from kubefit_operator.records.pins import Pin

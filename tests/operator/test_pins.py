@@ -8,7 +8,7 @@ import pytest
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import PLAN, REFRESH
-from kubefit_core.plan import PlanAnswer
+from kubefit_core.planning_job import PlanAnswer
 from kubefit_operator.planning import request
 from tests.operator.world import World, fits
 

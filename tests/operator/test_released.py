@@ -8,7 +8,7 @@ import yaml
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import HOLD, PLAN, annotation
-from kubefit_core.plan import PlanAnswer
+from kubefit_core.planning_job import PlanAnswer
 from kubefit_operator.planning.job import Failure
 from kubefit_operator.records.autoscale import AUTOSCALE_ANNOTATION, AutoscaleRecord
 from kubefit_operator.settings import SETTINGS_ENV

@@ -6,7 +6,8 @@ import pytest
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import HOLD, REFRESH
-from kubefit_core.plan import PlanAnswer, Refusal
+from kubefit_core.plan import Refusal
+from kubefit_core.planning_job import PlanAnswer
 from kubefit_operator.planning import request as asking
 from tests.operator.world import World, fits
 

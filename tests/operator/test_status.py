@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dev.generate import ROOT
-from kubefit_core.plan import PlanAnswer
+from kubefit_core.planning_job import PlanAnswer
 from kubefit_operator.planning import job
 from kubefit_operator.planning.job import Progress
 from kubefit_operator.reasons import Finding, Reason

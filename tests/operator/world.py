@@ -11,7 +11,8 @@ from itertools import count
 from kubefit_core import pod as inside
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import key_of
-from kubefit_core.plan import ModelFile, PlanAnswer, PlanRequest
+from kubefit_core.files import ModelFile
+from kubefit_core.planning_job import PlanAnswer, PlanRequest
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.metrics import OperatorMetrics
 from kubefit_operator.reconcile import Reconciler

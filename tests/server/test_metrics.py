@@ -10,8 +10,8 @@ from dev.cuda import hollow
 from dev.serving import eventually
 from kubefit_core import pod
 from kubefit_core.cards import find
+from kubefit_core.files import ModelFile
 from kubefit_core.offer import Offer
-from kubefit_core.plan import ModelFile
 from kubefit_core.planner import plan_on
 from kubefit_core.spec import ModelSpec
 from tests.server.conftest import Served

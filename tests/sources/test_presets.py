@@ -8,7 +8,8 @@ import pytest
 from dev import tiny
 from dev.serving import Server, cpu_plan
 from kubefit_core import planner, sources
-from kubefit_core.plan import ModelFile, PlanRequest
+from kubefit_core.files import ModelFile
+from kubefit_core.planning_job import PlanRequest
 from kubefit_core.preset import Preset
 from kubefit_core.sources import SourceError
 from kubefit_core.spec import ModelSpec

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from kubefit_core import sources
-from kubefit_core.plan import ModelFile
+from kubefit_core.files import ModelFile
 
 STORED = yaml.safe_load(Path(__file__).with_name("cache-0.2.0.yaml").read_text())
 

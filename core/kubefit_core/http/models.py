@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from kubefit_core.files import main_file
 from kubefit_core.http.errors import ApiError
 from kubefit_core.plan import Plan
 
@@ -55,11 +56,11 @@ def details(metadata: Mapping[str, Any]) -> dict[str, Any]:
 def tags(
     names: Iterable[str], plan: Plan, metadata: Mapping[str, Any], modified: float
 ) -> list[dict[str, Any]]:
-    files = plan.files
-    digest = files[0].sha256 or hashlib.sha256(files[0].to_json().encode()).hexdigest()
+    main = main_file(plan.files)
+    digest = main.sha256 or hashlib.sha256(main.to_json().encode()).hexdigest()
     common = {
         "modified_at": datetime.fromtimestamp(modified, UTC),
-        "size": sum(file.size for file in files),
+        "size": sum(file.size for file in plan.files),
         "digest": digest,
         "details": details(metadata),
     }

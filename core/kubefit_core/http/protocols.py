@@ -17,7 +17,7 @@ import msgspec
 
 from kubefit_core.http.body_summary import BodySummary, summarize_ollama, summarize_openai
 from kubefit_core.http.errors import ApiError
-from kubefit_core.spec import Task
+from kubefit_core.tasks import Task
 
 RequestHeaders = Mapping[bytes, bytes]
 """A request's headers as ASGI gives them, with names in lower case."""

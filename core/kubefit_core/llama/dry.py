@@ -17,7 +17,7 @@ from kubefit_core.llama import library, load, skeleton
 from kubefit_core.llama.load import Loaded
 from kubefit_core.llama.memory import Memory
 from kubefit_core.llama.standin import StandIn
-from kubefit_core.memory.dry_run import AMPERE, Kernels, Traits, UnsupportedError, Usage
+from kubefit_core.memory.dry_run import AMPERE, Kernels, Measurement, ModelTraits, UnsupportedError
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import Layout
 
@@ -47,7 +47,7 @@ class DryRuns:
         self._layers = 0
         self._architecture = ""
 
-    def inspect(self, headers: Sequence[Header]) -> Traits:
+    def inspect(self, headers: Sequence[Header]) -> ModelTraits:
         """Loads the real vocabulary this once, so that one the engine lacks is refused here."""
         first = headers[0]
         self._architecture = first.architecture
@@ -57,7 +57,7 @@ class DryRuns:
             model = loaded.model
             cached = bool(llama_cpp.llama_get_memory(loaded.context))
             own = {key.partition(".")[2]: value for key, value in first.metadata.items()}
-            traits = Traits(
+            traits = ModelTraits(
                 layers=int(first.metadata[f"{first.architecture}.block_count"]) + 1,
                 trained_context=llama_cpp.llama_model_n_ctx_train(model),
                 causal=cached and bool(own.get("attention.causal", True)),
@@ -72,7 +72,7 @@ class DryRuns:
         self._layers = traits.layers
         return traits
 
-    def measure(self, layout: Layout, kernels: Sequence[Kernels]) -> Usage:
+    def measure(self, layout: Layout, kernels: Sequence[Kernels]) -> Measurement:
         cards = [StandIn(each) for each in kernels]
         sized: dict[bytes, int] = {}
         with self._open(layout, cards) as loaded:
@@ -98,7 +98,7 @@ class DryRuns:
             card.scratch + (int(_REGROWTH * gpu.compute) if spilled else 0)
             for card, gpu in zip(cards, gpus, strict=True)
         )
-        return Usage(host, tuple(gpus), scratch, tuple(layers), tuple(experts), flash)
+        return Measurement(host, tuple(gpus), scratch, tuple(layers), tuple(experts), flash)
 
     def gpus(self) -> list[Gpu]:
         from kubefit_core.llama import discovery

@@ -171,7 +171,7 @@ def context_params(layout: Layout, threads: int = 1) -> llama_cpp.llama_context_
     params.n_ctx = max(layout.cache_tokens, layout.micro_batch)  # else it shortens the batch
     params.n_batch = params.n_ubatch = layout.micro_batch
     params.n_seq_max = layout.sequences
-    params.embeddings = layout.task == "embed"
+    params.embeddings = layout.pools
     params.n_outputs_max = layout.micro_batch if params.embeddings else layout.sequences
     params.pooling_type = _POOLING[layout.pooling]
     params.type_k = params.type_v = _CACHE_TYPES[layout.cache_type]

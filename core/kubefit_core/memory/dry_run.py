@@ -36,7 +36,7 @@ class Buffers(NamedTuple):
     compute: int = 0
 
 
-class Usage(NamedTuple):
+class Measurement(NamedTuple):
     host: Buffers
     gpus: tuple[Buffers, ...] = ()
     scratch: tuple[int, ...] = ()
@@ -49,7 +49,7 @@ class Usage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Traits:
+class ModelTraits:
     """What the engine says of a model, whatever the settings."""
 
     layers: int
@@ -67,4 +67,4 @@ class Traits:
     """With every layer on one card."""
 
 
-Measure = Callable[[Layout, tuple[Kernels, ...]], Usage]
+Measure = Callable[[Layout, tuple[Kernels, ...]], Measurement]

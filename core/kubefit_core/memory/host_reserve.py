@@ -1,7 +1,7 @@
 """Host memory that llama.cpp's breakdown leaves out. docs/server.md says how it was measured."""
 
 from kubefit_core.memory import limits
-from kubefit_core.memory.dry_run import Usage
+from kubefit_core.memory.dry_run import Measurement
 from kubefit_core.plan import Layout
 from kubefit_core.units import GIB, MIB
 
@@ -33,7 +33,7 @@ def host_reserve(
         + limits.prompt_bytes(layout.context)
     )
     engine = _PER_CELL * layout.cache_tokens
-    if layout.task == "embed":
+    if layout.pools:
         engine += 4 * layout.micro_batch * embedding_length
     else:
         engine += _PER_SEQUENCE_CELL * layout.sequences * layout.context
@@ -43,7 +43,7 @@ def host_reserve(
     return _PROCESSES + _SUNDRY + int(_PER_HEADER_BYTE * header_bytes) + requests + engine + cuda
 
 
-def checkpoint_bytes(usage: Usage, *, stateful: bool, host: int, spare: int | None) -> int:
+def checkpoint_bytes(usage: Measurement, *, stateful: bool, host: int, spare: int | None) -> int:
     """For checkpoints and parking. The pod needs `host` bytes, and its node has `spare` more."""
     cache = sum(each.cache for each in (usage.host, *usage.gpus))
     most = _MOST_CHECKPOINT_BYTES

@@ -29,7 +29,7 @@ def max_json_values(context: int) -> int:
 
 def queue_bytes(layout: Layout, embedding_length: int) -> int:
     """For the bodies, prompts and answers of all requests in hand."""
-    if layout.task == "embed":
+    if layout.pools:
         return QUEUE_BASE_BYTES + MAX_EMBEDDING_INPUTS * 6 * embedding_length
     # The front and the engine each hold a running request's tokens and its grammar. The front also
     # keeps its schema, and the engine the tokens again for each further choice. The factors allow

@@ -7,14 +7,16 @@ import sys
 from collections.abc import Sequence
 
 from kubefit_core import sources
+from kubefit_core.correction import Correction
 from kubefit_core.errors import KubefitError
+from kubefit_core.files import ModelFile, by_role
 from kubefit_core.memory.dry_run import UnsupportedError
 from kubefit_core.offer import Offer
-from kubefit_core.plan import ModelFile, Plan, PlanAnswer, PlanRequest, Refusal
+from kubefit_core.plan import Plan, Refusal
 from kubefit_core.planner.child import DryRunner
 from kubefit_core.planner.choice import MOST_PLANS, choose
 from kubefit_core.planner.demand import Demand
-from kubefit_core.shortage import Correction
+from kubefit_core.planning_job import PlanAnswer, PlanRequest
 from kubefit_core.spec import ModelSpec
 
 
@@ -65,12 +67,9 @@ def _plan(
     files: tuple[ModelFile, ...] | None = None,
     correction: Correction | None = None,
 ) -> list[Plan] | Refusal:
-    if files:
-        files = sources.complete(spec.model, files)
-    else:
-        files = sources.resolve(spec.model, spec.sha256)
+    files = sources.complete(spec.model, files) if files else sources.pin(spec.sources())
     try:
-        traits = runner.inspect(sources.read_headers(files))
+        traits = runner.inspect(sources.read_headers(by_role(files)["model"]))
     except UnsupportedError as error:
         return Refusal(reason=str(error))
     if spec.cache:  # the download takes none of the node's disk

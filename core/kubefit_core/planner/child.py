@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from kubefit_core.errors import KubefitError
 from kubefit_core.gguf_header import MAX_ITEMS, Header
-from kubefit_core.memory.dry_run import Kernels, Traits, UnsupportedError, Usage
+from kubefit_core.memory.dry_run import Kernels, Measurement, ModelTraits, UnsupportedError
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import Layout
 
@@ -26,16 +26,16 @@ class DryRunner:
         if sys.platform != "linux":
             raise KubefitError("the engine needs Linux; run kubefit's CPU image, or under WSL")
         self._headers: Sequence[Header] = ()
-        self._measured: dict[tuple[Layout, tuple[Kernels, ...]], Usage] = {}
+        self._measured: dict[tuple[Layout, tuple[Kernels, ...]], Measurement] = {}
         self._start()
 
-    def inspect(self, headers: Sequence[Header]) -> Traits:
+    def inspect(self, headers: Sequence[Header]) -> ModelTraits:
         _check(headers[0])
-        traits: Traits = self._call("inspect", headers)
+        traits: ModelTraits = self._call("inspect", headers)
         self._headers = headers
         return traits
 
-    def measure(self, layout: Layout, kernels: tuple[Kernels, ...]) -> Usage:
+    def measure(self, layout: Layout, kernels: tuple[Kernels, ...]) -> Measurement:
         if (layout, kernels) not in self._measured:
             if self._process.returncode is not None:  # the last settings aborted it
                 self._stop()

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 
+from kubefit_core.correction import CardLimit, Correction
+from kubefit_core.files import ModelFile
 from kubefit_core.memory import gpu_budget
-from kubefit_core.memory.dry_run import Traits
+from kubefit_core.memory.dry_run import ModelTraits
 from kubefit_core.offer import Gpu, Offer
-from kubefit_core.plan import ModelFile, cuda_context
-from kubefit_core.shortage import Correction, Room
+from kubefit_core.plan import cuda_context
 from kubefit_core.spec import Sizing
 from kubefit_core.units import parse_bytes
 
@@ -15,7 +16,7 @@ from kubefit_core.units import parse_bytes
 class Demand:
     """A model and what is asked of it."""
 
-    traits: Traits
+    traits: ModelTraits
     files: tuple[ModelFile, ...]
     sizing: Sizing
     correction: Correction = field(default_factory=Correction)
@@ -43,7 +44,7 @@ class Demand:
             )
         return budgets
 
-    def rooms(self, offer: Offer, gpu: Gpu) -> list[Room]:
+    def rooms(self, offer: Offer, gpu: Gpu) -> list[CardLimit]:
         """What was learnt of a whole card holds for its slices too, but not the reverse."""
         return [
             room

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kubefit_core.memory import gpu_budget
-from kubefit_core.memory.dry_run import Buffers, Usage
+from kubefit_core.memory.dry_run import Buffers, Measurement
 from kubefit_core.memory.host_reserve import checkpoint_bytes, host_reserve
 from kubefit_core.offer import Gpu, Offer
-from kubefit_core.plan import GpuMemory, Layout, Memory, Plan
+from kubefit_core.plan import GpuMemory, Layout, Plan, PlannedMemory
 from kubefit_core.planner.demand import Demand
 from kubefit_core.planner.search import needs
 from kubefit_core.sources.naming import is_remote
@@ -27,7 +27,7 @@ class Fit:
     gpus: tuple[Gpu, ...]
     units: int
     layout: Layout
-    usage: Usage
+    usage: Measurement
 
     @property
     def spilled(self) -> bool:
@@ -36,7 +36,7 @@ class Fit:
         return bool(self.layout.cpu_expert_layers) or 0 < on_gpu < self.demand.traits.layers
 
     @cached_property
-    def _forecast(self) -> Memory:
+    def _forecast(self) -> PlannedMemory:
         traits = self.demand.traits
         reserve = host_reserve(
             self.layout,
@@ -46,7 +46,7 @@ class Fit:
             gpus=len(self.gpus),
         )
         slack = gpu_budget.host_slack(self.layout, self.usage.host.weights)
-        return Memory(**_parts(self.usage.host, reserve + slack))
+        return PlannedMemory(**_parts(self.usage.host, reserve + slack))
 
     @cached_property
     def forecast_bytes(self) -> int:
@@ -70,7 +70,7 @@ class Fit:
 
     def _checkpoint_bytes(self, offer: Offer) -> int:
         """Out of its cards' share of the node, since the pods on the others need theirs."""
-        if self.layout.task == "embed":
+        if self.layout.pools:
             return 0
         had = offer.host_bytes
         if had and self.gpus:

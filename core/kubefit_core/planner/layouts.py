@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from kubefit_core.memory.dry_run import Traits, UnsupportedError
+from kubefit_core.memory.dry_run import ModelTraits, UnsupportedError
 from kubefit_core.plan import Layout
 from kubefit_core.spec import MAX_CONCURRENCY, Sizing
+from kubefit_core.tasks import TASKS
 from kubefit_core.units import round_up
 
 DEFAULT_CONTEXT = 8192
@@ -23,7 +24,7 @@ _POOLING: dict[int, Literal["mean", "cls", "last"]] = {1: "mean", 2: "cls", 3: "
 
 @dataclass(frozen=True)
 class Layouts:
-    traits: Traits
+    traits: ModelTraits
     sizing: Sizing
 
     def smallest(self) -> Layout:
@@ -39,14 +40,14 @@ class Layouts:
         sequences = min(MAX_CONCURRENCY, max(MANY_SEQUENCES, 2 * concurrency))
         if 2 * concurrency <= FEW_SEQUENCES:
             sequences = FEW_SEQUENCES
-        if task == "embed":
+        if TASKS[task].pools:
             pooling = _POOLING.get(traits.pooling, "last" if traits.causal else "mean")
             sequences = max(EMBEDDING_SEQUENCES, concurrency)
             if not (traits.causal and pooling == "last"):
                 micro_batch = max(MICRO_BATCH, context)
         if traits.stateful:
             sequences = concurrency
-        if task == "embed":  # llama.cpp aborts in pooling unless its trial batch divides evenly
+        if TASKS[task].pools:  # llama.cpp aborts in pooling unless its trial batch divides evenly
             micro_batch = round_up(micro_batch, sequences)
         return Layout(
             task=task,
@@ -85,7 +86,7 @@ class Layouts:
         return self.traits.trained_context or DEFAULT_CONTEXT
 
     def _largest_context(self, least: Layout) -> int:
-        return least.context if self.sizing.context or least.task == "embed" else self._trained
+        return least.context if self.sizing.context or least.pools else self._trained
 
     def _largest_cache(self, least: Layout, context: int) -> int:
         if self.sizing.cache_tokens or not self.traits.causal:
@@ -99,7 +100,7 @@ class Layouts:
                 "this is a reranking model (rank pooling), which kubefit does not serve; "
                 "choose a chat or embedding model"
             )
-        if sizing.task == "generate" and not traits.causal:
+        if sizing.task and not TASKS[sizing.task].pools and not traits.causal:
             raise UnsupportedError("this model is an encoder and cannot generate; leave task out")
         if sizing.context and 0 < traits.trained_context < sizing.context:
             raise UnsupportedError(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kubefit_core import cards
 from kubefit_core.memory import gpu_budget
-from kubefit_core.memory.dry_run import Measure, Usage
+from kubefit_core.memory.dry_run import Measure, Measurement
 from kubefit_core.offer import Gpu, Offer
 from kubefit_core.plan import Layout
 from kubefit_core.planner.demand import Demand
@@ -134,7 +134,7 @@ class Placer:
         """The budgets of those cards, with as many slices as one pod may take."""
         return self.demand.budgets(offer, gpus, min(offer.max_slices, offer.slices))
 
-    def _fit(self, offer: Offer, gpus: tuple[Gpu, ...], layout: Layout, usage: Usage) -> Fit:
+    def _fit(self, offer: Offer, gpus: tuple[Gpu, ...], layout: Layout, usage: Measurement) -> Fit:
         units = len(gpus)
         while _shared(offer) and self.demand.budgets(offer, gpus, units) < needs(usage, gpus):
             units += 1

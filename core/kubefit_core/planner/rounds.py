@@ -4,14 +4,12 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from kubefit_core.correction import Correction
 from kubefit_core.memory.dry_run import Measure
 from kubefit_core.offer import Offer
 from kubefit_core.planner.demand import Demand
 from kubefit_core.planner.placing import Placer
-from kubefit_core.shortage import Correction
-
-# Below these a model is of little use, so that is left for the user to state.
-_SHORTEST = {"generate": 2048, "embed": 512}
+from kubefit_core.tasks import TASKS
 
 
 class Rounds:
@@ -29,7 +27,7 @@ class Rounds:
             trained = demand.traits.trained_context or least.context
             context = min(kept, trained, demand.sizing.cache_tokens or kept)
             self._first = self._at(context)
-        shortest = _SHORTEST[least.task]
+        shortest = TASKS[least.task].shortest_context
         self._shorter = list(range(shortest, context, shortest // 2))[::-1]
 
     @property

@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 from kubefit_core.memory import gpu_budget
-from kubefit_core.memory.dry_run import Kernels, Measure, Usage
+from kubefit_core.memory.dry_run import Kernels, Measure, Measurement
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import Layout
 from kubefit_core.planner.split import divide
@@ -23,14 +23,14 @@ _LARGEST_SURVEY = 1 << 20
 Step = TypeVar("Step")
 
 
-def needs(usage: Usage, gpus: Sequence[Gpu]) -> list[int]:
+def needs(usage: Measurement, gpus: Sequence[Gpu]) -> list[int]:
     return [
         sum(buffers) + gpu_budget.gpu_reserve(gpu, scratch)
         for gpu, buffers, scratch in zip(gpus, usage.gpus, usage.scratch, strict=True)
     ]
 
 
-def runs_well(layout: Layout, usage: Usage) -> bool:
+def runs_well(layout: Layout, usage: Measurement) -> bool:
     """A quantized cache without flash attention would send all attention to the CPU."""
     return usage.flash_attention or layout.cache_type == "f16"
 
@@ -40,14 +40,14 @@ class Search:
     measure: Measure
     layers: int
 
-    def usage(self, layout: Layout, gpus: Sequence[Gpu]) -> Usage:
+    def usage(self, layout: Layout, gpus: Sequence[Gpu]) -> Measurement:
         # Only the server knows of `context`, so layouts that differ in it share a dry run.
         layout = layout.model_copy(update={"context": layout.cache_tokens})
         return self.measure(layout, tuple(map(Kernels.of, gpus)))
 
     def survey(
         self, layout: Layout, gpu: Gpu | None, between: tuple[int, int] | None = None
-    ) -> Usage:
+    ) -> Measurement:
         """With every layer on that card, or on the CPU; forecast from two caches if given them."""
         if between is None and layout.cache_tokens > _LARGEST_SURVEY:
             between = _LARGEST_SURVEY // 2, _LARGEST_SURVEY
@@ -60,7 +60,7 @@ class Search:
             for tokens in between
         )
         share = (layout.cache_tokens - between[0]) / max(between[1] - between[0], 1)
-        forecast: Usage = _blend(low, high, share)
+        forecast: Measurement = _blend(low, high, share)
         return forecast
 
     def first(
@@ -70,7 +70,7 @@ class Search:
         gpus: Sequence[Gpu],
         budgets: Sequence[int],
         between: tuple[int, int] | None = None,
-    ) -> tuple[Layout, Usage] | None:
+    ) -> tuple[Layout, Measurement] | None:
         """The first of ever smaller steps that fits, its GPU layers divided among the cards."""
         errors = [0] * len(gpus)
 
@@ -105,7 +105,7 @@ class Search:
                 errors[card] += max(need - expected[card], 0)
 
 
-def _gpu_layers(layout: Layout, survey: Usage) -> list[int]:
+def _gpu_layers(layout: Layout, survey: Measurement) -> list[int]:
     sizes = [
         size - (survey.experts[layer] if layer < layout.cpu_expert_layers else 0)
         for layer, size in enumerate(survey.layers)

@@ -7,13 +7,13 @@ imported on use, so a local model costs none.
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from kubefit_core import gguf_header
+from kubefit_core.files import ModelFile, Role, Source, by_role
 from kubefit_core.gguf_header import Header
-from kubefit_core.plan import ModelFile
 from kubefit_core.sources import local
 from kubefit_core.sources.naming import (
     HUB_ADDRESS,
@@ -24,10 +24,19 @@ from kubefit_core.sources.naming import (
     shown,
 )
 
-__all__ = ["SourceError", "complete", "download", "read_headers", "resolve"]
+__all__ = ["SourceError", "complete", "download", "download_all", "pin", "read_headers", "resolve"]
 
 T = TypeVar("T")
 _PAUSES = (0.2, 1, 3)  # seconds
+
+
+def pin(sources: Mapping[Role, Source]) -> tuple[ModelFile, ...]:
+    """Resolves the source of each role, and marks its files with that role."""
+    return tuple(
+        file.model_copy(update={"role": role})
+        for role, source in sources.items()
+        for file in resolve(source.address, source.sha256)
+    )
 
 
 def resolve(model: str, sha256: str | None = None) -> tuple[ModelFile, ...]:
@@ -126,6 +135,13 @@ def read_headers(files: Sequence[ModelFile]) -> list[Header]:
     from kubefit_core.sources import web
 
     return _despite_hiccups(lambda: web.read_headers(files))
+
+
+def download_all(
+    files: Sequence[ModelFile], progress: Progress = lambda done, total: None
+) -> dict[Role, Path]:
+    """Downloads each role's files into a cache entry of their own, and returns the paths."""
+    return {role: download(shards, progress) for role, shards in by_role(files).items()}
 
 
 def download(files: Sequence[ModelFile], progress: Progress = lambda done, total: None) -> Path:

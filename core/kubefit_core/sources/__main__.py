@@ -8,7 +8,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from kubefit_core.plan import ModelFile
+from kubefit_core.files import ModelFile
 from kubefit_core.sources.cache import PARTIAL, SAVED, Entry, is_sealed, saved_bytes, try_lock
 from kubefit_core.sources.client import connect
 from kubefit_core.sources.naming import SourceError

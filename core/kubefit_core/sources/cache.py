@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from kubefit_core.plan import ModelFile
+from kubefit_core.files import ModelFile
 from kubefit_core.pod import CACHE_DIR_ENV, CACHE_EVICTS_ENV
 from kubefit_core.sources.naming import SourceError, shard_names
 from kubefit_core.units import format_bytes

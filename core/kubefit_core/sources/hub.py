@@ -5,7 +5,7 @@ from urllib.parse import quote, unquote
 
 import httpx2
 
-from kubefit_core.plan import ModelFile
+from kubefit_core.files import ModelFile
 from kubefit_core.sources import client, credentials, hub_names
 from kubefit_core.sources.client import Address
 

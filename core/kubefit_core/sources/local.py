@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kubefit_core import pod
-from kubefit_core.plan import ModelFile
+from kubefit_core.files import ModelFile
 from kubefit_core.sources.naming import SourceError, shards
 
 

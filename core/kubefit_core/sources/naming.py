@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from kubefit_core.errors import KubefitError
-from kubefit_core.plan import ModelFile
+from kubefit_core.files import ModelFile
 
 MAX_SHARDS = 512
 

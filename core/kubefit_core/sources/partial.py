@@ -7,7 +7,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from kubefit_core.plan import ModelFile
+from kubefit_core.files import ModelFile
 from kubefit_core.sources.cache import PARTIAL, SAVED, SEAL, saved_bytes
 from kubefit_core.sources.naming import SourceError, shown
 from kubefit_core.units import MIB

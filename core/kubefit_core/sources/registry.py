@@ -10,7 +10,7 @@ import re
 
 from pydantic import Field, ValidationError
 
-from kubefit_core.plan import ModelFile
+from kubefit_core.files import ModelFile
 from kubefit_core.pod import REGISTRY_MIRRORS_ENV
 from kubefit_core.record import Record
 from kubefit_core.sources import client, credentials, modelfile

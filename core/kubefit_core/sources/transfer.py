@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import httpx2
 
-from kubefit_core.plan import ModelFile
+from kubefit_core.files import ModelFile
 from kubefit_core.sources import web
 from kubefit_core.sources.naming import SourceError, TransientError, shown
 from kubefit_core.sources.partial import Partial

@@ -10,8 +10,8 @@ from urllib.parse import quote, urlsplit, urlunsplit
 import httpx2
 
 from kubefit_core import gguf_header
+from kubefit_core.files import ModelFile
 from kubefit_core.gguf_header import Header
-from kubefit_core.plan import ModelFile
 from kubefit_core.sources import credentials, hub, registry, s3
 from kubefit_core.sources.client import Address, connect, request
 from kubefit_core.sources.naming import SourceError, file_name, shards, shown

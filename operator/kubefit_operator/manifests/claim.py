@@ -1,7 +1,7 @@
 """The claim in which a model that may sleep keeps its files."""
 
 from kubefit_core.cluster.names import Object, Owner, digest
-from kubefit_core.plan import ModelFile
+from kubefit_core.files import ModelFile
 from kubefit_core.units import GIB, MIB, round_up
 from kubefit_operator.manifests.template import quantity
 

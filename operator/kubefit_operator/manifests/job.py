@@ -2,9 +2,10 @@
 
 from kubefit_core import pod
 from kubefit_core.cluster.names import QUESTION, Object, Owner, digest
+from kubefit_core.correction import Correction
+from kubefit_core.files import ModelFile
 from kubefit_core.offer import Offer
-from kubefit_core.plan import ModelFile, PlanRequest
-from kubefit_core.shortage import Correction
+from kubefit_core.planning_job import PlanRequest
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import nodes
 from kubefit_operator.hardware.target import ARCHITECTURE, LINUX, pin
@@ -35,10 +36,9 @@ def planning_job(
     correction: Correction | None = None,
 ) -> Object:
     """Named by its inputs, so that asking the same question twice finds the first Job."""
-    sizing = ModelSpec(
-        model=spec.model, sha256=spec.sha256, cache=spec.cache, **dict(spec.sizing())
+    request = PlanRequest(
+        spec=spec.for_planning(), offers=offers, files=files, correction=correction
     )
-    request = PlanRequest(spec=sizing, offers=offers, files=files, correction=correction)
     # Any node will do, so it wakes no GPU pool, yet it runs where all nodes are GPU nodes.
     pool_tolerations = [t for pool in settings.gpu_pools for t in pool.tolerations]
     no_gpu = {"matchExpressions": [absent.to_dict() for absent in pin({}, _GPU_LABELS)]}

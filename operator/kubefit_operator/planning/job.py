@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import key_of
 from kubefit_core.cluster.names import QUESTION, Object, annotation
-from kubefit_core.plan import PLAN_VERSION, Plan, PlanAnswer, Refusal
+from kubefit_core.plan import PLAN_VERSION, Plan, Refusal
+from kubefit_core.planning_job import PlanAnswer
 from kubefit_core.record import Record
 from kubefit_operator.cluster import pods
 from kubefit_operator.cluster.children import Children

@@ -9,7 +9,8 @@ from dataclasses import replace
 from datetime import timedelta
 
 from kubefit_core.cluster.names import REFRESH, Object
-from kubefit_core.shortage import Correction, Shortage
+from kubefit_core.correction import Correction
+from kubefit_core.shortage import Shortage
 from kubefit_core.units import format_bytes
 from kubefit_operator.cluster.pods import is_ready, last_run, node_of, shortage
 from kubefit_operator.hardware.offers import Inventory

@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError
 from kubefit_core.cluster.mirror import LAST_APPLIED, without_bookkeeping
 from kubefit_core.cluster.names import REFRESH, Object, annotation
 from kubefit_core.cluster.status import plan_of
-from kubefit_core.plan import ModelFile
+from kubefit_core.files import ModelFile, main_file
 from kubefit_core.record import Record
 from kubefit_core.sources.naming import shown
 from kubefit_core.spec import ModelSpec
@@ -91,7 +91,7 @@ def _contents(pin: Pin) -> list[object]:
 
 
 def _described(pin: Pin) -> str:
-    first, others = pin.files[0], len(pin.files) - 1
+    first, others = main_file(pin.files), len(pin.files) - 1
     version = f"SHA-256 {first.sha256}" if first.sha256 else f"version {first.etag or 'unknown'}"
     shards = f", the first of {others + 1} files" if others else ""
     return f"{shown(first.url)} ({first.size:,} bytes, {version}{shards})"

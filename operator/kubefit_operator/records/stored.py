@@ -5,9 +5,9 @@ from datetime import datetime
 from pydantic import ValidationError
 
 from kubefit_core.cluster.names import PLAN, Object, annotation, digest
+from kubefit_core.correction import Correction
 from kubefit_core.plan import PLAN_VERSION, Plan
 from kubefit_core.record import Record
-from kubefit_core.shortage import Correction
 from kubefit_core.spec import ModelSpec
 from kubefit_core.units import format_bytes
 from kubefit_operator.hardware import nodes
@@ -18,7 +18,8 @@ from kubefit_operator.settings import OperatorSettings
 
 def source_hash(spec: ModelSpec, refresh: str) -> str:
     """Of all that decides which files a model serves. They stay pinned until it changes."""
-    return digest(spec.model, refresh, spec.sha256)
+    addresses, digests = zip(*spec.sources().values(), strict=True)
+    return digest(*addresses, refresh, *digests)
 
 
 class PlanInputs(Record):

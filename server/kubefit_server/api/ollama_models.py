@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from kubefit_core.http import models
+from kubefit_core.tasks import TASKS
 from kubefit_server.requests.served_model import Model
 
 
@@ -19,8 +20,7 @@ def running(model: Model) -> dict[str, Any]:
 def capabilities(model: Model) -> tuple[str, ...]:
     described = model.described
     known = {
-        "completion": model.plan.task == "generate",
-        "embedding": model.plan.task == "embed",
+        TASKS[model.plan.task].ollama_capability: True,
         "tools": described.calls_tools,
         "thinking": described.reasons,
     }

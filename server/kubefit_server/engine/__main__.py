@@ -35,7 +35,7 @@ class Work(Protocol):
 
 
 def prepare(channel: Channel[Command]) -> Work:
-    path = Path(channel.start.path)
+    path = Path(channel.start.paths["model"])
     plan = Plan.model_validate_json(channel.start.plan)
     began = time.monotonic()
     devices = verify.check(path, plan)

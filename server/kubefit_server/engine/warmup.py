@@ -25,7 +25,7 @@ def rehearse(runner: Runner, plan: Plan) -> dict[int, float]:
         runner.clear()
         return (time.perf_counter() - began) / len(batches)
 
-    if plan.task == "embed":
+    if plan.pools:
         tokens = tokens[: plan.context]
         return {len(tokens): timed([Run(0, 0, tokens, len(tokens))])}
 

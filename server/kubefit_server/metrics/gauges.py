@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from kubefit_core import cgroup
 from kubefit_core.memory import gpu_budget
 from kubefit_core.offer import Gpu
-from kubefit_core.plan import Memory
+from kubefit_core.plan import PlannedMemory
 from kubefit_server.lifecycle import State
 from kubefit_server.metrics.resident import resident
 
@@ -99,7 +99,7 @@ class Gauges(Collector):
         return family
 
 
-def _sizes(memory: Memory) -> tuple[int, ...]:
+def _sizes(memory: PlannedMemory) -> tuple[int, ...]:
     return memory.weights_bytes, memory.cache_bytes, memory.compute_bytes, memory.reserve_bytes
 
 

@@ -21,7 +21,8 @@ class Message(Struct, tag=True, array_like=True, gc=False):
 class Start(Message):
     """A child's first message."""
 
-    path: str
+    paths: dict[str, str]
+    """Where the files of each role are; see `kubefit_core.files`."""
     spec: str
     plan: str
 

@@ -21,7 +21,7 @@ from kubefit_server.prompt.preparing import Preparer
 
 def main() -> None:
     channel: Channel[PromptCommand] = Channel(PromptCommand)
-    path = Path(channel.start.path)
+    path = Path(channel.start.paths["model"])
     spec = ModelSpec.model_validate_json(channel.start.spec)
     context = Plan.model_validate_json(channel.start.plan).context
     try:

@@ -8,11 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from kubefit_core.files import main_file
 from kubefit_core.http.errors import ApiError, invalid
 from kubefit_core.http.models import plain
 from kubefit_core.memory.limits import MAX_CHOICES, MAX_EMBEDDING_INPUTS, MAX_WAITING
 from kubefit_core.plan import Plan
-from kubefit_core.spec import ModelSpec, Task
+from kubefit_core.spec import ModelSpec
+from kubefit_core.tasks import TASKS, Task
 from kubefit_core.units import KIB
 from kubefit_server.advice import setting
 from kubefit_server.engine.messages import EmbedSequence, GenerateSequence, Sampling, Vector
@@ -58,7 +60,7 @@ class Model:
     defaults: Defaults = field(init=False)
 
     def __post_init__(self) -> None:
-        self.defaults = Defaults.of(self.spec, self.plan.files[0].preset, self.metadata)
+        self.defaults = Defaults.of(self.spec, main_file(self.plan.files).preset, self.metadata)
 
     @property
     def names(self) -> list[str]:
@@ -149,7 +151,7 @@ class Model:
 
     def _admit(self, task: Task) -> None:
         if task != self.plan.task:
-            does = "embeds text" if self.plan.task == "embed" else "generates text"
+            does = TASKS[self.plan.task].does
             advice = f"Use a model that is served with {setting('task', task)}."
             raise invalid(f"{self.name} only {does}. {advice}", "model")
         if (waiting := self.supervisor.waiting) >= MAX_WAITING:

@@ -1,0 +1,54 @@
+"""The files that a deployment serves, each pinned to its bytes and marked with its role.
+
+A role says what the engine does with a file. Today the only one is `model`. The files of one role
+are the shards of one GGUF, in order, and most GGUFs have a single shard.
+
+Plans and pins keep all their files in one flat list. `ModelSpec.sources` says where each role comes
+from, `sources.pin` resolves each, and `sources.download_all` gives each its own entry in the cache
+and returns the paths by role, which is how the engine gets them. So a new role is a name in `Role`,
+a line in `ModelSpec.sources`, and the code in `llama` that loads it and measures its memory.
+"""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from kubefit_core.preset import Preset
+from kubefit_core.record import Record
+
+Role = Literal["model"]
+
+
+class Source(NamedTuple):
+    """Where the user says that the files of one role are."""
+
+    address: str
+    sha256: str | None
+
+
+class ModelFile(Record):
+    """One file, pinned so that every replica serves the same bytes."""
+
+    url: str
+    size: int
+    sha256: str | None = None
+    etag: str | None = None
+    """For a file with no digest, this is its ETag, or else when it was last changed."""
+    preset: Preset | None = None
+    """The first file from a registry carries the defaults of its Ollama manifest, if any."""
+    role: Role = Field("model", exclude_if=lambda role: role == "model")
+    """JSON omits the role `model`, because stored hashes and the cache's names are made of it."""
+
+
+def by_role(files: Iterable[ModelFile]) -> dict[Role, tuple[ModelFile, ...]]:
+    """Groups files into the shards of each role, keeping their order."""
+    shards: dict[Role, tuple[ModelFile, ...]] = {}
+    for file in files:
+        shards[file.role] = (*shards.get(file.role, ()), file)
+    return shards
+
+
+def main_file(files: Iterable[ModelFile]) -> ModelFile:
+    """Returns the model's first shard, which has its name, its metadata and its preset."""
+    return by_role(files)["model"][0]
