@@ -12,7 +12,7 @@ from kubefit_core.planning_job import PlanAnswer
 from kubefit_operator.planning.job import Failure
 from kubefit_operator.records.autoscale import AUTOSCALE_ANNOTATION, AutoscaleRecord
 from kubefit_operator.settings import SETTINGS_ENV
-from tests.scaling.sleepers import ASLEEP, WAKING, Sleepers
+from tests.operator.autoscale.sleepers import ASLEEP, WAKING, Sleepers
 
 FIXTURE = Path(__file__).with_name("released-0.2.0.yaml")
 CONFIG_MAP, *OBJECTS = yaml.safe_load_all(FIXTURE.read_text())

@@ -1,57 +1,65 @@
-"""GPUs that NVIDIA's device plugin, or GKE's, advertises as a node's resources."""
+"""Reads the GPUs that NVIDIA's device plugin, or GKE's, advertises as a node's resources.
+
+A resource, such as `nvidia.com/gpu: 4`, is only a count. The node's labels say what is counted.
+"""
 
 import re
+from functools import partial
 
 from kubefit_core.cluster.names import Object
-from kubefit_operator.hardware import labels as gpu_labels
-from kubefit_operator.hardware.nodes import allocatable, host_offer
-from kubefit_operator.hardware.target import Target, UnusableError, pin
+from kubefit_operator.hardware.labels import GKE_SHARING, GPU, describe_cards
+from kubefit_operator.hardware.nodes import gpu_units, host_offer
+from kubefit_operator.hardware.target import GpuGroup, Target, UnusableError, require_same
+from kubefit_operator.settings import OperatorSettings
 
-_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-.+?)(\.shared)?")
-_SIGNS = ("nvidia.com/gpu.product", "nvidia.com/gpu.memory", "nvidia.com/gpu.present")
-
-
-def resources(node: Object) -> list[str]:
-    names = node["status"]["allocatable"]
-    return sorted(name for name in names if _RESOURCE.fullmatch(name) and allocatable(node, name))
+_GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-.+?)(\.shared)?")
+_LABELS_OF_GPU_NODES = (f"{GPU}.product", f"{GPU}.memory", f"{GPU}.present")
 
 
-def expected(node: Object) -> bool:
-    """Whether the node looks as if it should advertise GPUs."""
-    labels = node["metadata"]["labels"]
-    return gpu_labels.GPU in node["status"]["allocatable"] or any(key in labels for key in _SIGNS)
+def gpu_groups(node: Object, devices: list[Object], settings: OperatorSettings) -> list[GpuGroup]:
+    """Return a group for each GPU resource of which the node has a healthy unit."""
+    return [
+        GpuGroup(units, partial(_target, node, resource, units, settings))
+        for resource in sorted(node["status"]["allocatable"])
+        if _GPU_RESOURCE.fullmatch(resource) and (units := gpu_units(node, resource))
+    ]
 
 
-def site(node: Object, resource: str, *, multiple_slices: bool) -> Target:
+def should_advertise_gpus(node: Object) -> bool:
+    """Return whether the node looks like a GPU node, even if its plugin is missing or failing."""
+    is_labelled = any(key in node["metadata"]["labels"] for key in _LABELS_OF_GPU_NODES)
+    return is_labelled or GPU in node["status"]["allocatable"]
+
+
+def _target(node: Object, resource: str, units: int, settings: OperatorSettings) -> Target:
     labels, host = node["metadata"]["labels"], host_offer(node)
-    base = resource.removesuffix(".shared")
-    devices = gpu_labels.describe(labels, base, host.host_bytes)
-    units = int(allocatable(node, resource) or 0)
-    described = (devices.physical_count or units) * devices.slices
-    if units > described or (resource != base and devices.slices == 1):
+    prefix = resource.removesuffix(".shared")
+    cards = describe_cards(labels, prefix, host.host_bytes)
+    labelled_units = (cards.card_count or units) * cards.slices
+    if units > labelled_units or (resource.endswith(".shared") and cards.slices == 1):
         raise UnusableError(
             f"it has {units} of {resource}, which its labels do not account for. If the cards are "
-            f"shared, say how with `kubectl label node {{node}} {base}.replicas=<per card> "
-            f"{base}.sharing-strategy=time-slicing`; if they differ, declare the smallest in the "
+            f"shared, say how with `kubectl label node {{node}} {prefix}.replicas=<per card> "
+            f"{prefix}.sharing-strategy=time-slicing`; if they differ, declare the smallest in the "
             "Helm value gpuPools"
         )
 
-    # Two slices are of one card only where there is just one. MPS limits a pod to one slice's
-    # memory however many it has, and GKE's plugin refuses to give it more than one.
-    requirements, max_slices = devices.requirements, 1
-    one_card = labels.get(f"{base}.count") == "1"
-    on_gke = "cloud.google.com/gke-gpu-sharing-strategy" in labels
-    if devices.sharing == "timeSlicing" and multiple_slices and one_card and not on_gke:
-        requirements, max_slices = requirements + pin(labels, [f"{base}.count"]), units
+    # A pod can be sure that two slices are of one card only where there is just one card. MPS
+    # limits a pod to one slice's memory however many it has, and GKE's plugin gives it only one.
+    requirements, max_slices = cards.requirements, 1
+    one_sliced_card = cards.sharing == "timeSlicing" and labels.get(f"{prefix}.count") == "1"
+    if one_sliced_card and settings.multiple_slices and GKE_SHARING not in labels:
+        requirements += require_same(labels, [f"{prefix}.count"])
+        max_slices = units
 
-    # A process can use one MIG slice at most.
-    together = 1 if devices.mig or devices.slices > 1 else units
+    # Only whole cards can be combined. A process can use one MIG slice at most.
+    cards_per_pod = 1 if cards.is_mig or cards.slices > 1 else units
     offer = host.model_copy(
         update={
-            "gpus": (devices.gpu,) * together,
+            "gpus": (cards.gpu,) * cards_per_pod,
             "resource": resource,
-            "sharing": devices.sharing,
-            "slices": devices.slices,
+            "sharing": cards.sharing,
+            "slices": cards.slices,
             "max_slices": max_slices,
         }
     )

@@ -1,72 +1,101 @@
-"""GPUs that NVIDIA's driver for dynamic resource allocation publishes in ResourceSlices."""
+"""Reads the GPUs that NVIDIA's driver for dynamic resource allocation (DRA) publishes.
+
+The driver lists each card, with its product and memory, as a device in a ResourceSlice. A pod asks
+for such devices with a CEL expression in a claim, where the device plugin needs node labels.
+"""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
 
 from kubefit_core.cluster.names import Object
 from kubefit_core.units import MIB
-from kubefit_operator.hardware import labels as gpu_labels
+from kubefit_operator.hardware.labels import GPU, make_gpu, number, unknown_memory
 from kubefit_operator.hardware.nodes import amount, host_offer
-from kubefit_operator.hardware.target import HOSTNAME, Target, pin
+from kubefit_operator.hardware.target import HOSTNAME, GpuGroup, Target, require_same
+from kubefit_operator.settings import OperatorSettings
 
 DRIVER = "gpu.nvidia.com"
-_CLASSES = {"gpu": "gpu.nvidia.com", "mig": "mig.nvidia.com"}
-_MEMORY_LABEL = f"{gpu_labels.GPU}.memory"
+_DEVICE_CLASSES = {"gpu": "gpu.nvidia.com", "mig": "mig.nvidia.com"}
+_MEMORY_LABEL = f"{GPU}.memory"
 
 
-def _attribute(device: Object, name: str) -> str:
-    value = device.get("attributes", {}).get(name, {})
-    return str(value.get("string") or value.get("version") or "")
+class _DeviceKind(NamedTuple):
+    """What the driver says of a device. A field that it leaves out is empty."""
+
+    type: str
+    product: str
+    mig_profile: str
+    compute_capability: str
+    memory: str
+
+
+def _kind(device: Object) -> _DeviceKind:
+    def attribute(name: str) -> str:
+        value = device.get("attributes", {}).get(name, {})
+        return str(value.get("string") or value.get("version") or "")
+
+    return _DeviceKind(
+        type=attribute("type"),
+        product=attribute("productName"),
+        mig_profile=attribute("profile"),
+        compute_capability=attribute("cudaComputeCapability"),
+        memory=device.get("capacity", {}).get("memory", {}).get("value", ""),
+    )
+
+
+def _is_usable(device: Object) -> bool:
+    is_tainted = any(taint["effect"] != "None" for taint in device.get("taints", ()))
+    return _kind(device).type in _DEVICE_CLASSES and not is_tainted
 
 
 def devices_by_node(slices: Iterable[Object]) -> dict[str, list[Object]]:
-    """The usable devices. While a driver replaces a pool, only its newest slices count."""
-    specs = [s["spec"] for s in slices if s["spec"]["driver"] == DRIVER]
+    """Return the usable devices. While a driver replaces a pool, only its newest slices count."""
+    specs = [each["spec"] for each in slices if each["spec"]["driver"] == DRIVER]
     newest: Counter[str] = Counter()
-    for spec in specs:
-        newest[spec["pool"]["name"]] = max(newest[spec["pool"]["name"]], spec["pool"]["generation"])
-    found = defaultdict(list)
+    for pool in (spec["pool"] for spec in specs):
+        newest[pool["name"]] = max(newest[pool["name"]], pool["generation"])
+    devices: dict[str, list[Object]] = defaultdict(list)
     for spec in specs:
         if spec["pool"]["generation"] == newest[spec["pool"]["name"]]:
-            for device in spec.get("devices", ()):
-                tainted = any(taint["effect"] != "None" for taint in device.get("taints", ()))
-                if _attribute(device, "type") in _CLASSES and not tainted:
-                    found[spec.get("nodeName", "")].append(device)
-    return dict(found)
+            devices[spec.get("nodeName", "")] += filter(_is_usable, spec.get("devices", ()))
+    return dict(devices)
 
 
-def _kind(device: Object) -> tuple[str, ...]:
-    names = ("type", "productName", "profile", "cudaComputeCapability")
-    memory = device.get("capacity", {}).get("memory", {}).get("value", "")
-    return (*(_attribute(device, name) for name in names), memory)
+def gpu_groups(node: Object, devices: list[Object], settings: OperatorSettings) -> list[GpuGroup]:
+    """Return a group for each kind of device that the node has."""
+    counts = sorted(Counter(map(_kind, devices)).items())
+    return [GpuGroup(count, partial(_target, node, kind, count)) for kind, count in counts]
 
 
-def kinds(devices: list[Object]) -> list[tuple[tuple[str, ...], int]]:
-    return sorted(Counter(map(_kind, devices)).items())
+def _cel_selector(kind: _DeviceKind) -> str:
+    """Each test begins with `has`, since a missing key would fail the pod's scheduling."""
+    product = f"device.attributes['{DRIVER}'].productName"
+    memory = f"device.capacity['{DRIVER}'].memory"
+    tests = []
+    if kind.product:
+        tests.append(f"has({product}) && {product} == {json.dumps(kind.product)}")
+    if kind.memory:
+        tests.append(f"has({memory}) && {memory}.compareTo(quantity('{kind.memory}')) >= 0")
+    return " && ".join(tests) or "true"
 
 
-def _selector(product: str, memory: str) -> str:
-    """A missing key is an error in CEL, and one error fails the pod's scheduling."""
-    attributes, capacity = f"device.attributes['{DRIVER}']", f"device.capacity['{DRIVER}']"
-    named = f"has({attributes}.productName) && {attributes}.productName == {json.dumps(product)}"
-    large = f"has({capacity}.memory) && {capacity}.memory.compareTo(quantity('{memory}')) >= 0"
-    return " && ".join([named] * bool(product) + [large] * bool(memory)) or "true"
-
-
-def site(node: Object, kind: tuple[str, ...], count: int) -> Target:
+def _target(node: Object, kind: _DeviceKind, count: int) -> Target:
     labels, host = node["metadata"]["labels"], host_offer(node)
-    device_type, product, profile, version, memory = kind
-    labelled = 0 if memory or profile else gpu_labels.number(labels, _MEMORY_LABEL) or 0
-    size = int(amount(memory)) if memory else labelled * MIB
-    name = f"{product or 'GPU'}-MIG-{profile}" if profile else product or "GPU"
-    gpu = gpu_labels.card(name, size, ".".join(version.split(".")[:2]), host.host_bytes)
+    # Where the driver gives no memory for a whole card, the node's label stands in.
+    labelled_mib = 0 if kind.memory or kind.mig_profile else number(labels, _MEMORY_LABEL)
+    size = int(amount(kind.memory)) if kind.memory else labelled_mib * MIB
+    name = (kind.product or "GPU") + (f"-MIG-{kind.mig_profile}" if kind.mig_profile else "")
+    major_and_minor = ".".join(kind.compute_capability.split(".")[:2])
+    gpu = make_gpu(name, size, major_and_minor, host.host_bytes)
     if gpu is None:
-        raise gpu_labels.unknown_memory()
-    gpus = (gpu,) * (count if device_type == "gpu" else 1)
+        raise unknown_memory()
+    gpus = (gpu,) * (count if kind.type == "gpu" else 1)  # a process can use one MIG slice at most
     return Target(
-        offer=host.model_copy(update={"gpus": gpus, "resource": _CLASSES[device_type]}),
-        requirements=pin(labels, [_MEMORY_LABEL] if labelled else []),
-        devices=_selector(product, memory),
+        offer=host.model_copy(update={"gpus": gpus, "resource": _DEVICE_CLASSES[kind.type]}),
+        requirements=require_same(labels, [_MEMORY_LABEL] if labelled_mib else []),
+        devices=_cel_selector(kind),
         hosts=(labels[HOSTNAME],) if HOSTNAME in labels else (),
     )

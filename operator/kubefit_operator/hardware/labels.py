@@ -1,41 +1,54 @@
-"""What a node's labels say of the devices behind one of its resources."""
+"""Reads from a node's labels which cards are behind a resource of the device plugin.
+
+NVIDIA's GPU feature discovery sets the most exact labels, and users can set the same ones by hand.
+Without them, a cloud's own labels name the product, and `kubefit_core.cards` knows its memory.
+There is one function for each cloud, and `_CLOUDS` lists them.
+"""
 
 import re
+from functools import partial
 from typing import NamedTuple
 
 from kubefit_core import cards
 from kubefit_core.offer import Gpu, Sharing
 from kubefit_core.units import GIB, MIB
-from kubefit_operator.hardware.target import Labels, Requirement, UnusableError, pin
+from kubefit_operator.hardware.target import Labels, Requirement, UnusableError, require_same
 
 GPU = "nvidia.com/gpu"
+GKE_SHARING = "cloud.google.com/gke-gpu-sharing-strategy"
 
-_JETSON = re.compile("tegra|xavier|orin|thor", re.IGNORECASE)
-_GKE = "cloud.google.com/gke-"
-_GKE_NAME, _GKE_PARTITION = f"{_GKE}accelerator", f"{_GKE}gpu-partition-size"
-_GKE_SHARING, _GKE_CLIENTS = f"{_GKE}gpu-sharing-strategy", f"{_GKE}max-shared-clients-per-gpu"
+_GKE_PRODUCT = "cloud.google.com/gke-accelerator"
+_GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
+_GKE_SLICES = "cloud.google.com/gke-max-shared-clients-per-gpu"
 _AZURE = "karpenter.azure.com/sku-gpu-"
-_CLOUD_PREFIXES = ("karpenter.k8s.aws/instance-gpu-", "eks.amazonaws.com/instance-gpu-", _AZURE)
+_JETSON = re.compile("tegra|xavier|orin|thor", re.IGNORECASE)
 
-# Feature discovery may reach a cloud's node after the pod has; only these would be news.
+# Feature discovery may label a cloud's node after the pod was planned. Of all that it could add,
+# only these labels would mean that the cards are not the whole ones that the cloud named.
 _NEITHER_SHARED_NOR_MIG = (
     Requirement(key=f"{GPU}.sharing-strategy", operator="NotIn", values=("mps", "time-slicing")),
     Requirement(key=f"{GPU}.slices.gi", operator="DoesNotExist"),
 )
 
 
-class Devices(NamedTuple):
+class LabelledCards(NamedTuple):
+    """What a node's labels say of its cards."""
+
     gpu: Gpu
     requirements: tuple[Requirement, ...]
-    physical_count: int | None = None
-    sharing: Sharing = "whole"
-    slices: int = 1
-    mig: bool = False
+    """A node that meets these has the same cards."""
+    sharing: Sharing
+    slices: int
+    """Each card is advertised as this many units."""
+    card_count: int = 0
+    """The node has this many cards. It is 0 if no label says."""
+    is_mig: bool = False
 
 
-def number(labels: Labels, key: str) -> int | None:
+def number(labels: Labels, key: str) -> int:
+    """Return a label's value as a number, or 0 if it is missing or is not one."""
     value = labels.get(key, "")
-    return int(value) or None if value.isdecimal() else None
+    return int(value) if value.isdecimal() else 0
 
 
 def unknown_memory(resource: str = GPU) -> UnusableError:
@@ -46,92 +59,115 @@ def unknown_memory(resource: str = GPU) -> UnusableError:
     )
 
 
-def card(name: str, size: int | None, level: str | None, host_bytes: int | None) -> Gpu | None:
-    """A card by its name and memory. The name settles the memory only where that is the host's."""
+def make_gpu(name: str, size: int, capability: str | None, host_bytes: int | None) -> Gpu | None:
+    """Describe a card from what is stated of it, or return None if its size is unknown (0).
+
+    The size is not guessed from the name, except for a card whose memory is the host's.
+    """
     known = cards.find(name)
     unified = known.unified if known else bool(_JETSON.search(name))
     if unified and host_bytes:
         size = min(size or host_bytes, host_bytes)
     if not size:
         return None
-    level = level or (known.compute_capability if known else None)
-    product = cards.short_name(name)
-    return Gpu(product=product, total_bytes=size, compute_capability=level, unified=unified)
+    return Gpu(
+        product=cards.short_name(name),
+        total_bytes=size,
+        compute_capability=capability or (known.compute_capability if known else None),
+        unified=unified,
+    )
 
 
 def _sharing(labels: Labels, resource: str) -> tuple[Sharing, int]:
-    if labels.get(_GKE_SHARING) == "mps":
+    """Return how each card is shared, and in how many slices."""
+    if labels.get(GKE_SHARING) == "mps":
         raise UnusableError("MPS on GKE needs hostIPC, which kubefit's pods do not have")
-    slices = max(number(labels, key) or 1 for key in (f"{resource}.replicas", _GKE_CLIENTS))
-    if slices == 1:
+    slices = max(number(labels, f"{resource}.replicas"), number(labels, _GKE_SLICES))
+    if slices <= 1:
         return "whole", 1
     return "mps" if labels.get(f"{resource}.sharing-strategy") == "mps" else "timeSlicing", slices
 
 
-def _discovered(labels: Labels, resource: str, host_bytes: int | None) -> Devices | None:
-    """From GPU feature discovery's labels, or the same ones set by hand."""
+def _feature_discovery(
+    labels: Labels, resource: str, host_bytes: int | None
+) -> LabelledCards | None:
     name = labels.get(f"{resource}.product") or resource.removeprefix("nvidia.com/").upper()
     if name.endswith("-MIG-INVALID"):
         raise UnusableError("the MIG layout is invalid for the strategy `single`")
     major, minor = labels.get(f"{GPU}.compute.major"), labels.get(f"{GPU}.compute.minor")
-    level = f"{major}.{minor}" if f"{major}{minor}".isdecimal() else None
-    gpu = card(name, (number(labels, f"{resource}.memory") or 0) * MIB, level, host_bytes)
+    capability = f"{major}.{minor}" if f"{major}{minor}".isdecimal() else None
+    gpu = make_gpu(name, number(labels, f"{resource}.memory") * MIB, capability, host_bytes)
     if gpu is None:
         return None
     keys = [f"{resource}.{key}" for key in ("product", "memory", "replicas", "sharing-strategy")]
-    keys += [_GKE_CLIENTS] if _GKE_NAME in labels else []
-    mig = "MIG" in name.upper().split("-") or _GKE_PARTITION in labels
-    count = number(labels, f"{resource}.count")
-    return Devices(gpu, pin(labels, keys), count, *_sharing(labels, resource), mig)
+    if _GKE_PRODUCT in labels:
+        keys.append(_GKE_SLICES)
+    return LabelledCards(
+        gpu,
+        require_same(labels, keys),
+        *_sharing(labels, resource),
+        card_count=number(labels, f"{resource}.count"),
+        is_mig="MIG" in name.upper().split("-") or _GKE_PARTITION in labels,
+    )
 
 
-def _on_gke(labels: Labels) -> Devices | None:
-    gpu = cards.find(labels.get(_GKE_NAME, ""))
+def _gke(labels: Labels) -> LabelledCards | None:
+    gpu = cards.find(labels.get(_GKE_PRODUCT, ""))
     if gpu is None:
         return None
     if partition := labels.get(_GKE_PARTITION):
-        if not (size := re.fullmatch(r"\dg\.(\d+)gb", partition)):
+        profile = re.fullmatch(r"\dg\.(?P<gigabytes>\d+)gb", partition)
+        if not profile:
             return None
-        # A profile's name rounds its memory up; an eighth less is on the safe side.
-        least = int(size[1]) * GIB * 7 // 8
+        # A MIG profile's name rounds its memory up. An eighth less is on the safe side.
+        size = int(profile["gigabytes"]) * GIB * 7 // 8
         gpu = gpu.model_copy(
-            update={"product": f"{gpu.product}-MIG-{partition}", "total_bytes": least}
+            update={"product": f"{gpu.product}-MIG-{partition}", "total_bytes": size}
         )
-    requirements = pin(labels, (_GKE_NAME, _GKE_PARTITION, _GKE_SHARING, _GKE_CLIENTS))
+    requirements = require_same(labels, (_GKE_PRODUCT, _GKE_PARTITION, GKE_SHARING, _GKE_SLICES))
     sharing, slices = _sharing(labels, GPU)
     if slices == 1 and not partition:
         requirements += _NEITHER_SHARED_NOR_MIG
-    return Devices(gpu, requirements, None, sharing, slices, bool(partition))
+    return LabelledCards(gpu, requirements, sharing, slices, is_mig=bool(partition))
 
 
-def _by_karpenter(labels: Labels, prefix: str) -> Devices | None:
-    name = labels.get(f"{prefix}name")
+def _karpenter(prefix: str, labels: Labels) -> LabelledCards | None:
+    """Each provider of Karpenter labels a name, a count and perhaps MiB, under its own prefix."""
+    name, size = labels.get(f"{prefix}name"), number(labels, f"{prefix}memory") * MIB
     # Azure also sells fractions of an A10 under that name, and labels no memory.
-    if not name or (prefix, name.upper()) == (_AZURE, "A10"):
+    if not name or (prefix == _AZURE and name.upper() == "A10"):
         return None
-    size = (number(labels, f"{prefix}memory") or 0) * MIB or None
     known = cards.find(name)
     if known and size:
-        # The label picks the variant. It can be nominal, or that of a fraction of the card.
+        # The size picks the variant. It may be nominal, or that of a fraction of the card.
         variants = (gpu for gpu in cards.KNOWN if cards.matches(name, gpu.product))
         known = next((gpu for gpu in variants if 0.9 < size / gpu.total_bytes < 1.1), known)
         known = known.model_copy(update={"total_bytes": min(size, known.total_bytes)})
-    gpu = known or card(name.upper(), size, None, None)
+    gpu = known or make_gpu(name.upper(), size, capability=None, host_bytes=None)
     if gpu is None:
         return None
     sharing, slices = _sharing(labels, GPU)
     keys = [key for key in (f"{prefix}name", f"{prefix}memory") if key in labels]
-    sharing_labels = pin(labels, (f"{GPU}.replicas", f"{GPU}.sharing-strategy"))
-    requirements = pin(labels, keys) + (sharing_labels if slices > 1 else _NEITHER_SHARED_NOR_MIG)
-    return Devices(gpu, requirements, number(labels, f"{prefix}count"), sharing, slices)
+    shared_alike = require_same(labels, (f"{GPU}.replicas", f"{GPU}.sharing-strategy"))
+    requirements = require_same(labels, keys)
+    requirements += shared_alike if slices > 1 else _NEITHER_SHARED_NOR_MIG
+    return LabelledCards(gpu, requirements, sharing, slices, number(labels, f"{prefix}count"))
 
 
-def describe(labels: Labels, resource: str, host_bytes: int | None) -> Devices:
-    """`resource` is the name that the labels use, which never ends in `.shared`."""
-    found = _discovered(labels, resource, host_bytes)
-    if found is None and resource == GPU:
-        clouds = [_on_gke(labels), *(_by_karpenter(labels, p) for p in _CLOUD_PREFIXES)]
-        found = next(filter(None, clouds), None)
+# Each returns None for a node that is not its cloud's. The first that knows the cards is believed.
+_CLOUDS = (
+    _gke,
+    partial(_karpenter, "karpenter.k8s.aws/instance-gpu-"),
+    partial(_karpenter, "eks.amazonaws.com/instance-gpu-"),
+    partial(_karpenter, _AZURE),
+)
+
+
+def describe_cards(labels: Labels, resource: str, host_bytes: int | None) -> LabelledCards:
+    """Describe the cards, or raise UnusableError. Give `resource` without its `.shared`."""
+    found = _feature_discovery(labels, resource, host_bytes)
+    if found is None and resource == GPU:  # no cloud's labels describe a resource of MIG slices
+        found = next(filter(None, (read(labels) for read in _CLOUDS)), None)
     if found is None:
         raise unknown_memory(resource)
     return found

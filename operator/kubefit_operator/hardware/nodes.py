@@ -1,4 +1,4 @@
-"""Whether a node would take a pod at all, and how large a one."""
+"""Tells whether a node would take a model's pod, and how large a one."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,8 @@ from kubefit_core.spec import ModelSpec
 from kubefit_core.units import GIB, MIB
 from kubefit_operator.hardware.target import Labels
 
-GPU_TOLERATIONS: tuple[Object, ...] = (
+# These are the taints that keep other pods off GPU nodes: NVIDIA's usual one, and that of AKS.
+_GPU_TOLERATIONS: tuple[Object, ...] = (
     {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"},
     {"key": "sku", "operator": "Equal", "value": "gpu", "effect": "NoSchedule"},
 )
@@ -20,7 +21,7 @@ _DAEMON_BYTES = 512 * MIB
 
 
 def essentials(node: Object) -> Object:
-    """The parts that offers depend on. A heartbeat changes none of them."""
+    """Keep only the parts of a node that offers depend on. A heartbeat changes none of them."""
     metadata, spec = node["metadata"], node.get("spec", {})
     return {
         "metadata": {"name": metadata["name"], "labels": metadata.get("labels", {})},
@@ -30,6 +31,7 @@ def essentials(node: Object) -> Object:
 
 
 def amount(quantity: str) -> float:
+    """Parse a Kubernetes quantity, such as `500m` or `2Gi`."""
     return float(parse_quantity(quantity))  # type: ignore[no-untyped-call]
 
 
@@ -38,8 +40,15 @@ def allocatable(node: Object, resource: str) -> float | None:
     return None if quantity is None else amount(quantity)
 
 
+def gpu_units(node: Object, resource: str) -> int:
+    return int(allocatable(node, resource) or 0)
+
+
 def host_offer(node: Object) -> Offer:
-    """Rounded down, because machines of one type differ by a few KiB."""
+    """Return a node's offer without its GPUs.
+
+    Sizes are rounded down, because machines of one type differ by a few KiB.
+    """
     memory, disk = allocatable(node, "memory"), allocatable(node, "ephemeral-storage")
     step = 64 * MIB
     return Offer(
@@ -55,8 +64,9 @@ def node_selector(spec: ModelSpec) -> Labels:
 
 
 def tolerations(spec: ModelSpec, *, gpu_taints: bool) -> list[Object]:
+    """Return the spec's tolerations, and with `gpu_taints` also those that GPU nodes need."""
     stated = (spec.pod and spec.pod.tolerations) or []
-    return [*(GPU_TOLERATIONS if gpu_taints else ()), *stated]
+    return [*(_GPU_TOLERATIONS if gpu_taints else ()), *stated]
 
 
 def selects(selector: Labels, labels: Labels) -> bool:
@@ -64,6 +74,7 @@ def selects(selector: Labels, labels: Labels) -> bool:
 
 
 def _tolerates(toleration: Object, taint: Object) -> bool:
+    """This is the scheduler's rule, in which an empty key or effect matches any."""
     return (
         toleration.get("effect") in (None, "", taint["effect"])
         and toleration.get("key") in (None, "", taint["key"])
@@ -75,7 +86,7 @@ def _tolerates(toleration: Object, taint: Object) -> bool:
 
 
 def obstacle(node: Object, spec: ModelSpec, also_tolerated: Sequence[Object] = ()) -> str | None:
-    """Why the scheduler would pass this node over, whatever the pod's size."""
+    """Say why the scheduler would pass this node over, whatever the pod's size."""
     if not selects(node_selector(spec), node["metadata"]["labels"]):
         return "not selected by pod.nodeSelector"
     if node["spec"]["unschedulable"]:

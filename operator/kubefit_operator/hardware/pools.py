@@ -1,43 +1,68 @@
-"""GPUs declared in the Helm value `gpuPools`, which need have no node yet."""
+"""Reads the GPUs that are declared in the Helm value `gpuPools`.
+
+A pool is offered even while it has no node, so that a pending pod can make an autoscaler add one.
+Its declaration outranks whatever its nodes say of themselves.
+"""
+
+from functools import partial
 
 from kubefit_core import cards
+from kubefit_core.cluster.names import Object
 from kubefit_core.offer import Offer
 from kubefit_core.units import parse_bytes
-from kubefit_operator.hardware import labels as gpu_labels
-from kubefit_operator.hardware.nodes import selects
-from kubefit_operator.hardware.target import Labels, Target, UnusableError, pin
-from kubefit_operator.settings import GpuPool
+from kubefit_operator.hardware.labels import make_gpu
+from kubefit_operator.hardware.nodes import gpu_units, selects
+from kubefit_operator.hardware.target import GpuGroup, Labels, Target, UnusableError, require_same
+from kubefit_operator.settings import GpuPool, OperatorSettings
 
-# Every node has these, so an autoscaler can honour them without the pool declaring them.
-_UNIVERSAL = ("topology.kubernetes.io/", "kubernetes.io/os", "kubernetes.io/arch")
+# Every node has these labels, so an autoscaler can honour them without the pool declaring them.
+_ON_EVERY_NODE = ("topology.kubernetes.io/", "kubernetes.io/os", "kubernetes.io/arch")
 
 
-def selected(pool: GpuPool, selector: Labels, members: list[Labels]) -> bool:
-    """Whether a model's node selector allows the pool, given the labels of its present nodes."""
-    assumed = {key: value for key, value in selector.items() if key.startswith(_UNIVERSAL)}
+def index_of(labels: Labels, settings: OperatorSettings) -> int | None:
+    """Return the index of the first pool that selects a node with those labels."""
+    pools = enumerate(settings.gpu_pools)
+    return next((index for index, pool in pools if selects(pool.node_selector, labels)), None)
+
+
+def gpu_groups(node: Object, devices: list[Object], settings: OperatorSettings) -> list[GpuGroup]:
+    """Return one group if the node is in a pool, and otherwise none."""
+    index = index_of(node["metadata"]["labels"], settings)
+    if index is None:
+        return []
+    units = gpu_units(node, settings.gpu_pools[index].resource)
+    return [GpuGroup(units, partial(target, index, settings))]
+
+
+def is_allowed(pool: GpuPool, selector: Labels, members: list[Labels]) -> bool:
+    """Return whether a model's node selector allows a new node of the pool, or a present one."""
+    assumed = {key: value for key, value in selector.items() if key.startswith(_ON_EVERY_NODE)}
     return any(selects(selector, labels) for labels in [assumed | pool.node_selector, *members])
 
 
-def site(pool: GpuPool, place: int, *, multiple_slices: bool) -> Target:
+def target(index: int, settings: OperatorSettings) -> Target:
+    """Describe the pool at that index, or raise UnusableError."""
+    pool = settings.gpu_pools[index]
     host_bytes = parse_bytes(pool.host_memory) if pool.host_memory else None
+    name, size = pool.product, parse_bytes(pool.memory) if pool.memory else 0
     known = cards.find(pool.product)
-    size = parse_bytes(pool.memory) if pool.memory else known.total_bytes if known else None
-    name = known.product if known and not pool.memory else pool.product
-    gpu = gpu_labels.card(name, size, pool.compute_capability, host_bytes)
+    if known and not pool.memory:
+        name, size = known.product, known.total_bytes
+    gpu = make_gpu(name, size, pool.compute_capability, host_bytes)
     if gpu is None:
         raise UnusableError(f"{pool.product} is not a known product, so the pool needs `memory`")
-    divided = pool.slices > 1 or "mig" in f"{pool.product} {pool.resource}".lower()
+    is_divided = pool.slices > 1 or "mig" in f"{pool.product} {pool.resource}".lower()
     one_sliced_card = pool.sharing == "timeSlicing" and pool.count == 1
     offer = Offer(
         id="",
-        gpus=(gpu,) * (1 if divided else pool.count),
+        gpus=(gpu,) * (1 if is_divided else pool.count),
         resource=pool.resource,
         sharing=pool.sharing,
         slices=pool.slices,
-        max_slices=pool.slices if one_sliced_card and multiple_slices else 1,
+        max_slices=pool.slices if one_sliced_card and settings.multiple_slices else 1,
         host_bytes=host_bytes,
         disk_bytes=parse_bytes(pool.disk) if pool.disk else None,
         cores=pool.cpu,
     )
-    requirements = pin(pool.node_selector, sorted(pool.node_selector))
-    return Target(offer=offer, requirements=requirements, tolerations=pool.tolerations, pool=place)
+    requirements = require_same(pool.node_selector, sorted(pool.node_selector))
+    return Target(offer=offer, requirements=requirements, tolerations=pool.tolerations, pool=index)

@@ -8,7 +8,7 @@ from kubefit_core.offer import Offer
 from kubefit_core.planning_job import PlanRequest
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import nodes
-from kubefit_operator.hardware.target import ARCHITECTURE, LINUX, pin
+from kubefit_operator.hardware.target import ARCHITECTURE, LINUX, require_same
 from kubefit_operator.manifests import devices, source
 from kubefit_operator.manifests.template import pod_template, unique, verbatim
 from kubefit_operator.settings import OperatorSettings
@@ -41,7 +41,7 @@ def planning_job(
     )
     # Any node will do, so it wakes no GPU pool, yet it runs where all nodes are GPU nodes.
     pool_tolerations = [t for pool in settings.gpu_pools for t in pool.tolerations]
-    no_gpu = {"matchExpressions": [absent.to_dict() for absent in pin({}, _GPU_LABELS)]}
+    no_gpu = {"matchExpressions": [absent.to_dict() for absent in require_same({}, _GPU_LABELS)]}
     preferred = [{"weight": 100, "preference": no_gpu}]
     template = pod_template(
         owner,

@@ -2,7 +2,7 @@
 
 from kubefit_core import pod
 from kubefit_core.cluster.names import Object, Owner
-from kubefit_operator.hardware.target import Labels, Requirement, pin
+from kubefit_operator.hardware.target import Labels, Requirement, require_same
 from kubefit_operator.manifests.scheduling import SERVER
 
 
@@ -16,7 +16,7 @@ def selects(budget: Object, labels: Labels) -> bool:
         return False
     exact = selector.get("matchLabels", {})
     others = map(Requirement.model_validate, selector.get("matchExpressions", ()))
-    return all(requirement.holds(labels) for requirement in (*pin(exact, exact), *others))
+    return all(requirement.holds(labels) for requirement in (*require_same(exact, exact), *others))
 
 
 def budget(owner: Owner, lost: int) -> Object:

@@ -28,7 +28,7 @@ def _affinity(stored: Stored) -> Object:
         terms = [term | {"matchFields": others} for term in terms or [{}]]
     if terms:
         affinity["requiredDuringSchedulingIgnoredDuringExecution"] = {"nodeSelectorTerms": terms}
-    ranked = unique([_term(site.nodes) for site in sites if site.nodes])
+    ranked = unique([_term(site.node_requirements) for site in sites if site.node_requirements])
     if len(ranked) > 1:
         affinity["preferredDuringSchedulingIgnoredDuringExecution"] = [
             {"weight": weight, "preference": term}

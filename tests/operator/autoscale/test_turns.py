@@ -4,7 +4,7 @@ import pytest
 
 from kubefit_operator.autoscale import replicas
 from kubefit_operator.autoscale.snapshot import ScalingRules
-from tests.scaling.world import TURN, App, World
+from tests.operator.autoscale.world import TURN, App, World
 
 
 def used(world, *apps):

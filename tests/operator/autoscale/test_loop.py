@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from kubefit_core.activity import Activity
 from kubefit_operator.autoscale.loop import Loop
 from kubefit_operator.autoscale.model import QUIET_SECONDS, Reading
-from tests.scaling.world import TURN, App, World
+from tests.operator.autoscale.world import TURN, App, World
 
 
 def test_a_holder_gives_way_as_soon_as_it_has_been_quiet_for_long_enough():

@@ -5,7 +5,7 @@ import pytest
 
 from kubefit_operator.autoscale import replicas
 from kubefit_operator.autoscale.snapshot import ScalingRules
-from tests.scaling.world import App, World
+from tests.operator.autoscale.world import App, World
 
 
 def counts(app):

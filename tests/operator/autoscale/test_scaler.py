@@ -3,7 +3,7 @@
 import pytest
 
 from kubefit_core.cluster import api
-from tests.scaling.sleepers import ASLEEP, WAKING, Sleepers
+from tests.operator.autoscale.sleepers import ASLEEP, WAKING, Sleepers
 
 OVER_QUOTA = (
     'pods "a-x" is forbidden: exceeded quota: one, requested: requests.nvidia.com/gpu=1, used: '

@@ -6,8 +6,8 @@ from kubefit_core.cluster import api
 from kubefit_core.cluster.names import HOLD, Owner
 from kubefit_operator.manifests import claim
 from tests.operator import builders as b
+from tests.operator.autoscale.sleepers import WAKING, Sleepers
 from tests.operator.machines import whole
-from tests.scaling.sleepers import WAKING, Sleepers
 
 
 def note(world, name="a"):

@@ -3,7 +3,7 @@
 import pytest
 
 from kubefit_core.cluster.names import HOLD
-from tests.scaling.sleepers import ASLEEP, WAKING, Sleepers
+from tests.operator.autoscale.sleepers import ASLEEP, WAKING, Sleepers
 
 CRASHED = {"state": {"terminated": {"exitCode": 1, "message": "no"}}}
 NAMES = "abcd"
