@@ -21,6 +21,7 @@ from bench import texts
 from bench.client import timed
 from dev import models, tiny
 from dev.serving import Server, cpu_plan
+from kubefit_core.child.wire import frame
 from kubefit_core.llama.load import load
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.spec import ModelSpec
@@ -29,7 +30,6 @@ from kubefit_server.engine.messages import GenerateSequence, Sampling
 from kubefit_server.engine.sampling import Sampler
 from kubefit_server.engine.segments import Prompt, TextSegment
 from kubefit_server.engine.step_cost import Pace
-from kubefit_server.processes.wire import frame
 
 
 def _spec(model: Path, **fields: Any) -> ModelSpec:

@@ -12,7 +12,9 @@ import typer
 from kubefit_cli.options import SpecOptions, with_spec_options
 from kubefit_cli.plan import MODEL_HELP
 from kubefit_core import pod
+from kubefit_core.child.process import spawn_early
 from kubefit_core.errors import KubefitError
+from kubefit_server.processes import ENGINE_MODULE, PROMPT_MODULE
 
 if TYPE_CHECKING:
     from kubefit_core.plan import Plan
@@ -38,10 +40,8 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port.")] = pod.PORT,
 ) -> None:
     """Plan a model for this machine, and serve it."""
-    from kubefit_server.processes.spawning import spawn_early
-
     if model:
-        spawn_early("engine")  # the prompt process would take a core from planning
+        spawn_early(ENGINE_MODULE)  # the prompt process would take a core from planning
         spec = options.spec(
             model,
             aliases=alias or None,
@@ -50,7 +50,8 @@ def serve(
         )
         plan = _plan(spec)
     elif pod.PLAN_ENV in os.environ:
-        spawn_early("engine", "prompt")
+        spawn_early(ENGINE_MODULE)
+        spawn_early(PROMPT_MODULE)
         spec, plan = _given()
     else:
         raise typer.BadParameter("give a MODEL")
@@ -82,9 +83,8 @@ def _plan(spec: "ModelSpec") -> "Plan":
     from kubefit_core.planner import plan_here
 
     with ThreadPoolExecutor() as background:
-        planning = background.submit(plan_here, spec)  # mostly a wait for its own child
-        importlib.import_module("kubefit_server.run")
-    outcome = planning.result()
+        background.submit(importlib.import_module, "kubefit_server.run")
+        outcome = plan_here(spec)  # mostly a wait for its own child, which the import fills
     table.show(outcome)
     if not outcome.fits:
         raise typer.Exit(1)

@@ -19,9 +19,9 @@ from kubefit_server.metrics.nvml import GpuWatch
 from kubefit_server.processes.engine_client import EngineClient
 from kubefit_server.processes.prompt_client import PromptClient
 from kubefit_server.processes.termination import until_oom_kill
-from kubefit_server.processes.wire import Start
 from kubefit_server.requests.memory_budget import Budget
 from kubefit_server.requests.served_model import Model
+from kubefit_server.start_message import StartMessage
 from kubefit_server.threads import in_background
 
 log = logging.getLogger("kubefit")
@@ -90,7 +90,7 @@ class State:
         paths = await in_background(self._download)
         self._download_seconds = time.monotonic() - began
         self._announce("verifying the plan and loading the model")
-        start = Start(
+        start = StartMessage(
             {role: str(path) for role, path in paths.items()},
             self.spec.to_json(),
             self.plan.to_json(),

@@ -4,8 +4,6 @@ from array import array
 from collections import deque
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from dev.serving import cpu_plan
 from kubefit_core.llama.load import load
@@ -13,25 +11,9 @@ from kubefit_core.llama.runner import Runner
 from kubefit_core.spec import ModelSpec
 from kubefit_server.engine import __main__ as engine
 from kubefit_server.engine.generation import Generation
-from kubefit_server.engine.messages import Cancel, EmbedSequence, GenerateSequence, Sampling
+from kubefit_server.engine.messages import GenerateSequence, Sampling
 from kubefit_server.engine.segments import Prompt, TextSegment
 from kubefit_server.engine.step_cost import Pace
-from kubefit_server.processes.wire import Frames, frame
-
-
-@given(st.lists(st.binary(max_size=300), max_size=5), st.integers(1, 700))
-def test_messages_arrive_whole_however_their_bytes_are_cut(contents, size):
-    sent = [EmbedSequence(*each) for each in enumerate(contents)]
-    data, frames = b"".join(map(frame, sent)), Frames(EmbedSequence)
-    pieces = [data[at : at + size] for at in range(0, len(data), size)]
-    assert [message for piece in pieces for message in frames.feed(piece)] == sent
-
-
-def test_a_message_that_cannot_be_read_does_not_hold_up_the_next():
-    frames = Frames(Cancel)
-    with pytest.raises(ValueError, match="EmbedSequence"):
-        frames.feed(frame(EmbedSequence(1, b"")))
-    assert frames.feed(frame(Cancel(2))) == [Cancel(2)]
 
 
 class Front:

@@ -31,7 +31,7 @@ def here(files):
     """Downloads in this process, and does not hold the result."""
     entry = Entry(files)
     entry.folder.mkdir(parents=True, exist_ok=True)
-    fill(list(files))
+    fill(list(files), lambda progress: None)
     return entry.paths[0]
 
 

@@ -1,9 +1,6 @@
 """Dry runs on stand-in devices. Run as a module, it answers the planner from a child process."""
 
-import os
-import pickle
 import re
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from ctypes import c_uint32, c_void_p
@@ -11,6 +8,8 @@ from pathlib import Path
 
 import llama_cpp
 
+from kubefit_core.child.channel import channel_to_parent
+from kubefit_core.child.wire import ChildError, Pickled
 from kubefit_core.errors import KubefitError
 from kubefit_core.gguf_header import Header
 from kubefit_core.llama import library, load, skeleton
@@ -146,17 +145,14 @@ def _refuse_other_kinds(model: llama_cpp.llama_model_p, architecture: str) -> No
 
 
 def _answer() -> None:
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # native code may print
     runs = DryRuns()
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        method, arguments = pickle.load(sys.stdin.buffer)
-        try:
-            answer = getattr(runs, method)(*arguments)
-        except KubefitError as error:
-            answer = UnsupportedError(str(error))
-        pickle.dump(answer, answers)
-        answers.flush()
+    with channel_to_parent(Pickled) as channel:
+        while True:
+            method, arguments = channel.receive().value()
+            try:
+                channel.send(Pickled.of(getattr(runs, method)(*arguments)))
+            except KubefitError as error:  # other settings may still load, so the child stays
+                channel.send(ChildError.of(error))
 
 
 if __name__ == "__main__":

@@ -1,45 +1,53 @@
 """The planner's end of the child process that makes dry runs.
 
-llama.cpp aborts on much bad input, and its libraries are too heavy to keep in the caller.
+llama.cpp aborts on much bad input, and its libraries are too heavy to keep in the caller. Each
+method of `DryRunner` calls the method of that name in `kubefit_core.llama.dry`.
 """
 
-import os
-import pickle
 import re
-import subprocess
+import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, Self
 
+from kubefit_core.child.blocking_child import BlockingChild
+from kubefit_core.child.process import ChildExit, ChildProcess
+from kubefit_core.child.wire import Pickled
 from kubefit_core.errors import KubefitError
 from kubefit_core.gguf_header import MAX_ITEMS, Header
 from kubefit_core.memory.dry_run import Kernels, Measurement, ModelTraits, UnsupportedError
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import Layout
 
+# After one of these signals, the same input would crash llama.cpp again.
+_CRASHES = (signal.SIGABRT, signal.SIGFPE, signal.SIGSEGV)
+
 
 class DryRunner:
-    """Starts at once, so that its imports overlap with fetching the header."""
+    """Makes dry runs, and remembers their results.
+
+    The child starts at once, so that its imports overlap with fetching the header.
+    """
 
     def __init__(self) -> None:
         if sys.platform != "linux":
             raise KubefitError("the engine needs Linux; run kubefit's CPU image, or under WSL")
         self._headers: Sequence[Header] = ()
         self._measured: dict[tuple[Layout, tuple[Kernels, ...]], Measurement] = {}
-        self._start()
+        self._child = _start_child()
+        self._crashed = False
 
     def inspect(self, headers: Sequence[Header]) -> ModelTraits:
-        _check(headers[0])
+        _check_is_model(headers[0])
         traits: ModelTraits = self._call("inspect", headers)
         self._headers = headers
         return traits
 
     def measure(self, layout: Layout, kernels: tuple[Kernels, ...]) -> Measurement:
         if (layout, kernels) not in self._measured:
-            if self._process.returncode is not None:  # the last settings aborted it
-                self._stop()
-                self._start()
+            if self._crashed:  # on the last settings, which says nothing of these
+                self._child.close()
+                self._child, self._crashed = _start_child(), False
                 self.inspect(self._headers)
             self._measured[layout, kernels] = self._call("measure", layout, kernels)
         return self._measured[layout, kernels]
@@ -56,46 +64,34 @@ class DryRunner:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop()
-
-    def _start(self) -> None:
-        self._log = os.fdopen(os.memfd_create("dry-run-log"), "w+", errors="replace")
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "kubefit_core.llama.dry"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-        )
-
-    def _stop(self) -> None:
-        with suppress(BrokenPipeError), self._log, self._process:
-            self._process.kill()
+        self._child.close()
 
     def _call(self, method: str, *arguments: object) -> Any:
-        assert self._process.stdin and self._process.stdout
-        try:
-            pickle.dump((method, arguments), self._process.stdin)
-            self._process.stdin.flush()
-            answer = pickle.load(self._process.stdout)
-        except (EOFError, BrokenPipeError):
-            raise self._death() from None
-        if isinstance(answer, KubefitError):
-            raise answer
-        return answer
-
-    def _death(self) -> KubefitError:
-        status = self._process.wait()
-        self._log.seek(0)
-        last = re.sub(r"^\S*/", "", (self._log.read().strip().splitlines() or ["no message"])[-1])
-        if status in (-6, -8, -11):  # SIGABRT, SIGFPE, SIGSEGV: the same input would do it again
-            return UnsupportedError(f"llama.cpp cannot load the model: it crashed ({last})")
-        advice = "give planning more memory" if status == -9 else "check the installation"
-        return KubefitError(f"the dry run ended with status {status} ({last}); {advice}")
+        self._child.send(Pickled.of((method, arguments)))
+        reply = self._child.receive()
+        if isinstance(reply, ChildExit):
+            self._crashed = True
+            raise _error_for(reply)
+        return reply.value()
 
 
-def _check(header: Header) -> None:
-    """Refusals that llama.cpp would make obscurely, or only after filling memory."""
+def _start_child() -> BlockingChild[Pickled]:
+    process = ChildProcess("kubefit_core.llama.dry", quiet=True)
+    return BlockingChild(process, Pickled, UnsupportedError)
+
+
+def _error_for(exit: ChildExit) -> KubefitError:
+    last = exit.last_words[-1] if exit.last_words else "no message"
+    last = re.sub(r"^\S*/", "", last)  # an assertion starts with the folder it was compiled in
+    if -exit.status in _CRASHES:
+        return UnsupportedError(f"llama.cpp cannot load the model: it crashed ({last})")
+    killed = -exit.status == signal.SIGKILL
+    advice = "give planning more memory" if killed else "check the installation"
+    return KubefitError(f"the dry run ended with status {exit.status} ({last}); {advice}")
+
+
+def _check_is_model(header: Header) -> None:
+    """Raises the errors that llama.cpp would give obscurely, or only after filling memory."""
     if header.architecture == "clip" or header.metadata.get("general.type") == "mmproj":
         raise UnsupportedError(
             "this file is a multimodal projector (mmproj), not a model; name the model's own file"

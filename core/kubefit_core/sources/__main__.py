@@ -1,50 +1,59 @@
-"""The download's own process: files come in on one line, and progress or an error goes out."""
+"""The download's own process: it is sent the files, and sends back progress or an error.
 
-import json
+Pods that share a cache may want the same model at once. One takes the entry's lock and fetches it,
+and the others report its progress as their own.
+"""
+
 import os
-import sys
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from kubefit_core.child.channel import Channel, ChannelClosed, channel_to_parent
 from kubefit_core.files import ModelFile
 from kubefit_core.sources.cache import PARTIAL, SAVED, Entry, is_sealed, saved_bytes, try_lock
+from kubefit_core.sources.child import DownloadFiles, DownloadProgress
 from kubefit_core.sources.client import connect
-from kubefit_core.sources.naming import SourceError
 from kubefit_core.sources.transfer import Transfer
 
 _REPORT_SECONDS = 0.1
 
 
-class _Reports:
-    def __init__(self, total: int) -> None:
-        self._total, self._last = total, 0.0
+class _ProgressReports:
+    """Passes on the bytes done, at intervals and when all are done."""
 
-    def send(self, before: int, done: int) -> None:
-        if time.monotonic() > self._last + _REPORT_SECONDS or before + done == self._total:
-            self._last = time.monotonic()
-            print(json.dumps({"done": before + done}), flush=True)
+    def __init__(self, total: int, send: Callable[[DownloadProgress], None]) -> None:
+        self._total, self._send, self._due = total, send, 0.0
+
+    def report(self, earlier_files: int, this_file: int) -> None:
+        now, done = time.monotonic(), earlier_files + this_file
+        if now > self._due or done == self._total:
+            self._due = now + _REPORT_SECONDS
+            self._send(DownloadProgress(done))
 
 
-def fill(files: list[ModelFile]) -> None:
+def fill(files: list[ModelFile], send: Callable[[DownloadProgress], None]) -> None:
+    """Fetches whatever the files' cache entry lacks."""
     entry = Entry(files)
-    reports = _Reports(sum(entry.sizes))
+    reports = _ProgressReports(sum(entry.sizes), send)
     with entry.storing(), (entry.folder / ".lock").open("a+") as lock, connect() as client:
         while not try_lock(lock):  # another pod is at it, so its progress is ours
-            reports.send(0, sum(map(saved_bytes, entry.paths)))
+            reports.report(0, sum(map(saved_bytes, entry.paths)))
             time.sleep(_REPORT_SECONDS)
         for file, path in zip(files, entry.paths, strict=True):
             if path.exists() and not (is_sealed(path) and saved_bytes(path) == file.size):
-                _doubt(file, path)
+                _distrust(file, path)
         entry.make_room()
         for index, (file, path) in enumerate(zip(files, entry.paths, strict=True)):
             if not path.exists():
-                Transfer(client, file, partial(reports.send, sum(entry.sizes[:index]))).to(path)
+                Transfer(client, file, partial(reports.report, sum(entry.sizes[:index]))).to(path)
 
 
-def _doubt(file: ModelFile, path: Path) -> None:
-    """It was written to or copied. With a digest it can be checked again, without the source."""
+def _distrust(file: ModelFile, path: Path) -> None:
+    """Takes back a file that was written to or copied. A digest can check it with no download."""
     if file.sha256 and saved_bytes(path) == file.size:
         path.rename(path.with_suffix(PARTIAL))
         path.with_suffix(SAVED).write_text(str(file.size))
@@ -52,16 +61,14 @@ def _doubt(file: ModelFile, path: Path) -> None:
         path.unlink()
 
 
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _end_with_parent(channel: Channel[DownloadFiles]) -> None:
+    with suppress(ChannelClosed):
+        channel.receive()  # no second message ever comes
     os._exit(1)
 
 
 if __name__ == "__main__":
-    wanted = [ModelFile.model_validate(file) for file in json.loads(sys.stdin.readline())]
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    try:
-        fill(wanted)
-    except SourceError as error:
-        print(json.dumps({"error": str(error)}), flush=True)
-        sys.exit(1)
+    with channel_to_parent(DownloadFiles) as parent:
+        wanted = [ModelFile.model_validate_json(file) for file in parent.receive().files]
+        threading.Thread(target=_end_with_parent, args=[parent], daemon=True).start()
+        fill(wanted, parent.send)

@@ -1,26 +1,33 @@
 """Runs a download in a child process, so that its libraries and buffers leave with it."""
 
-import json
-import subprocess
-import sys
 from collections.abc import Sequence
+from contextlib import closing
 
+from kubefit_core.child.blocking_child import BlockingChild
+from kubefit_core.child.process import ChildExit, ChildProcess
+from kubefit_core.child.wire import WireMessage
 from kubefit_core.files import ModelFile
 from kubefit_core.sources.naming import Progress, SourceError
 
 
+class DownloadFiles(WireMessage):
+    """The parent's only message: the JSON of each file to fetch."""
+
+    files: list[str]
+
+
+class DownloadProgress(WireMessage):
+    done_bytes: int
+
+
 def run(files: Sequence[ModelFile], progress: Progress) -> None:
-    total, pipe = sum(file.size for file in files), subprocess.PIPE
-    command = [sys.executable, "-P", "-m", "kubefit_core.sources"]
-    # A session of its own, since Ctrl-C is the parent's to handle. It ends when its input does.
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as child:
-        assert child.stdin and child.stdout
-        child.stdin.write(json.dumps([file.to_dict() for file in files]).encode() + b"\n")
-        child.stdin.flush()
-        for line in child.stdout:
-            report = json.loads(line)
-            if "error" in report:
-                raise SourceError(report["error"])
-            progress(report["done"], total)
-        if status := child.wait():
-            raise SourceError(f"the download ended with status {status}; try again to resume it")
+    """Returns when the files are in the cache, or raises SourceError."""
+    total = sum(file.size for file in files)
+    process = ChildProcess("kubefit_core.sources")
+    child: BlockingChild[DownloadProgress] = BlockingChild(process, DownloadProgress, SourceError)
+    with closing(child):
+        child.send(DownloadFiles([file.to_json() for file in files]))
+        while not isinstance(reply := child.receive(), ChildExit):
+            progress(reply.done_bytes, total)
+    if reply.status:
+        raise SourceError(f"the download ended with status {reply.status}; try again to resume it")

@@ -5,6 +5,8 @@ import time
 from pathlib import Path
 from typing import Any, Protocol
 
+from kubefit_core.child.channel import Channel, channel_to_parent
+from kubefit_core.child.wire import ChildError
 from kubefit_core.errors import KubefitError
 from kubefit_core.llama import exhaustion
 from kubefit_core.llama.load import load
@@ -15,10 +17,9 @@ from kubefit_core.shortage import ShortageError
 from kubefit_server.engine.embedding import Embedding
 from kubefit_server.engine.generation import Generation
 from kubefit_server.engine.messages import Cancel, Command, Event, Ready, StepReport
-from kubefit_server.engine.short import Short
 from kubefit_server.engine.step_cost import Pace
 from kubefit_server.engine.warmup import rehearse
-from kubefit_server.processes.wire import Channel, Fatal
+from kubefit_server.start_message import StartMessage
 
 # Steps that are quicker than this share a report, since each wakes the front and every stream.
 _REPORT_SECONDS = 0.003
@@ -34,9 +35,9 @@ class Work(Protocol):
     def report(self, events: list[Event]) -> StepReport: ...
 
 
-def prepare(channel: Channel[Command]) -> Work:
-    path = Path(channel.start.paths["model"])
-    plan = Plan.model_validate_json(channel.start.plan)
+def prepare(channel: Channel[Command], start: StartMessage) -> Work:
+    path = Path(start.paths["model"])
+    plan = Plan.model_validate_json(start.plan)
     began = time.monotonic()
     devices = verify.check(path, plan)
     checked_at = time.monotonic()
@@ -79,21 +80,22 @@ def serve(channel: Channel[Command], work: Work) -> None:
 
 
 def main() -> None:
-    channel: Channel[Command] = Channel(Command)
-    exhaustion.before_abort(lambda error: channel.send(Short.of(error)))
-    try:
-        work = prepare(channel)
-    except KubefitError as error:
-        short = error if isinstance(error, ShortageError) else exhaustion.in_log()
-        channel.send(Short.of(short) if short else Fatal(str(error)))
-        return
-    gc.freeze()
-    try:
-        serve(channel, work)
-    except KubefitError as error:
-        if short := exhaustion.in_log():
-            channel.send(Short.of(short))
-        raise SystemExit(str(error)) from None
+    with channel_to_parent(StartMessage | Command) as channel:
+        exhaustion.before_abort(lambda error: channel.send(ChildError.of(error)))
+        try:
+            work = prepare(channel, channel.receive())
+        except ShortageError:
+            raise
+        except KubefitError as error:
+            raise exhaustion.in_log() or error from None
+        gc.freeze()
+        try:
+            serve(channel, work)
+        except KubefitError as error:
+            # A failed step is a crash, after which the front starts another engine.
+            if shortage := exhaustion.in_log():
+                channel.send(ChildError.of(shortage))
+            raise SystemExit(str(error)) from None
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from kubefit_core.child.wire import WireMessage
 from kubefit_server.engine.segments import Prompt
-from kubefit_server.processes.wire import Message
 
 
 class Sampling(Struct, frozen=True, kw_only=True):
@@ -25,7 +25,7 @@ class Sampling(Struct, frozen=True, kw_only=True):
     ignore_eos: bool = False
 
 
-class GenerateSequence(Message):
+class GenerateSequence(WireMessage):
     """Asks for one answer to a prompt. A request with `n` choices sends `n` of these."""
 
     id: int
@@ -37,26 +37,26 @@ class GenerateSequence(Message):
     """The tokens that an engine wrote before it died. The answer goes on from there."""
 
 
-class EmbedSequence(Message):
+class EmbedSequence(WireMessage):
     id: int
     tokens: bytes
 
 
-class Cancel(Message):
+class Cancel(WireMessage):
     id: int
 
 
 Command = GenerateSequence | EmbedSequence | Cancel
 
 
-class Started(Message):
+class Started(WireMessage):
     """Sent before the step that first runs it, so that a crash can be traced to its requests."""
 
     id: int
     cached_tokens: int = 0
 
 
-class Token(Message):
+class Token(WireMessage):
     id: int
     token: int
     piece: bytes
@@ -66,12 +66,12 @@ class Token(Message):
     finish: Literal["stop", "length"] | None = None
 
 
-class Vector(Message):
+class Vector(WireMessage):
     id: int
     values: bytes
 
 
-class Failed(Message):
+class Failed(WireMessage):
     id: int
     status: int
     reason: str
@@ -80,7 +80,7 @@ class Failed(Message):
 Event = Started | Token | Vector | Failed
 
 
-class StepReport(Message):
+class StepReport(WireMessage):
     events: list[Event]
     running: int = 0
     cache_usage: float = 0.0
@@ -88,7 +88,7 @@ class StepReport(Message):
     """Since the last report."""
 
 
-class Ready(Message):
+class Ready(WireMessage):
     buffers: list[tuple[int, int, int]]
     """Weights, cache and compute: the host's, then each GPU's."""
     embedding_length: int

@@ -1,8 +1,9 @@
-"""Keeps the engine running, and carries requests over when it dies.
+"""Keeps the engine running, and carries sequences over when it dies.
 
-The front has every token of every answer, so after a restart it sends each request again with its
-answer so far. A request that was running at two deaths in a row, with no progress between, is then
-run alone; if the engine dies a third time, that request is the cause and is refused.
+The front has every token of every answer, so after a restart it sends each sequence again with its
+answer so far, and the client sees only a pause. A sequence that was running at two crashes in a
+row, with no progress between, is the suspect and runs alone. If the engine dies a third time, that
+sequence is the cause, and its request fails.
 """
 
 import asyncio
@@ -14,7 +15,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from kubefit_core.errors import KubefitError
+from kubefit_core.child.async_child import AsyncChild
+from kubefit_core.child.process import spawn
+from kubefit_core.child.wire import ChildError
+from kubefit_core.shortage import ShortageError
 from kubefit_server.engine.messages import (
     Cancel,
     EmbedSequence,
@@ -26,176 +30,191 @@ from kubefit_server.engine.messages import (
     StepReport,
     Token,
 )
-from kubefit_server.engine.short import Short
 from kubefit_server.metrics.counters import ServerMetrics
-from kubefit_server.processes.child import Child
-from kubefit_server.processes.crash_policy import Death, Deaths
-from kubefit_server.processes.wire import Fatal, Start
+from kubefit_server.processes import ENGINE_MODULE
+from kubefit_server.processes.crash_policy import CrashPolicy, EngineCrash
+from kubefit_server.start_message import StartMessage
 
 log = logging.getLogger("kubefit")
 
-_Said = Ready | StepReport | Short | Fatal
-
-_SUSPECT = 2
+_CRASHES_TO_SUSPECT = 2
 # The engine reports as it steps. It counts as hung when it has been silent for this long, and
 # for 20 times its slowest step so far. A restart has 20 times as long as the last start took.
 _HANG_SECONDS = float(os.environ.get("KUBEFIT_HANG_SECONDS", "60"))
 
 
 @dataclass(slots=True)
-class _Job:
-    order: GenerateSequence | EmbedSequence
+class _OpenSequence:
+    """What the front keeps of an unfinished sequence, so that it can send it to a new engine."""
+
+    command: GenerateSequence | EmbedSequence
     deliver: Callable[[Event], None]
     answer: bytearray = field(default_factory=bytearray)
     sent: bool = False
+    """The present engine has been given it."""
     started: bool = False
-    deaths: int = 0
+    """The present engine has run it in a step."""
+    crashes: int = 0
+    """How often the engine has died while running it, since its last token."""
 
 
 class EngineClient:
-    def __init__(self, start: Start, metrics: ServerMetrics) -> None:
+    """The front's end of the engine, across all of the engine's restarts."""
+
+    def __init__(self, start: StartMessage, metrics: ServerMetrics) -> None:
         self.ready: Ready | None = None
         """Set while the engine can answer."""
         self.first_ready: asyncio.Future[Ready] = asyncio.Future()
         self.report = StepReport([])
-        self.engine: Child[_Said] | None = None
+        """The latest report."""
+        self.engine: AsyncChild[Ready | StepReport] | None = None
         self.ids = itertools.count()
+        """Gives each new sequence its id."""
         self._start = start
         self._metrics = metrics
-        self._jobs: dict[int, _Job] = {}
-        self._suspect: _Job | None = None
-        self._closed: str | None = None
-        self._deaths = Deaths()
-        self._busy_since: float | None = None
+        self._sequences: dict[int, _OpenSequence] = {}
+        self._suspect: _OpenSequence | None = None
+        self._closed_because: str | None = None
+        self._policy = CrashPolicy()
+        self._silent_since: float | None = None
+        """Since when the engine owes a report. None while it has nothing to do."""
         self._slowest_step = self._start_seconds = 0.0
         self._clock = asyncio.get_running_loop().time
 
     @property
     def waiting(self) -> int:
-        return max(0, len(self._jobs) - self.report.running)
+        """The number of sequences that are not running."""
+        return max(0, len(self._sequences) - self.report.running)
 
     def submit(
-        self, order: GenerateSequence | EmbedSequence, deliver: Callable[[Event], None]
+        self, command: GenerateSequence | EmbedSequence, deliver: Callable[[Event], None]
     ) -> None:
-        job = self._jobs[order.id] = _Job(order, deliver)
-        if self._closed:
-            self.close(self._closed)
+        """Starts a sequence. `deliver` is called with each of its events."""
+        sequence = self._sequences[command.id] = _OpenSequence(command, deliver)
+        if self._closed_because:
+            self.close(self._closed_because)
         elif not self._suspect:
-            self._send(job)
+            self._send(sequence)
 
     def cancel(self, id: int) -> None:
-        if job := self._jobs.pop(id, None):
-            if job.sent and self.engine:
+        if sequence := self._sequences.pop(id, None):
+            if sequence.sent and self.engine:
                 self.engine.send(Cancel(id))
-            if job is self._suspect:
-                self._dispatch()
+            if sequence is self._suspect:
+                self._send_unsent()
 
     def close(self, reason: str) -> None:
-        """Fails every request, and any that comes later."""
-        self._closed = reason
-        for id, job in list(self._jobs.items()):
+        """Fails every sequence, and any that comes later."""
+        self._closed_because = reason
+        for id, sequence in list(self._sequences.items()):
             self.cancel(id)
-            job.deliver(Failed(id, 503, reason))
+            sequence.deliver(Failed(id, 503, reason))
 
     async def run(self) -> None:
-        """Ends only by raising KubefitError, when another start would not help."""
+        """Runs one engine after another, and raises KubefitError when another would not help."""
         while True:
-            death = await self._run_engine()
-            self._deaths.record(death)
-            log.error("The engine died and is being restarted: %s", death.cause)
-            self._metrics.count_restart(death.reason)
-            self._blame(death)
+            crash = await self._run_until_crash()
+            self._policy.record_crash(crash)
+            log.error("The engine died and is being restarted: %s", crash.cause)
+            self._metrics.count_restart(crash.reason)
+            self._blame(crash)
 
-    async def _run_engine(self) -> Death:
-        news: asyncio.Queue[Ready | Short | Fatal | None] = asyncio.Queue()
+    async def _run_until_crash(self) -> EngineCrash:
+        others: asyncio.Queue[Ready | ChildError | None] = asyncio.Queue()
 
-        def on_message(message: _Said | None) -> None:
+        def on_message(message: Ready | StepReport | ChildError | None) -> None:
             if isinstance(message, StepReport):
                 self._on_report(message)
             else:
-                news.put_nowait(message)
+                others.put_nowait(message)
 
-        engine: Child[_Said] = await Child.start("engine", self._start, _Said, on_message)
-        self.engine = engine
+        engine = self.engine = AsyncChild(spawn(ENGINE_MODULE), Ready | StepReport, on_message)
+        await engine.connect()
+        engine.send(self._start)
         began = self._clock()
         if self.first_ready.done():  # the first load has no measure to be held to
-            self._busy_since, self._slowest_step = began, self._start_seconds
-        watchdog = asyncio.create_task(self._kill_when_hung(engine))
-        short = None
+            self._silent_since, self._slowest_step = began, self._start_seconds
+        watchdog = asyncio.create_task(self._kill_when_hung(engine.kill))
+        shortage_error = None
         try:
-            while message := await news.get():
+            while message := await others.get():
                 if isinstance(message, Ready):
-                    self.ready, self._slowest_step = message, message.verify_seconds
-                    self._busy_since, self._start_seconds = None, self._clock() - began
-                    if not self.first_ready.done():
-                        self.first_ready.set_result(message)
-                    self._dispatch()
-                elif isinstance(message, Short):
-                    short = message.error()
-                    if not self.ready:
-                        raise short
-                else:
-                    raise KubefitError(message.reason)
-            serving, hung = bool(self.ready), watchdog.done()
+                    self._on_ready(message, self._clock() - began)
+                    continue
+                error = message.to_exception()
+                if not (self.ready and isinstance(error, ShortageError)):
+                    raise error  # the model cannot be loaded, and a restart would fail alike
+                shortage_error = error
+            was_ready, hung = bool(self.ready), watchdog.done()
             self.ready = None
-            return Death(await engine.ended(), list(engine.last_words), serving, hung, short)
+            return EngineCrash(await engine.ended(), was_ready, hung, shortage_error)
         finally:
-            self.ready, self.report, self._busy_since = None, StepReport([]), None
+            self.ready, self.report, self._silent_since = None, StepReport([]), None
             watchdog.cancel()
             engine.kill()
 
-    async def _kill_when_hung(self, engine: Child[_Said]) -> None:
+    async def _kill_when_hung(self, kill: Callable[[], None]) -> None:
         while True:
             await asyncio.sleep(min(1, _HANG_SECONDS / 4))
             patience = max(_HANG_SECONDS, 20 * self._slowest_step)
-            if self._busy_since and self._clock() - self._busy_since > patience:
-                engine.kill()
+            if self._silent_since and self._clock() - self._silent_since > patience:
+                kill()
                 return
+
+    def _on_ready(self, ready: Ready, start_seconds: float) -> None:
+        self.ready, self._silent_since = ready, None
+        self._start_seconds, self._slowest_step = start_seconds, ready.verify_seconds
+        if not self.first_ready.done():
+            self.first_ready.set_result(ready)
+        self._send_unsent()
 
     def _on_report(self, report: StepReport) -> None:
         now = self._clock()
-        self._slowest_step = max(self._slowest_step, now - (self._busy_since or now))
+        self._slowest_step = max(self._slowest_step, now - (self._silent_since or now))
         self.report = report
         if report.preemptions:
             self._metrics.pauses.inc(report.preemptions)
         for event in report.events:
-            if job := self._jobs.get(event.id):
-                self._on_event(job, event)
-        self._busy_since = now if self._jobs or report.running else None
+            if sequence := self._sequences.get(event.id):
+                self._on_event(sequence, event)
+        self._silent_since = now if self._sequences or report.running else None
 
-    def _on_event(self, job: _Job, event: Event) -> None:
+    def _on_event(self, sequence: _OpenSequence, event: Event) -> None:
         if isinstance(event, Started):
-            job.started = True
+            sequence.started = True
         else:
-            job.deaths = 0
+            sequence.crashes = 0
             if isinstance(event, Token) and not event.finish:
-                job.answer += event.token.to_bytes(4, "little")
+                sequence.answer += event.token.to_bytes(4, "little")
             else:
-                del self._jobs[event.id]
-            self._deaths.forgive()
-            if job is self._suspect:
-                self._dispatch()
-        job.deliver(event)
+                del self._sequences[event.id]
+            self._policy.record_progress()
+            if sequence is self._suspect:
+                self._send_unsent()
+        sequence.deliver(event)
 
-    def _blame(self, death: Death) -> None:
-        for id, job in list(self._jobs.items()):
-            job.deaths += job.started
-            job.sent = job.started = False
-            if job.deaths > _SUSPECT:
-                self._jobs.pop(id, None)
-                self._deaths.explain()
-                reason = f"This request made the engine fail {job.deaths} times: {death.cause}"
-                job.deliver(Failed(id, 500, reason))
+    def _blame(self, crash: EngineCrash) -> None:
+        """Counts the crash against each sequence that was running, and fails a proven cause."""
+        for id, sequence in list(self._sequences.items()):
+            if sequence.started:
+                sequence.crashes += 1
+            sequence.sent = sequence.started = False
+            if sequence.crashes > _CRASHES_TO_SUSPECT:
+                self._sequences.pop(id, None)
+                self._policy.record_blame()
+                reason = f"This request made the engine fail {sequence.crashes} times"
+                sequence.deliver(Failed(id, 500, f"{reason}: {crash.cause}"))
 
-    def _dispatch(self) -> None:
-        jobs = self._jobs.values()
-        self._suspect = next((job for job in jobs if job.deaths >= _SUSPECT), None)
-        for job in [self._suspect] if self._suspect else jobs:
-            self._send(job)
+    def _send_unsent(self) -> None:
+        """Sends the first suspect alone, or every sequence if there is no suspect."""
+        sequences = self._sequences.values()
+        self._suspect = next((s for s in sequences if s.crashes >= _CRASHES_TO_SUSPECT), None)
+        for sequence in [self._suspect] if self._suspect else sequences:
+            self._send(sequence)
 
-    def _send(self, job: _Job) -> None:
-        if self.ready and self.engine and not job.sent:
-            order = job.order
-            self.engine.send(replace(order, answer=bytes(job.answer)) if job.answer else order)
-            job.sent = True
-            self._busy_since = self._busy_since or self._clock()
+    def _send(self, sequence: _OpenSequence) -> None:
+        if self.ready and self.engine and not sequence.sent:
+            command, answer = sequence.command, bytes(sequence.answer)
+            self.engine.send(replace(command, answer=answer) if answer else command)
+            sequence.sent = True
+            self._silent_since = self._silent_since or self._clock()

@@ -1,4 +1,4 @@
-"""Load the vocabulary, take on a memory limit, then answer one question at a time."""
+"""The prompt process: it loads the vocabulary, limits its own memory, and answers commands."""
 
 import resource
 import traceback
@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from kubefit_core import gguf_header
+from kubefit_core.child.channel import Channel, channel_to_parent
 from kubefit_core.errors import KubefitError
 from kubefit_core.http.errors import ApiError
 from kubefit_core.llama.vocabulary import Vocabulary
@@ -14,40 +15,37 @@ from kubefit_core.memory.limits import prompt_bytes
 from kubefit_core.plan import Plan
 from kubefit_core.spec import ModelSpec
 from kubefit_server.advice import ContextBounds
-from kubefit_server.processes.wire import Channel, Fatal
 from kubefit_server.prompt.messages import ModelDescription, PromptCommand, PromptFailed
 from kubefit_server.prompt.preparing import Preparer
+from kubefit_server.start_message import StartMessage
 
 
-def main() -> None:
-    channel: Channel[PromptCommand] = Channel(PromptCommand)
-    path = Path(channel.start.paths["model"])
-    spec = ModelSpec.model_validate_json(channel.start.spec)
-    context = Plan.model_validate_json(channel.start.plan).context
-    try:
-        metadata = gguf_header.read(path).metadata
-        template = spec.chat_template or metadata.get("tokenizer.chat_template")
-        template = str(template) if template else None
-        vocabulary = Vocabulary.open(path)
-    except KubefitError as error:
-        channel.send(Fatal(str(error)))
-        return
+def _load(channel: Channel[PromptCommand], start: StartMessage) -> Preparer:
+    path = Path(start.paths["model"])
+    spec = ModelSpec.model_validate_json(start.spec)
+    context = Plan.model_validate_json(start.plan).context
+    metadata = gguf_header.read(path).metadata
+    template = str(spec.chat_template or metadata.get("tokenizer.chat_template") or "") or None
+    vocabulary = Vocabulary.open(path)
     bounds = ContextBounds.of(spec, metadata)
     preparer = Preparer(vocabulary, template, context, spec.overflow, bounds)
     limit = psutil.Process().memory_info().data + prompt_bytes(context)
     resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
     if spec.chat_template and (fault := preparer.template_fault()):
-        channel.send(Fatal(f"chatTemplate cannot be used: {fault}"))
-        return
+        raise KubefitError(f"chatTemplate cannot be used: {fault}")
     calls, reasoning = preparer.dialect.call_format, preparer.dialect.reasoning_format
     channel.send(ModelDescription(vocabulary.size, template, bool(calls), bool(reasoning)))
+    return preparer
+
+
+def _answer(channel: Channel[PromptCommand], preparer: Preparer) -> None:
     while True:
         try:
             channel.send(preparer.prepare(channel.receive()))
         except ApiError as error:
             channel.send(PromptFailed(error.status, error.code, error.message, error.param))
         except MemoryError:
-            raise
+            raise  # the front fails the request, and starts a new process
         except Exception as error:
             traceback.print_tb(error.__traceback__)  # its message might quote the request
             message = f"The request could not be prepared: {error!r:.200}"
@@ -55,4 +53,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with channel_to_parent(StartMessage | PromptCommand) as parent:
+        _answer(parent, _load(parent, parent.receive()))

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from kubefit_server.processes.wire import Message
+from kubefit_core.child.wire import WireMessage
 
 
 class ChatMessage(Struct):
@@ -29,7 +29,7 @@ class Tool(Struct):
     strict: bool = False
 
 
-class Chat(Message):
+class Chat(WireMessage):
     messages: list[ChatMessage]
     tools: list[Tool] = field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] = "auto"
@@ -46,7 +46,7 @@ class Chat(Message):
     cache_scope: bytes = b""
 
 
-class Prompts(Message):
+class Prompts(WireMessage):
     """Used as they are, so control tokens in them count."""
 
     prompts: list[str | list[int]]
@@ -54,14 +54,14 @@ class Prompts(Message):
     cache_scope: bytes = b""
 
 
-class EmbeddingInputs(Message):
+class EmbeddingInputs(WireMessage):
     """To embed."""
 
     inputs: list[str | list[int]]
     truncate: bool
 
 
-class CheckJson(Message):
+class CheckJson(WireMessage):
     """Whether finished JSON meets its schema. If so, the reply is a `Prepared` with no tokens."""
 
     schema: dict[str, Any]
@@ -73,7 +73,7 @@ class CheckJson(Message):
 PromptCommand = Chat | Prompts | EmbeddingInputs | CheckJson
 
 
-class ModelDescription(Message):
+class ModelDescription(WireMessage):
     """The first reply."""
 
     vocabulary: int
@@ -82,7 +82,7 @@ class ModelDescription(Message):
     reasons: bool
 
 
-class Prepared(Message):
+class Prepared(WireMessage):
     tokens: list[bytes]
     grammar: str | None = None
     reasoning_format: str | None = None
@@ -96,7 +96,7 @@ class Prepared(Message):
     """The client's text ends with a space that the prompt lacks, and the model writes again."""
 
 
-class PromptFailed(Message):
+class PromptFailed(WireMessage):
     status: int
     code: str
     message: str

@@ -1,0 +1,59 @@
+"""A blocking end of the socket between a parent and its child."""
+
+import select
+import socket
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Generic
+
+from kubefit_core.child.wire import ChildError, FrameReader, Incoming, WireMessage, frame
+from kubefit_core.errors import KubefitError
+
+_READ_BYTES = 1 << 16
+
+
+class ChannelClosed(SystemExit):
+    """The other process is gone. A child lets this pass, and so exits with no traceback."""
+
+
+class Channel(Generic[Incoming]):
+    """Sends and receives messages, and raises ChannelClosed once the other process is gone."""
+
+    def __init__(self, connected: socket.socket, incoming: Any) -> None:
+        self._socket = connected
+        self._readable = select.poll()
+        self._readable.register(connected, select.POLLIN)
+        self._frames: FrameReader[Incoming] = FrameReader(incoming)
+        self._unread: deque[Incoming] = deque()
+
+    def receive(self) -> Incoming:
+        while not self._unread:
+            try:
+                piece = self._socket.recv(_READ_BYTES)
+            except ConnectionError:
+                raise ChannelClosed from None
+            if not piece:
+                raise ChannelClosed
+            self._unread += self._frames.feed(piece)
+        return self._unread.popleft()
+
+    def waiting(self) -> bool:
+        """Says whether a message has arrived, or has begun to."""
+        return bool(self._unread or self._readable.poll(0))
+
+    def send(self, message: WireMessage) -> None:
+        try:
+            self._socket.sendall(frame(message))
+        except ConnectionError:
+            raise ChannelClosed from None
+
+
+@contextmanager
+def channel_to_parent(incoming: Any) -> Iterator[Channel[Any]]:
+    """Opens a child's end. A KubefitError that leaves the block is sent to the parent."""
+    channel: Channel[Any] = Channel(socket.socket(fileno=0), incoming)
+    try:
+        yield channel
+    except KubefitError as error:
+        channel.send(ChildError.of(error))
