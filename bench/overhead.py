@@ -15,6 +15,7 @@ from typing import Any
 from unittest.mock import patch
 
 import aiohttp
+import llama_cpp
 import numpy as np
 
 from bench import texts
@@ -25,11 +26,11 @@ from kubefit_core.child.wire import frame
 from kubefit_core.llama.load import load
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.spec import ModelSpec
-from kubefit_server.engine.generation import Generation
+from kubefit_server.engine.generation import GenerationWorker
 from kubefit_server.engine.messages import GenerateSequence, Sampling
 from kubefit_server.engine.sampling import Sampler
 from kubefit_server.engine.segments import Prompt, TextSegment
-from kubefit_server.engine.step_cost import Pace
+from kubefit_server.engine.step_cost import StepCost
 
 
 def _spec(model: Path, **fields: Any) -> ModelSpec:
@@ -49,10 +50,13 @@ def step_seconds(model: Path, streams: int) -> float:
 
         return call
 
-    with load(model, plan) as loaded, patch.object(Sampler, "pick", apart(Sampler.pick)):
+    with (
+        load(model, plan) as loaded,
+        patch.object(Sampler, "pick", apart(Sampler.pick)),
+        patch.object(llama_cpp, "llama_process", apart(llama_cpp.llama_process)),
+    ):
         runner = Runner(loaded)
-        runner._decode = apart(runner._decode)
-        work, steps = Generation(runner, plan, Pace({1: 0.01, 512: 0.1})), []
+        work, steps = GenerationWorker(runner, plan, StepCost({1: 0.01, 512: 0.1})), []
         for id in range(streams):
             prompt = array("i", random.Random(id).choices(range(32, 127), k=200))
             work.add(
@@ -65,7 +69,7 @@ def step_seconds(model: Path, streams: int) -> float:
             )
         while work.busy:
             began = time.perf_counter() - others[0]
-            work.plan()
+            work.schedule()
             frame(work.report(work.run()))
             steps.append(time.perf_counter() - others[0] - began)
     return median(steps)

@@ -18,13 +18,13 @@ LOAD_EACH = """
 import pickle, sys
 from types import SimpleNamespace
 from kubefit_core.llama import library, load, runner
-from kubefit_server.engine.warmup import rehearse
+from kubefit_server.engine.warmup import warm_up
 path, layouts = pickle.load(sys.stdin.buffer)
 found = []
 for layout in layouts:
     with load.load(path, layout, library.gpus()) as loaded:
         plan = SimpleNamespace(**dict(layout), gpus=True, flash_attention=True)
-        rehearse(runner.Runner(loaded), plan)
+        warm_up(runner.Runner(loaded), plan)
         found.append(tuple(loaded.breakdown()))
 pickle.dump(found, sys.stdout.buffer)
 """

@@ -13,7 +13,7 @@ from kubefit_core.llama.load import load
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.plan import Plan
 from kubefit_core.planner import verify
-from kubefit_server.engine.warmup import rehearse
+from kubefit_server.engine.warmup import warm_up
 
 # The CUDA backend changes kernels around these numbers of tokens or sequences.
 SIZES = (1, 2, 3, 4, 8, 9, 16, 24, 25, 32, 48, 63, 64, 129, 256, 257, 511)
@@ -42,7 +42,7 @@ def main():
     loaded = load(path, plan, verify.check(path, plan))
     host, gpus = loaded.breakdown()
     runner = Runner(loaded)
-    rehearse(runner, plan)
+    warm_up(runner, plan)
     for steps in embedding_steps(plan) if embeds else generating_steps(plan):
         lengths = [0] * plan.sequences
         for step in steps:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from kubefit_core.http.errors import ApiError
 from kubefit_core.llama.vocabulary import Vocabulary
-from kubefit_server.engine.grammar import Constraint
+from kubefit_server.engine.grammar import GrammarMatcher
 from kubefit_server.engine.messages import Token
 from kubefit_server.parsing.choice import ChoiceParser
 from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
@@ -71,15 +71,13 @@ def test_earlier_calls_reach_the_prompt_in_every_family(prepare, name):
 
 def wander(vocabulary, prepared, seed):
     """A random walk through the grammar, and what a client would get of it."""
-    constraint = Constraint(prepared.grammar, vocabulary, [])
+    constraint = GrammarMatcher(prepared.grammar, vocabulary, [])
     reasoning = REASONING_FORMATS.get(prepared.reasoning_format)
     calls = CALL_FORMATS.get(prepared.call_format)
     choice = ChoiceParser(reader_for(reasoning, calls, {"weather": {}, "time": {}}, False), [])
     pick, parts = random.Random(seed).choice, []
     while not choice.finish:
-        logits = np.zeros(vocabulary.size, np.float32)
-        constraint.mask(logits)
-        token = pick(np.flatnonzero(logits == 0).tolist())
+        token = pick(np.flatnonzero(constraint.allowed(vocabulary.size)).tolist())
         constraint.accept(token)
         finish = "stop" if vocabulary.ends_answer(token) else None
         piece, control = vocabulary.piece(token), vocabulary.is_control(token)
@@ -110,11 +108,9 @@ def test_strict_tools_leave_text_free_and_bind_the_call(prepare, vocabulary, nam
     grammar = prepare(chat, FAMILIES[name].template)[0].grammar
 
     def allowed(text):
-        constraint = Constraint(grammar, vocabulary, [])
+        constraint = GrammarMatcher(grammar, vocabulary, [])
         for token in [*vocabulary.tokenize(text, control=True), vocabulary.eos]:
-            logits = np.zeros(vocabulary.size, np.float32)
-            constraint.mask(logits)
-            if logits[token]:
+            if not constraint.allowed(vocabulary.size)[token]:
                 return False
             constraint.accept(token)
         return True

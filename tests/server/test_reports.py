@@ -10,10 +10,10 @@ from kubefit_core.llama.load import load
 from kubefit_core.llama.runner import Runner
 from kubefit_core.spec import ModelSpec
 from kubefit_server.engine import __main__ as engine
-from kubefit_server.engine.generation import Generation
+from kubefit_server.engine.generation import GenerationWorker
 from kubefit_server.engine.messages import GenerateSequence, Sampling
 from kubefit_server.engine.segments import Prompt, TextSegment
-from kubefit_server.engine.step_cost import Pace
+from kubefit_server.engine.step_cost import StepCost
 
 
 class Front:
@@ -54,5 +54,5 @@ def test_quick_steps_share_a_report_but_a_start_or_the_last_step_never_waits(
     plan = cpu_plan(ModelSpec(model=str(dense), placement="cpu", context=256))
     front = Front(generate(1, 5), None, None, None, generate(2, 2))
     with load(dense, plan) as loaded, pytest.raises(SystemExit):
-        engine.serve(front, Generation(Runner(loaded), plan, Pace({1: 0.01, 512: 0.1})))
+        engine.serve(front, GenerationWorker(Runner(loaded), plan, StepCost({1: 0.01, 512: 0.1})))
     assert front.reports == reports

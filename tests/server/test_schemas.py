@@ -20,11 +20,10 @@ from hypothesis import strategies as st
 
 from kubefit_core.http.errors import ApiError
 from kubefit_core.llama.vocabulary import Vocabulary
-from kubefit_server.engine.decoding import Answering
-from kubefit_server.engine.grammar import Constraint
-from kubefit_server.engine.messages import GenerateSequence, Sampling
-from kubefit_server.engine.segments import Prompt, TextSegment
-from kubefit_server.engine.speculation import Odds
+from kubefit_server.engine.decoding import SequenceSampler
+from kubefit_server.engine.grammar import GrammarMatcher
+from kubefit_server.engine.messages import Sampling
+from kubefit_server.engine.sequence import Sequence
 from kubefit_server.parsing.formats import CALL_FORMATS
 from kubefit_server.prompt.grammar import Grammar
 from kubefit_server.prompt.messages import Chat, Tool
@@ -43,7 +42,7 @@ def vocabulary(tmp_path_factory):
 
 
 def allows(vocabulary, grammar, text):
-    constraint = Constraint(grammar, vocabulary, [])
+    constraint = GrammarMatcher(grammar, vocabulary, [])
     for token in [*vocabulary.tokenize(text), vocabulary.eos]:
         if not constraint.allowed(vocabulary.size)[token]:
             return False
@@ -59,9 +58,9 @@ def for_tool(vocabulary, schema):
 def written(vocabulary, grammar, next_logits, **sampling):
     """The engine's answer from a model that gives those logits, and how it finished."""
     tokens = array("i", [0])
-    order = GenerateSequence(0, Prompt([TextSegment(bytes(4))]), 600, Sampling(**sampling), grammar)
-    answering = Answering(order, tokens, vocabulary, Odds())
-    while not (finish := answering.advance(next_logits(len(tokens) - 1))[-1].finish):
+    sequence = Sequence(0, tokens, 1, 600, sampling=Sampling(**sampling), grammar=grammar)
+    sampler = SequenceSampler(sequence, vocabulary)
+    while not (finish := sampler.advance(next_logits(len(tokens) - 1))[-1].finish):
         pass
     return b"".join(map(vocabulary.piece, tokens[1:-1])).decode(errors="replace"), finish
 

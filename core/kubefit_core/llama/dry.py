@@ -14,7 +14,7 @@ from kubefit_core.errors import KubefitError
 from kubefit_core.gguf_header import Header
 from kubefit_core.llama import library, load, skeleton
 from kubefit_core.llama.load import Loaded
-from kubefit_core.llama.memory import Memory
+from kubefit_core.llama.memory import KvMemory
 from kubefit_core.llama.standin import StandIn
 from kubefit_core.memory.dry_run import AMPERE, Kernels, Measurement, ModelTraits, UnsupportedError
 from kubefit_core.offer import Gpu
@@ -60,7 +60,7 @@ class DryRuns:
                 layers=int(first.metadata[f"{first.architecture}.block_count"]) + 1,
                 trained_context=llama_cpp.llama_model_n_ctx_train(model),
                 causal=cached and bool(own.get("attention.causal", True)),
-                stateful=Memory(loaded).stateful,
+                stateful=KvMemory(loaded).stateful,
                 pooling=max(int(own.get("pooling_type", 0)), 0),
                 vocabulary=llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model)),
                 embedding_length=llama_cpp.llama_model_n_embd_out(model),

@@ -97,12 +97,6 @@ class Tensor(ctypes.Structure):
         return int(a * b * c * d)
 
 
-class Batch(ctypes.Structure):
-    """`llama_batch`, with plain addresses in place of typed pointers."""
-
-    _fields_ = (("n_tokens", ctypes.c_int32), *_pointers("token embd pos n_seq_id seq_id logits"))
-
-
 class Override(ctypes.Structure):
     """`llama_model_tensor_buft_override`"""
 

@@ -1,4 +1,4 @@
-"""Verify the plan, load, rehearse, then step for as long as there is work."""
+"""Verify the plan, load, warm_up, then step for as long as there is work."""
 
 import gc
 import time
@@ -14,11 +14,11 @@ from kubefit_core.llama.runner import Runner
 from kubefit_core.plan import Plan
 from kubefit_core.planner import verify
 from kubefit_core.shortage import ShortageError
-from kubefit_server.engine.embedding import Embedding
-from kubefit_server.engine.generation import Generation
+from kubefit_server.engine.embedding import EmbeddingWorker
+from kubefit_server.engine.generation import GenerationWorker
 from kubefit_server.engine.messages import Cancel, Command, Event, Ready, StepReport
-from kubefit_server.engine.step_cost import Pace
-from kubefit_server.engine.warmup import rehearse
+from kubefit_server.engine.step_cost import StepCost
+from kubefit_server.engine.warmup import warm_up
 from kubefit_server.start_message import StartMessage
 
 # Steps that are quicker than this share a report, since each wakes the front and every stream.
@@ -30,7 +30,7 @@ class Work(Protocol):
     def busy(self) -> bool: ...
     def add(self, order: Any) -> None: ...
     def remove(self, id: int) -> None: ...
-    def plan(self) -> list[Event]: ...
+    def schedule(self) -> list[Event]: ...
     def run(self) -> list[Event]: ...
     def report(self, events: list[Event]) -> StepReport: ...
 
@@ -44,12 +44,14 @@ def prepare(channel: Channel[Command], start: StartMessage) -> Work:
     loaded = load(path, plan, devices, threads=plan.cpu)
     runner = Runner(loaded)
     loading = time.monotonic() - checked_at
-    timings = rehearse(runner, plan)
+    timings = warm_up(runner, plan)
     host, gpus = loaded.breakdown()
     seconds = loading, time.monotonic() - began - loading
     channel.send(Ready([host, *gpus], runner.embedding_length, *seconds))
     return (
-        Embedding(runner, plan) if plan.task == "embed" else Generation(runner, plan, Pace(timings))
+        EmbeddingWorker(runner, plan)
+        if plan.task == "embed"
+        else GenerationWorker(runner, plan, StepCost(timings))
     )
 
 
@@ -70,7 +72,7 @@ def serve(channel: Channel[Command], work: Work) -> None:
                     report()
             else:
                 work.add(order)
-        if started := work.plan():
+        if started := work.schedule():
             events += started
             report()
         events += work.run()

@@ -1,4 +1,9 @@
-"""Packs embedding inputs into micro-batches, each as a sequence of its own."""
+"""The worker of a model that embeds text.
+
+Inputs are taken in order of arrival and packed into one micro-batch, each as a sequence of its own.
+An input that is longer than a micro-batch runs alone, over several steps. Only a model that pools
+by its last token is planned to take such inputs. Nothing is cached from one batch to the next.
+"""
 
 from array import array
 from collections import OrderedDict
@@ -13,61 +18,59 @@ from kubefit_server.engine.messages import EmbedSequence, Event, Failed, Started
 _PACKED_TOKENS = 256
 
 
-class Embedding:
+class EmbeddingWorker:
     def __init__(self, runner: Runner, layout: Layout) -> None:
         self._runner = runner
-        self._sequences = layout.sequences
+        self._most_inputs = layout.sequences
         self._micro_batch = min(layout.micro_batch, layout.cache_tokens)
-        self._waiting: OrderedDict[int, bytes] = OrderedDict()
-        self._running: list[tuple[int, array[int]]] = []
-        self._position = 0  # above 0 only for a lone input that takes several steps
+        self._waiting: OrderedDict[int, array[int]] = OrderedDict()
+        self._running: dict[int, array[int]] = {}
+        self._computed = 0  # how far a lone input that takes several steps has got
 
     @property
     def busy(self) -> bool:
         return bool(self._waiting or self._running)
 
-    def add(self, order: EmbedSequence) -> None:
-        self._waiting[order.id] = order.tokens
+    def add(self, command: EmbedSequence) -> None:
+        self._waiting[command.id] = array("i", command.tokens)
 
     def remove(self, id: int) -> None:
         self._waiting.pop(id, None)
-        if self._running and self._running[0][0] == id:
-            self._reset()
+        if id in self._running:  # between steps, only a lone input can be running
+            self._end_batch()
 
-    def plan(self) -> list[Event]:
+    def schedule(self) -> list[Event]:
         if self._running:
             return []
         room = min(_PACKED_TOKENS, self._micro_batch)
-        while self._waiting and len(self._running) < self._sequences:
+        while self._waiting and len(self._running) < self._most_inputs:
             id = next(iter(self._waiting))
-            room -= len(self._waiting[id]) // 4
+            room -= len(self._waiting[id])
             if room < 0 and self._running:
                 break
-            self._running.append((id, array("i", self._waiting.pop(id))))
-        return [Started(id) for id, _ in self._running]
+            self._running[id] = self._waiting.pop(id)
+        return [Started(id) for id in self._running]
 
     def run(self) -> list[Event]:
-        start, end = self._position, self._position + self._micro_batch
-        parts = [tokens[start:end] for _, tokens in self._running]
-        self._runner.process(
-            Run(sequence, start, part, len(part)) for sequence, part in enumerate(parts)
-        )
-        if end < len(self._running[0][1]):
-            self._position = end
+        start, end = self._computed, self._computed + self._micro_batch
+        parts = [tokens[start:end] for tokens in self._running.values()]
+        self._runner.process(Run(n, start, part, len(part)) for n, part in enumerate(parts))
+        if any(len(tokens) > end for tokens in self._running.values()):
+            self._computed = end
             return []
-        events = [self._vector(id, sequence) for sequence, (id, _) in enumerate(self._running)]
-        self._reset()
+        events = [self._vector(id, seq_id) for seq_id, id in enumerate(self._running)]
+        self._end_batch()
         return events
 
     def report(self, events: list[Event]) -> StepReport:
         return StepReport(events, len(self._running))
 
-    def _vector(self, id: int, sequence: int) -> Event:
-        values = self._runner.embedding(sequence)
+    def _vector(self, id: int, seq_id: int) -> Event:
+        values = self._runner.embedding(seq_id)
         if not np.isfinite(values).all():
             return Failed(id, 500, "The model's output for this input is not a finite number.")
         return Vector(id, values.tobytes())
 
-    def _reset(self) -> None:
-        self._running, self._position = [], 0
+    def _end_batch(self) -> None:
+        self._running, self._computed = {}, 0
         self._runner.clear()

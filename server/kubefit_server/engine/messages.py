@@ -9,7 +9,7 @@ from kubefit_server.engine.segments import Prompt
 
 
 class Sampling(Struct, frozen=True, kw_only=True):
-    """The defaults are llama.cpp's."""
+    """A request's settings for sampling. The defaults are llama.cpp's."""
 
     seed: int = 0
     temperature: float = 0.8
@@ -38,6 +38,8 @@ class GenerateSequence(WireMessage):
 
 
 class EmbedSequence(WireMessage):
+    """Asks for the embedding of one input."""
+
     id: int
     tokens: bytes
 
@@ -50,7 +52,7 @@ Command = GenerateSequence | EmbedSequence | Cancel
 
 
 class Started(WireMessage):
-    """Sent before the step that first runs it, so that a crash can be traced to its requests."""
+    """It is sent before a sequence's first step, so that a crash can be traced to the sequence."""
 
     id: int
     cached_tokens: int = 0
@@ -60,6 +62,7 @@ class Token(WireMessage):
     id: int
     token: int
     piece: bytes
+    """The token's text, which may be part of a character."""
     control: bool
     logprobs: bytes = b""
     """MessagePack of (piece, log probability) pairs: this token's, then the likeliest ones'."""
@@ -72,6 +75,8 @@ class Vector(WireMessage):
 
 
 class Failed(WireMessage):
+    """The sequence has ended in an error, which its client gets with this HTTP status."""
+
     id: int
     status: int
     reason: str
@@ -81,16 +86,19 @@ Event = Started | Token | Vector | Failed
 
 
 class StepReport(WireMessage):
+    """What has happened in the steps since the last report, and where the engine now stands."""
+
     events: list[Event]
     running: int = 0
     cache_usage: float = 0.0
     preemptions: int = 0
-    """Since the last report."""
 
 
 class Ready(WireMessage):
+    """The model is loaded and warmed up."""
+
     buffers: list[tuple[int, int, int]]
-    """Weights, cache and compute: the host's, then each GPU's."""
+    """The bytes of weights, cache and compute: the host's, then each GPU's."""
     embedding_length: int
     load_seconds: float
     verify_seconds: float

@@ -1,133 +1,138 @@
-"""The batching policy: which tokens of which requests go into the next step.
+"""The batching policy: which tokens of which sequences go into the next step.
 
-Requests are served in order of arrival. Each step gives every decoding request its next token and
-fills the rest of the micro-batch with prompts. When the cache runs out, the newest request is
-paused and goes back to the head of the queue, so the oldest always finishes.
+Sequences are served in order of arrival. A sequence is first *prefilled*, which computes its prompt
+in as many chunks as that takes, and then *decoded*, one token a step. Each step gives every
+decoding sequence its next token and fills the rest of the micro-batch with prefill, so a long
+prompt does not stop the others.
+
+When the cache runs out, the newest running sequence is *preempted*: it gives up its slot and goes
+back to the head of the queue. So the oldest always finishes.
 """
 
 from array import array
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
 
-from kubefit_server.engine.kv.prefix_cache import Cache
+from kubefit_server.engine.kv.prefix_cache import PrefixCache
 from kubefit_server.engine.kv.slots import Slot, common_prefix
+from kubefit_server.engine.sequence import Sequence
 
-# Waiting one step is worth it when this much more of a prompt will be cached by then.
-_WORTH_WAITING = 32
-# Cells left for each running answer to grow into, so that a request is not admitted only to be
-# paused a step later.
-_GROWTH = 32
-
-
-@dataclass(eq=False, slots=True)
-class Request:
-    id: int
-    tokens: "array[int]"
-    """The prompt and the answer so far."""
-    cache_scope: bytes = b""
-    """It shares prefixes, and waits for them, only with requests of the same scope."""
+# A sequence waits a step to be admitted if this many more of its tokens will be cached by then.
+_WORTH_WAITING_FOR = 32
+# Admission leaves this many cells for each running sequence to grow into, so that a sequence is
+# not admitted only to be preempted a step later.
+_GROWTH_CELLS = 32
 
 
 @dataclass(slots=True)
 class Chunk:
-    request: Request
-    sequence: int
-    position: int
+    """The consecutive tokens of one sequence that a step computes."""
+
+    sequence: Sequence
+    seq_id: int
+    start: int
+    """The number of the sequence's cells that come before it."""
     tokens: "array[int]"
     outputs: int
-    """0 partway through a prompt; else 1, and 1 more for each guessed token."""
+    """How many of its last tokens need logits: none within a prompt, else one and one a draft."""
 
 
-class Step(NamedTuple):
-    chunks: list[Chunk]
-    admitted: list[tuple[Request, int]]
-    """Each with the number of its tokens that were cached."""
-    paused: list[Request]
+@dataclass(slots=True)
+class Step:
+    chunks: list[Chunk] = field(default_factory=list)
+    admitted: dict[Sequence, int] = field(default_factory=dict)
+    """For each sequence that begins to run, how many of its tokens were found in the cache."""
+    preempted: list[Sequence] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return sum([len(chunk.tokens) for chunk in self.chunks])
 
 
-class Batcher:
-    def __init__(self, cache: Cache, concurrency: int, micro_batch: int) -> None:
-        self.waiting: OrderedDict[Request, None] = OrderedDict()
-        self.running: dict[Request, Slot] = {}
+class Scheduler:
+    def __init__(self, cache: PrefixCache, concurrency: int, micro_batch: int) -> None:
+        self.waiting: OrderedDict[Sequence, None] = OrderedDict()
+        self.running: dict[Sequence, Slot] = {}
         self._cache = cache
         self._concurrency = concurrency
         self._micro_batch = micro_batch
 
-    def add(self, request: Request) -> None:
-        self.waiting[request] = None
+    def add(self, sequence: Sequence) -> None:
+        self.waiting[sequence] = None
 
-    def remove(self, request: Request) -> None:
-        if request in self.running:
-            self._cache.release(self.running.pop(request))
+    def remove(self, sequence: Sequence) -> None:
+        if sequence in self.running:
+            self._cache.release(self.running.pop(sequence))
         else:
-            del self.waiting[request]
+            del self.waiting[sequence]
 
-    def plan(self, limit: int | None = None) -> Step:
-        """A step of at most `limit` tokens. It must be run before the next is planned."""
-        step = Step([], [], [])
+    def schedule(self, limit: int | None = None) -> Step:
+        """Composes a step of at most `limit` tokens. It must run before the next is scheduled."""
+        step = Step()
         budget = min(self._micro_batch, max(limit or self._micro_batch, len(self.running)))
-        while not self._cache.make_room(min(budget, self._due())):
-            step.paused.append(self._pause_newest())
-        for others, request in zip(range(len(self.running) - 1, -1, -1), self.running, strict=True):
-            budget -= self._schedule(request, budget - others, step)
-        while budget and not step.paused and (admitted := self._admit(budget, step)):
-            budget -= self._schedule(admitted, budget, step)
+        while not self._cache.make_room(min(budget, self._uncomputed_tokens())):
+            step.preempted.append(self._preempt_newest())
+        for number, sequence in enumerate(self.running, 1):
+            one_each_for_the_rest = len(self.running) - number
+            budget -= self._add_chunk(step, sequence, budget - one_each_for_the_rest)
+        while budget and not step.preempted and (admitted := self._admit(step, budget)):
+            budget -= self._add_chunk(step, admitted, budget)
         for slot in self.running.values():
             slot.computed = len(slot.tokens)
         return step
 
-    def guess(self, chunks: list[Chunk], chunk: Chunk, tokens: "array[int]") -> None:
-        """Adds what it can of `tokens` to one of a step's chunks."""
-        tokens = tokens[: self._micro_batch - sum(len(each.tokens) for each in chunks)]
-        if not chunk.outputs or not self._cache.make_room(len(tokens)):
+    def add_draft(self, step: Step, chunk: Chunk, draft: "array[int]") -> None:
+        """Appends to one of the step's chunks as much of `draft` as there is room for."""
+        draft = draft[: self._micro_batch - step.size]
+        if not chunk.outputs or not self._cache.make_room(len(draft)):
             return
-        slot = self.running[chunk.request]
-        self._cache.extend(slot, tokens)
+        slot = self.running[chunk.sequence]
+        self._cache.extend(slot, draft)
         slot.computed = len(slot.tokens)
-        chunk.tokens += tokens
-        chunk.outputs += len(tokens)
+        chunk.tokens += draft
+        chunk.outputs += len(draft)
 
-    def retract(self, chunk: Chunk) -> None:
-        """Takes the guesses that proved wrong out of the cache."""
-        right = common_prefix(chunk.tokens, chunk.request.tokens[chunk.position : -1])
-        self._cache.truncate(self.running[chunk.request], chunk.position + right)
+    def drop_rejected_draft(self, chunk: Chunk) -> None:
+        """Takes out of the cache the drafted tokens that sampling did not agree with."""
+        accepted = common_prefix(chunk.tokens, chunk.sequence.tokens[chunk.start : -1])
+        self._cache.truncate(self.running[chunk.sequence], chunk.start + accepted)
 
-    def _due(self) -> int:
-        return sum(len(request.tokens) - slot.computed for request, slot in self.running.items())
+    def _uncomputed_tokens(self) -> int:
+        return sum([len(each.tokens) - slot.computed for each, slot in self.running.items()])
 
-    def _pause_newest(self) -> Request:
-        request, slot = self.running.popitem()
+    def _preempt_newest(self) -> Sequence:
+        sequence, slot = self.running.popitem()
         self._cache.release(slot)
-        self.waiting[request] = None
-        self.waiting.move_to_end(request, last=False)
-        return request
+        self.waiting[sequence] = None
+        self.waiting.move_to_end(sequence, last=False)
+        return sequence
 
-    def _admit(self, budget: int, step: Step) -> Request | None:
+    def _admit(self, step: Step, budget: int) -> Sequence | None:
+        """Gives a slot to the sequence at the head of the queue, unless it has to wait."""
         if not self.waiting or len(self.running) == self._concurrency:
             return None
-        request = next(iter(self.waiting))
-        match = self._cache.match(request.tokens, request.cache_scope)
-        if match.coming >= match.length + _WORTH_WAITING:
+        sequence = next(iter(self.waiting))
+        match = self._cache.match(sequence)
+        if match.upcoming >= match.length + _WORTH_WAITING_FOR:
             return None
-        if not self._cache.has_room(len(request.tokens) + _GROWTH * len(self.running), match):
+        cells = len(sequence.tokens) + _GROWTH_CELLS * len(self.running)
+        if not self._cache.has_room(cells, match):
             return None
-        del self.waiting[request]
-        self.running[request] = self._cache.acquire(match, request.tokens, request.cache_scope)
-        self._cache.make_room(min(budget, len(request.tokens) - match.length))
-        step.admitted.append((request, match.length))
-        return request
+        del self.waiting[sequence]
+        self.running[sequence] = self._cache.acquire(sequence, match)
+        self._cache.make_room(min(budget, len(sequence.tokens) - match.length))
+        step.admitted[sequence] = match.length
+        return sequence
 
-    def _schedule(self, request: Request, budget: int, step: Step) -> int:
-        slot = self.running[request]
+    def _add_chunk(self, step: Step, sequence: Sequence, budget: int) -> int:
+        """Adds up to `budget` of the sequence's uncomputed tokens, and returns how many."""
+        slot = self.running[sequence]
         start, end = slot.computed, slot.computed + budget
-        if start < slot.asked:
-            next_in_line = islice(self.waiting, self._concurrency)
-            prompts = (each.tokens for each in next_in_line if each.cache_scope == slot.scope)
-            end = self._cache.reach(slot, end, prompts)
-        tokens = request.tokens[start:end]
+        if start < slot.prompt_length:
+            end = self._cache.prefill_end(slot, end, islice(self.waiting, self._concurrency))
+        tokens = sequence.tokens[start:end]
         self._cache.extend(slot, tokens)
-        outputs = int(len(slot.tokens) == len(request.tokens))
-        step.chunks.append(Chunk(request, slot.sequence, start, tokens, outputs))
+        outputs = 1 if len(slot.tokens) == len(sequence.tokens) else 0
+        step.chunks.append(Chunk(sequence, slot.seq_id, start, tokens, outputs))
         return len(tokens)

@@ -1,76 +1,122 @@
-"""Guesses an answer's next tokens by finding its last few earlier in the text.
+"""Speculative decoding: drafts an answer's next tokens, so that one step can yield several.
 
-Guesses are checked by sampling at each of them as usual, so they change only how many tokens a
-step yields. How often a guess would have been right is counted whether or not it was used, so
-guessing stops where it does not pay and starts again where it does.
+A draft comes from n-gram lookup. If the answer's last few tokens occurred earlier in the prompt or
+the answer, the tokens that followed them there are the draft. The step computes logits after each
+drafted token, and `decoding` samples from them as usual, so a draft changes only the speed.
+
+A drafted token makes a step dearer, and is wasted if it is rejected. So the proposer counts how
+often matches of each length go on, whether or not they were drafted, and drafts only where the
+expected tokens outweigh the measured cost. It stops where drafts do not pay, and starts again where
+they do.
 """
 
 from array import array
-from collections.abc import Callable
+from collections import Counter
 from functools import lru_cache
 
-_SHORTEST, _LONGER, _LONGEST = 3, 6, 16  # matches, in tokens
+from kubefit_server.engine.scheduler import Chunk
+from kubefit_server.engine.sequence import Sequence
+from kubefit_server.engine.step_cost import StepCost
+
+# A match needs the shortest number of tokens, and an older one is preferred if it has the middle
+# number. Matches are told apart up to the longest.
+_SHORTEST_MATCH, _PREFERRED_MATCH, _LONGEST_MATCH = 3, 6, 16
 _SEARCHED_TOKENS = 1 << 15
-_MOST_GUESSES = 31
+_LONGEST_DRAFT = 31
 _LEAST_CHANCE = 0.1
-_WEIGHT = 1 / 64
-_MOST_SCOPES = 256  # under 1 KiB each
+_SMOOTHING = 1 / 64  # the weight of one token in the moving average of an acceptance rate
+_MOST_CACHE_KEYS = 256  # each takes under 1 KiB
+_TOKEN_BYTES = 4
 
 
-class Odds:
-    """For each length of match, how often it has gone on for one more token."""
-
-    def __init__(self) -> None:
-        self.by_length = [length / (length + 4) for length in range(_LONGEST + 1)]
+def initial_rates() -> list[float]:
+    """For each length of match, guesses how often it goes on for one more token."""
+    return [length / (length + 4) for length in range(_LONGEST_MATCH + 1)]
 
 
-def odds_by_scope() -> Callable[[bytes], Odds]:
-    """Each cache scope has its own, or one caller's speed would show how another's answers run."""
-    return lru_cache(_MOST_SCOPES)(lambda scope: Odds())
+class NgramLookup:
+    """Follows one sequence, and keeps the earlier place where its last tokens occurred."""
 
-
-class Drafter:
-    def __init__(self, tokens: "array[int]", odds: Odds) -> None:
-        self._tokens = tokens
-        self._odds = odds.by_length
-        self._text = bytearray(tokens)
-        self._next = self._length = 0  # where the match goes on, and how long it is
+    def __init__(self, tokens: "array[int]", rates: list[float]) -> None:
+        """It corrects `rates` in place, which several lookups may share."""
+        self._tokens, self._rates = tokens, rates
+        self._followed = bytearray(tokens[:-1])  # bytes can be searched, and an array cannot
+        self._match_end = self._match_length = 0
 
     def follow(self) -> None:
-        """To be called after each token is appended."""
-        last = self._tokens[-1:]
-        self._text += last
-        if self._length:
-            right = self._tokens[self._next] == last[0]
-            self._odds[self._length] += _WEIGHT * (right - self._odds[self._length])
-            if right:
-                self._next, self._length = self._next + 1, min(self._length + 1, _LONGEST)
-                return
-        self._search()
+        """Takes in the tokens that have been appended since the last call."""
+        for index in range(len(self._followed) // _TOKEN_BYTES, len(self._tokens)):
+            self._followed += self._tokens[index : index + 1]
+            length = self._match_length
+            goes_on = length > 0 and self._tokens[self._match_end] == self._tokens[index]
+            if length:
+                self._rates[length] += _SMOOTHING * (goes_on - self._rates[length])
+            if goes_on:
+                self._match_end += 1
+                self._match_length = min(length + 1, _LONGEST_MATCH)
+            else:
+                self._search(index)
 
     def chances(self, most: int) -> list[float]:
-        """For each token that could be guessed, the chance that the guess holds that far."""
+        """For each token that could be drafted, gives the chance that the draft holds that far."""
         chances, chance = [], 1.0
-        for ahead in range(min(most, _MOST_GUESSES, len(self._tokens) - self._next)):
-            chance *= self._odds[min(self._length + ahead, _LONGEST)]
+        for ahead in range(min(most, _LONGEST_DRAFT, len(self._tokens) - self._match_end)):
+            chance *= self._rates[min(self._match_length + ahead, _LONGEST_MATCH)]
             if chance < _LEAST_CHANCE:
                 break
             chances.append(chance)
         return chances
 
     def draft(self, length: int) -> "array[int]":
-        return self._tokens[self._next : self._next + length]
+        return self._tokens[self._match_end : self._match_end + length]
 
-    def _search(self) -> None:
+    def _search(self, last: int) -> None:
         tokens, length = self._tokens, 0
-        if end := self._end_of(_SHORTEST, len(tokens) - 1):
-            end = self._end_of(_LONGER, end) or end
-            while length < min(_LONGEST, end) and tokens[end - 1 - length] == tokens[-1 - length]:
+        if end := self._find(_SHORTEST_MATCH, last):
+            end = self._find(_PREFERRED_MATCH, end) or end
+            longest = min(_LONGEST_MATCH, end)
+            while length < longest and tokens[end - 1 - length] == tokens[last - length]:
                 length += 1
-        self._next, self._length = end, length
+        self._match_end, self._match_length = end, length
 
-    def _end_of(self, length: int, before: int) -> int:
-        """Where the last `length` tokens last occurred, or 0."""
-        start = 4 * max(0, before - _SEARCHED_TOKENS)
-        found = self._text.rfind(self._text[-4 * length :], start, 4 * before)
-        return 0 if found % 4 else found // 4 + length
+    def _find(self, length: int, before: int) -> int:
+        """Returns the end of the latest earlier occurrence of the last `length` tokens, or 0."""
+        start = _TOKEN_BYTES * max(0, before - _SEARCHED_TOKENS)
+        wanted = self._followed[-_TOKEN_BYTES * length :]
+        found = self._followed.rfind(wanted, start, _TOKEN_BYTES * before)
+        # A find that straddles tokens is no match, and nor is -1.
+        return 0 if found % _TOKEN_BYTES else found // _TOKEN_BYTES + length
+
+
+class NgramProposer:
+    """Chooses the drafts of a whole step together, since they share its spare capacity."""
+
+    def __init__(self, cost: StepCost) -> None:
+        self._cost = cost
+        self._lookups: dict[Sequence, NgramLookup] = {}
+        # Shared rates would let one caller's speed show how another caller's answers run.
+        self.rates_for = lru_cache(_MOST_CACHE_KEYS)(lambda cache_key: initial_rates())
+
+    def observe(self, batch: list[Chunk]) -> None:
+        """Takes in the tokens that were sampled from a batch."""
+        for sequence in [chunk.sequence for chunk in batch if chunk.outputs]:
+            if sequence not in self._lookups:
+                rates = self.rates_for(sequence.cache_key)
+                self._lookups[sequence] = NgramLookup(sequence.tokens, rates)
+            self._lookups[sequence].follow()
+
+    def forget(self, sequence: Sequence) -> None:
+        self._lookups.pop(sequence, None)
+
+    def propose(self, chunks: list[Chunk], most: int) -> list[tuple[Chunk, "array[int]"]]:
+        """Drafts up to `most` tokens in all for a step of decoding sequences, likeliest first."""
+        lookups = [self._lookups[chunk.sequence] for chunk in chunks]
+        candidates = [
+            (chance, index)
+            for index, chunk in enumerate(chunks)
+            for chance in lookups[index].chances(chunk.sequence.tokens_left - 1)
+        ]
+        candidates = sorted(candidates, reverse=True)[:most]
+        count = self._cost.worth_drafting(len(chunks), [chance for chance, _ in candidates])
+        lengths = Counter(index for _, index in candidates[:count])
+        return [(chunks[index], lookups[index].draft(length)) for index, length in lengths.items()]

@@ -1,6 +1,8 @@
-"""The worst step that the plan allows, run before the server is Ready.
+"""Runs the worst step that the plan allows, before the server is Ready.
 
-CUDA's scratch pool grows at first use, so a model that loads can still fail on a long prompt.
+CUDA's scratch pool grows at first use, so a model that has loaded can still run out of memory on a
+long prompt. The warm-up makes that happen now if it is going to. It also times batches of several
+sizes, for `StepCost`.
 """
 
 import random
@@ -12,10 +14,10 @@ from kubefit_core.plan import Plan
 _TIMED_SIZES = (1, 2, 4, 8, 16)
 
 
-def rehearse(runner: Runner, plan: Plan) -> dict[int, float]:
-    """Returns the seconds that batches of several sizes took."""
+def warm_up(runner: Runner, plan: Plan) -> dict[int, float]:
+    """Returns the seconds that batches of several sizes took, in rising order of size."""
     size = min(plan.micro_batch, plan.cache_tokens)
-    # Varied tokens, so that they reach every expert.
+    # The tokens are varied so that they reach every expert.
     tokens = random.Random(0).choices(range(runner.vocabulary.size), k=size)
 
     def timed(*batches: list[Run]) -> float:
@@ -26,22 +28,22 @@ def rehearse(runner: Runner, plan: Plan) -> dict[int, float]:
         return (time.perf_counter() - began) / len(batches)
 
     if plan.pools:
-        tokens = tokens[: plan.context]
-        return {len(tokens): timed([Run(0, 0, tokens, len(tokens))])}
+        longest_input = tokens[: plan.context]
+        return {len(longest_input): timed([Run(0, 0, longest_input, len(longest_input))])}
 
-    count = min(plan.concurrency, size)
-    parts = [tokens[sequence::count] for sequence in range(count)]
-    # Without flash attention the scores of every cached token are held at once.
-    depth = plan.cache_tokens // size if plan.gpus and not plan.flash_attention else 1
-    outputs = plan.sequences // count
-    full = timed(
-        *(
-            [
-                Run(n, step * len(part), part, min(len(part), outputs))
-                for n, part in enumerate(parts)
-            ]
-            for step in range(depth)
-        )
-    )
+    # Without flash attention the scores of every cached token are held at once, so the worst step
+    # is the one that fills the cache.
+    steps = plan.cache_tokens // size if plan.gpus and not plan.flash_attention else 1
+    full = timed(*(_full_batch(plan, tokens, step) for step in range(steps)))
     small = {n: [Run(0, 0, tokens[:n], min(n, plan.sequences))] for n in _TIMED_SIZES if n < size}
     return {n: min(timed(batch), timed(batch)) for n, batch in small.items()} | {size: full}
+
+
+def _full_batch(plan: Plan, tokens: list[int], step: int) -> list[Run]:
+    """Shares the tokens among as many sequences as can run, with all the outputs planned for."""
+    count = min(plan.concurrency, len(tokens))
+    parts = [tokens[seq_id::count] for seq_id in range(count)]
+    return [
+        Run(seq_id, step * len(part), part, min(len(part), plan.sequences // count))
+        for seq_id, part in enumerate(parts)
+    ]

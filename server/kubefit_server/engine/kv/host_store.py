@@ -1,101 +1,120 @@
-"""The host memory that the plan sets aside for checkpoints and parked conversations.
+"""The host memory that the plan sets aside for checkpoints and offloaded conversations.
 
-The least recently used give way first. Each slot's last checkpoint, and those that slots have in
-common, give way only after all the rest, and never to a conversation that is being parked.
+When it is full, the least recently used state is dropped. Two kinds of checkpoint are valued above
+the rest: each slot's last one, and any that several slots have in common. They are dropped last,
+and never to make room for an offloaded conversation.
 """
 
 import itertools
 from array import array
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
-from kubefit_server.engine.kv.slots import Memory, Saved, Slot, in_scope
+from kubefit_core.llama.memory import KvMemory
+from kubefit_server.engine.kv.slots import SavedState, Slot, with_key
+from kubefit_server.engine.segments import CacheKey
 
 # Every prompt is compared with each of these, however little memory they take.
-_MOST_PARKED = 64
-_MOST_CHECKPOINTS = 16  # of one slot
+_MOST_OFFLOADED = 64
+_MOST_CHECKPOINTS_A_SLOT = 16
 
 
-def _bytes(contents: set[Saved]) -> int:
-    """One is copied at a time."""
-    return sum(each.size for each in contents) + max(each.copying for each in contents)
+def _peak_bytes(states: set[SavedState]) -> int:
+    """Only one state is being copied at any time."""
+    return sum(each.size for each in states) + max(each.copy_bytes for each in states)
 
 
-class Shelf:
-    def __init__(self, size: int, memory: Memory, slots: list[Slot]) -> None:
+class HostStore:
+    def __init__(self, size: int, memory: KvMemory, slots: list[Slot]) -> None:
+        """`slots` are those of the cache whose checkpoints it is to hold."""
         self.size = size
-        self.parked: list[Slot] = []
-        self.needed: list[Saved | None] = []
-        """About to be restored, so not to be dropped."""
+        self.offloaded: list[Slot] = []
+        """Each is a copy of a slot's record, made as the slot was offloaded."""
         self._memory = memory
         self._slots = slots
-        self._clock = itertools.count(1)
+        self._protected: set[SavedState] = set()
+        self._uses = itertools.count(1)
+
+    @contextmanager
+    def protecting(self, *states: SavedState | None) -> Iterator[None]:
+        """Keeps states that are about to be restored from being dropped to make room."""
+        self._protected = set(filter(None, states))
+        yield
+        self._protected = set()
 
     def checkpoint(self, slot: Slot) -> None:
         """Saves the slot's present state, if there is room."""
-        if len(slot.checkpoints) == _MOST_CHECKPOINTS:
-            slot.checkpoints.remove(min(slot.checkpoints[1:], key=lambda each: each.used))
+        if len(slot.checkpoints) == _MOST_CHECKPOINTS_A_SLOT:
+            slot.checkpoints.remove(min(slot.checkpoints[1:], key=lambda each: each.last_used))
         if saved := self._save(slot, whole=False):
             slot.checkpoints.append(saved)
 
-    def park(self, slot: Slot, start: int = 0) -> bool:
-        """Copies the slot from `start` on, if there is room. It loses the tokens before that."""
-        if not (saved := self._save(slot, whole=True, start=start)):
+    def offload(self, slot: Slot, start: int = 0) -> bool:
+        """Copies the slot from `start` on, if there is room. It loses the cells before `start`."""
+        saved = self._save(slot, whole=True, start=start)
+        if not saved:
             return False
-        self.touch(*slot.checkpoints[-1:])
-        copy = replace(slot, tokens=slot.tokens[:], checkpoints=slot.checkpoints[:], parked=saved)
-        self.parked.append(copy)
-        if len(self.parked) > _MOST_PARKED:
-            self.parked.remove(next(each for each in self.parked if each.parked not in self.needed))
+        self.mark_used(*slot.checkpoints[-1:])
+        self.offloaded.append(
+            replace(slot, tokens=slot.tokens[:], checkpoints=slot.checkpoints[:], offloaded=saved)
+        )
+        if len(self.offloaded) > _MOST_OFFLOADED:
+            oldest = next(each for each in self.offloaded if each.offloaded not in self._protected)
+            self.offloaded.remove(oldest)
         return True
 
-    def has(self, tokens: "array[int]", start: int, scope: bytes) -> bool:
-        """Whether the scope has parked one that begins with `tokens` and holds from `start` on."""
+    def has(self, tokens: "array[int]", start: int, cache_key: CacheKey) -> bool:
+        """Whether an offloaded conversation begins with `tokens` and has the cells from `start`."""
         return any(
-            each.parked and each.parked.start <= start and each.tokens[: len(tokens)] == tokens
-            for each in in_scope(self.parked, scope)
+            each.offloaded
+            and each.offloaded.start <= start
+            and each.tokens[: len(tokens)] == tokens
+            for each in with_key(self.offloaded, cache_key)
         )
 
-    def taken(self, slot: Slot, *, for_good: bool) -> None:
-        """A parked conversation has been restored."""
-        self.touch(slot.parked)
-        if for_good and slot.parked:
-            # At once, since others may be parked while the caller still has the slot in hand.
-            self._drop(slot.parked)
+    def restored(self, slot: Slot, *, keep: bool) -> None:
+        """Notes that an offloaded conversation is back in the cache."""
+        self.mark_used(slot.offloaded)
+        if not keep and slot.offloaded:
+            # It is freed at once, since others may be offloaded while the caller still holds it.
+            self._drop(slot.offloaded)
             slot.checkpoints = []
 
-    def touch(self, *saved: Saved | None) -> None:
-        for each in filter(None, saved):
-            each.used = next(self._clock)
+    def mark_used(self, *states: SavedState | None) -> None:
+        for state in filter(None, states):
+            state.last_used = next(self._uses)
 
-    def common(self, slot: Slot) -> int:
-        """The length of its longest checkpoint that another slot in the cache has too."""
-        holders = self._holders()
-        return max((each.length for each in slot.checkpoints if holders[each] > 1), default=0)
+    def shared_length(self, slot: Slot) -> int:
+        """Returns the length of its longest checkpoint that another slot in the cache has too."""
+        shared = self._shared_checkpoints()
+        return max((each.length for each in slot.checkpoints if each in shared), default=0)
 
-    def _holders(self) -> Counter[Saved]:
-        return Counter(each for slot in self._slots for each in slot.checkpoints)
+    def _shared_checkpoints(self) -> set[SavedState]:
+        holders = Counter(each for slot in self._slots for each in slot.checkpoints)
+        return {each for each, count in holders.items() if count > 1}
 
-    def _contents(self) -> set[Saved]:
-        slots = self._slots + self.parked
-        return {each for slot in slots for each in (*slot.checkpoints, slot.parked) if each}
+    def _contents(self) -> set[SavedState]:
+        slots = self._slots + self.offloaded
+        return {each for slot in slots for each in (*slot.checkpoints, slot.offloaded) if each}
 
-    def _save(self, slot: Slot, *, whole: bool, start: int = 0) -> Saved | None:
-        sizes = self._memory.saved_bytes(slot.sequence, slot.computed, whole=whole, start=start)
-        new = Saved(slot.computed, None, *sizes, next(self._clock), start)
-        valued = {each for each, count in self._holders().items() if count > 1}
+    def _save(self, slot: Slot, *, whole: bool, start: int = 0) -> SavedState | None:
+        sizes = self._memory.saved_bytes(slot.seq_id, slot.computed, whole=whole, skipped=start)
+        new = SavedState(slot.computed, None, *sizes, next(self._uses), start)
+        valued = self._shared_checkpoints()
         valued.update(each.checkpoints[-1] for each in self._slots if each.checkpoints)
-        kept = {new, *filter(None, self.needed), *(valued if whole else ())}
-        if _bytes(kept) > self.size:
+        kept = {new, *self._protected, *(valued if whole else ())}
+        if _peak_bytes(kept) > self.size:
             return None
-        while _bytes(self._contents() | kept) > self.size:
-            self._drop(min(self._contents() - kept, key=lambda each: (each in valued, each.used)))
-        new.state = self._memory.save(slot.sequence, whole=whole, start=start)
+        while _peak_bytes(self._contents() | kept) > self.size:
+            self._drop(min(self._contents() - kept, key=lambda s: (s in valued, s.last_used)))
+        new.data = self._memory.save(slot.seq_id, whole=whole, start=slot.positions.of(start))
         return new
 
-    def _drop(self, saved: Saved) -> None:
-        saved.state = None
-        self.parked = [slot for slot in self.parked if slot.parked is not saved]
-        for slot in self._slots + self.parked:
-            if saved in slot.checkpoints:
-                slot.checkpoints.remove(saved)
+    def _drop(self, state: SavedState) -> None:
+        state.data = None
+        self.offloaded = [slot for slot in self.offloaded if slot.offloaded is not state]
+        for slot in self._slots + self.offloaded:
+            if state in slot.checkpoints:
+                slot.checkpoints.remove(state)

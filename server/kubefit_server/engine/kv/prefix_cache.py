@@ -1,136 +1,151 @@
-"""The books of the KV cache: which tokens each sequence holds, and which cells they share.
+"""Tracks which tokens each slot of the KV cache holds, and which cells the slots share.
 
-A finished request's sequence stays as an idle slot, so that a later prompt can start from it. Idle
-slots give way, least recently used first, when running requests need their cells.
+All slots draw on one pool of cells. A new sequence starts from the longest prefix that any slot
+with the same cache key holds, and shares those cells instead of computing or copying them. A
+finished sequence leaves its tokens in an idle slot. When running sequences need cells, the idle
+slots are cut from their ends, the least recently used first.
 
-Each request has a cache scope, which stands for its key and its `cache_salt`. Scopes compete for
-room, but nothing depends on whether the tokens of one match those of another.
+Sequences with different cache keys compete for cells, but nothing else that happens to one depends
+on the tokens of another.
 """
 
 from array import array
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
-from kubefit_server.engine.kv.slots import Match, Memory, Slot, in_scope, reusable
+from kubefit_core.llama.memory import KvMemory
+from kubefit_server.engine.kv.slots import PrefixMatch, Slot, reusable, with_key
+from kubefit_server.engine.sequence import Sequence
 
-# Cutting a sequence scans the whole cache, so free more than one step needs.
-_LEAST_TRIM = 128
+# llama.cpp scans the whole cache to cut one slot, so more cells are freed than one step needs.
+_LEAST_EVICTION = 128
 
 
-class Cache:
-    def __init__(self, size: int, sequences: int, memory: Memory) -> None:
+class PrefixCache:
+    def __init__(self, size: int, slots: int, memory: KvMemory) -> None:
         self.size = size
         self.free = size
         self._memory = memory
-        self._idle = [Slot(sequence) for sequence in range(sequences)]  # the oldest first
+        self._idle = [Slot(seq_id) for seq_id in range(slots)]  # the least recently used first
         self._busy: list[Slot] = []
-        # How many leading cells each two sequences have in common.
-        self._shared = np.zeros((sequences, sequences), np.int64)
-        self._repeated: int | None = 0  # cells that running requests have in common
+        # For each pair of slots, by seq_id, the number of leading cells that they share.
+        self._shared = np.zeros((slots, slots), np.int64)
+        # How many of the busy slots' cells are counted more than once; None when it is out of date.
+        self._counted_twice: int | None = 0
 
-    def match(self, tokens: "array[int]", scope: bytes) -> Match:
-        """The best start for `tokens` among the slots of that scope."""
-        best, longest, coming = None, 0, 0
-        for slot in in_scope(self._idle + self._busy, scope):
-            common = reusable(slot.tokens, tokens)
+    def match(self, sequence: Sequence) -> PrefixMatch:
+        """Finds the longest computed prefix of the sequence."""
+        best, longest, upcoming = None, 0, 0
+        for slot in with_key(self._idle + self._busy, sequence.cache_key):
+            common = reusable(slot.tokens, sequence.tokens)
             length = min(common, slot.computed)
-            coming = max(coming, common)
+            upcoming = max(upcoming, common)
+            # Of two equal matches, one that is all of its slot can be continued in place.
             if length > longest or 0 < length == longest == len(slot.tokens):
                 best, longest = slot, length
-        return Match(best, longest, coming)
+        return PrefixMatch(best, longest, upcoming)
 
-    def has_room(self, count: int, match: Match) -> bool:
+    def has_room(self, count: int, match: PrefixMatch) -> bool:
         """Whether a sequence of `count` tokens would fit beside the running ones."""
         if count - match.length <= self.free:
             return True
-        pinned = 0
+        already_in_use = 0
         if match.slot in self._busy:
-            pinned = match.length
+            already_in_use = match.length
         elif match.slot and self._busy:
-            shared = self._shared[match.slot.sequence, [slot.sequence for slot in self._busy]]
-            pinned = min(match.length, int(shared.max()))
-        return count - pinned <= self.size - self.pinned()
+            shared = self._shared[match.slot.seq_id, [slot.seq_id for slot in self._busy]]
+            already_in_use = min(match.length, int(shared.max()))
+        return count - already_in_use <= self.size - self.in_use()
 
-    def pinned(self) -> int:
-        """Cells that running requests hold."""
-        if self._repeated is None:
-            busy = [slot.sequence for slot in self._busy]
-            among = np.tril(self._shared[np.ix_(busy, busy)])
-            self._repeated = int(among.max(axis=1, initial=0).sum())
-        return sum([len(slot.tokens) for slot in self._busy]) - self._repeated
+    def in_use(self) -> int:
+        """Counts the cells that running sequences hold, which cannot be evicted."""
+        if self._counted_twice is None:
+            busy = [slot.seq_id for slot in self._busy]
+            shared_with_earlier = np.tril(self._shared[np.ix_(busy, busy)])
+            self._counted_twice = int(shared_with_earlier.max(axis=1, initial=0).sum())
+        return sum([len(slot.tokens) for slot in self._busy]) - self._counted_twice
 
-    def acquire(self, match: Match, tokens: "array[int]", scope: bytes) -> Slot:
-        """A slot that holds the matched prefix of `tokens`."""
+    def acquire(self, sequence: Sequence, match: PrefixMatch) -> Slot:
+        """Gives the sequence a slot that holds the matched prefix."""
         source, length = match.slot, match.length
-        slot = self._cheapest()
         if source in self._idle and len(source.tokens) <= length + 1:
-            slot = source
+            self.truncate(source, length)
+            self._occupy(source, sequence)
+            return source
+        slot = self._cheapest_idle()
         if slot is source:
             self.truncate(slot, length)
         else:
-            self._shrink(slot, 0)
-        self._occupy(slot, scope)
-        if source and slot is not source:
-            self._memory.share(source.sequence, slot.sequence, length)
-            self._inherit(source, slot, length)
-        slot.asked = len(tokens)
+            self._evict(slot, 0)
+        self._occupy(slot, sequence)
+        if source and source is not slot:
+            self._memory.share(source.seq_id, slot.seq_id, slot.positions.of(length))
+            self._record_sharing(source, slot, length)
         return slot
 
-    def reach(self, slot: Slot, end: int, waiting: Iterable["array[int]"]) -> int:
-        """How far the next step may take a prompt, `end` at most, given its scope's next."""
+    def prefill_end(self, slot: Slot, end: int, waiting: Iterable[Sequence]) -> int:
+        """Says how far the next step may take the slot's prompt, which is `end` at most."""
         return end
 
     def release(self, slot: Slot) -> None:
         self._busy.remove(slot)
         self._idle.append(slot)
-        self._repeated = None
+        self._counted_twice = None
 
     def extend(self, slot: Slot, tokens: "array[int]") -> None:
         slot.tokens += tokens
         self.free -= len(tokens)
 
+    def truncate(self, slot: Slot, length: int) -> None:
+        if length < len(slot.tokens):
+            self.free += len(slot.tokens) - max(length, self._shared_length(slot))
+            self._set_shared(slot, np.minimum(self._shared[slot.seq_id], length))
+            self._memory.truncate(slot.seq_id, slot.positions.of(length))
+            del slot.tokens[length:]
+            slot.computed = length
+
     def make_room(self, count: int) -> bool:
-        """Takes cells from the ends of idle slots until `count` are free, if it can."""
+        """Evicts cells from the ends of idle slots until `count` are free. Says if they are."""
         for slot in self._idle:
             while self.free < count and slot.tokens:
-                excess = max(count - self.free, _LEAST_TRIM)
-                self._shrink(slot, max(0, len(slot.tokens) - excess))
+                excess = max(count - self.free, _LEAST_EVICTION)
+                self._evict(slot, max(0, len(slot.tokens) - excess))
             if self.free >= count:
                 break
         return self.free >= count
 
-    def _cheapest(self) -> Slot:
-        """The idle slot to empty: an old one, with little in it that no other has."""
-        shared = self._shared.max(axis=1).tolist()
-        costs = [(len(s.tokens) - shared[s.sequence]) * n for n, s in enumerate(self._idle, 1)]
-        return self._idle[costs.index(min(costs))]
-
-    def _occupy(self, slot: Slot, scope: bytes) -> None:
-        """Call it once the slot's last conversation has been parked, under its own scope."""
-        slot.scope = scope
-        self._idle.remove(slot)
-        self._busy.append(slot)
-        self._repeated = None
-
-    def _inherit(self, source: Slot, slot: Slot, length: int) -> None:
-        slot.tokens, slot.computed = source.tokens[:length], length
-        shared = np.minimum(self._shared[source.sequence], length)
-        shared[source.sequence] = length
-        self._set_shared(slot, shared)
-
-    def _shrink(self, slot: Slot, length: int) -> None:
-        """Cuts an idle slot to `length`, or less."""
+    def _evict(self, slot: Slot, length: int) -> None:
+        """Cuts an idle slot to `length` or less. Subclasses may first save what it loses."""
         self.truncate(slot, length)
 
-    def truncate(self, slot: Slot, length: int) -> None:
-        if length < len(slot.tokens):
-            shared = self._shared[slot.sequence]
-            self.free += len(slot.tokens) - max(length, int(shared.max()))
-            self._set_shared(slot, np.minimum(shared, length))
-            self._memory.truncate(slot.sequence, length)
-            del slot.tokens[length:]
-            slot.computed = length
+    def _cheapest_idle(self) -> Slot:
+        """Chooses the idle slot to empty: an old one, with few cells that no other slot has."""
+        shared = self._shared.max(axis=1).tolist()
+        losses = [
+            (len(slot.tokens) - shared[slot.seq_id]) * recency
+            for recency, slot in enumerate(self._idle, 1)
+        ]
+        return self._idle[losses.index(min(losses))]
 
-    def _set_shared(self, slot: Slot, shared: "np.typing.NDArray[np.int64]") -> None:
-        self._shared[slot.sequence, :] = self._shared[:, slot.sequence] = shared
+    def _occupy(self, slot: Slot, sequence: Sequence) -> None:
+        """What the slot held must be offloaded before this, while it still has its own key."""
+        slot.cache_key, slot.positions = sequence.cache_key, sequence.positions
+        slot.prompt_length = len(sequence.tokens)
+        self._idle.remove(slot)
+        self._busy.append(slot)
+        self._counted_twice = None
+
+    def _record_sharing(self, source: Slot, slot: Slot, length: int) -> None:
+        slot.tokens, slot.computed = source.tokens[:length], length
+        shared = np.minimum(self._shared[source.seq_id], length)
+        shared[source.seq_id] = length
+        self._set_shared(slot, shared)
+
+    def _shared_length(self, slot: Slot) -> int:
+        """Counts the slot's leading cells that some other slot holds too."""
+        return int(self._shared[slot.seq_id].max())
+
+    def _set_shared(self, slot: Slot, shared: NDArray[np.int64]) -> None:
+        self._shared[slot.seq_id, :] = self._shared[:, slot.seq_id] = shared

@@ -1,81 +1,98 @@
-"""The plain data that the cache's books are kept in."""
+"""The records that the caches keep, and the comparison of a prompt with them.
+
+llama.cpp's cache has a fixed number of numbered sequences. Each is a *slot* here. A slot is busy
+while one of our sequences runs in it, and then stays idle with its tokens until they are needed by
+a later prompt or their cells are needed by someone else.
+"""
 
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from kubefit_server.engine.segments import CacheKey, Positions
 
-class Memory(Protocol):
-    """The cache itself. See `kubefit_core.llama.memory`."""
+LEAST_GAIN = 16
+"""Saving or restoring a state costs a step and a copy. Fewer tokens than this do not repay it."""
+REWRITTEN_TAIL = 8
+"""A chat template may write this many of a prompt's last tokens differently in the follow-up.
 
-    window: int
-
-    def can_rewind(self, sequence: int, length: int) -> bool: ...
-    def truncate(self, sequence: int, length: int) -> None: ...
-    def share(self, source: int, target: int, length: int, start: int = 0) -> None: ...
-    def fork(self, source: int, target: int, length: int, state: Any) -> None: ...
-    def saved_bytes(
-        self, sequence: int, length: int, *, whole: bool, start: int = 0
-    ) -> tuple[int, int]: ...
-    def save(self, sequence: int, *, whole: bool, start: int = 0) -> Any: ...
-    def restore(self, sequence: int, state: Any, *, whole: bool) -> None: ...
+They are the opening of the answer, such as Qwen3.5's `<think>`, which the history leaves out.
+"""
 
 
 @dataclass(eq=False, slots=True)
-class Saved:
-    """A sequence's state after `length` tokens, in host memory."""
+class SavedState:
+    """A slot's state after `length` tokens, in host memory."""
 
     length: int
-    state: Any
+    data: Any
     size: int
-    copying: int
-    """What it takes beyond `size` while it is saved or restored."""
-    used: int = 0
-    """Larger for the more recently used."""
+    copy_bytes: int
+    """The host memory that it takes beyond `size` while it is being saved or restored."""
+    last_used: int = 0
     start: int = 0
-    """The tokens before this are left out."""
+    """The cells before this one are left out of the copy."""
 
 
 @dataclass(eq=False, slots=True)
 class Slot:
-    sequence: int
+    seq_id: int
+    """llama.cpp's number for it."""
     tokens: "array[int]" = field(default_factory=lambda: array("i"))
     computed: int = 0
-    """Less than `len(tokens)` while the step that computes the rest is being planned."""
-    asked: int = 0
-    """The length of its latest prompt."""
-    checkpoints: list[Saved] = field(default_factory=list)
-    """The shortest first. Slots with a common prefix may have some in common."""
-    parked: Saved | None = None
-    """Its copy, for one that has left the cache."""
-    scope: bytes = b""
-    """The cache scope of the request that left its tokens. See `in_scope`."""
+    """It is less than `len(tokens)` while the step that computes the rest is being scheduled."""
+    prompt_length: int = 0
+    """The length that its latest sequence had when it was admitted."""
+    checkpoints: list[SavedState] = field(default_factory=list)
+    """The shortest comes first. Slots with a common prefix may have checkpoints in common."""
+    offloaded: SavedState | None = None
+    """It is set on the record of a conversation that has left the cache for host memory."""
+    cache_key: CacheKey = field(default_factory=CacheKey)
+    positions: Positions = field(default_factory=Positions)
+
+    def is_followed_up(self, common: int) -> bool:
+        """Whether a prompt that has `common` tokens in common with it carries on its conversation.
+
+        Nobody is then expected to want what the slot holds beyond those tokens.
+        """
+        repeated = min(self.prompt_length - REWRITTEN_TAIL, len(self.tokens))
+        return common >= max(LEAST_GAIN, repeated)
+
+    def last_checkpoint(self, length: int) -> SavedState | None:
+        """Returns its longest checkpoint of at most `length` tokens."""
+        return next((each for each in reversed(self.checkpoints) if each.length <= length), None)
+
+    @property
+    def offload_cost(self) -> int:
+        """The cost of copying it to or from host memory, as a number of tokens to compute."""
+        return LEAST_GAIN + len(self.tokens) // 16
 
 
-class Match(NamedTuple):
-    slot: Slot | None
-    length: int
-    coming: int
-    """The length that will match once running requests have got further."""
-    checkpoint: Saved | None = None
-    """What takes `slot` back to `length`, if cutting it does not."""
-    follows: bool = False
-    """Whether the prompt is that slot's next turn, so that nobody needs what it has beyond."""
-    cached: "Match | None" = None
-    """The part that is in the cache, if an ordinary model's parked `slot` has the rest."""
+class PrefixMatch(NamedTuple):
+    """Where a prompt can start from: the first `length` tokens of `slot`."""
+
+    slot: Slot | None = None
+    length: int = 0
+    upcoming: int = 0
+    """The length that will match once the running sequences have got further."""
+    checkpoint: SavedState | None = None
+    """It takes `slot` back to `length`, where cutting the slot cannot."""
+    is_follow_up: bool = False
+    in_cache: "PrefixMatch | None" = None
+    """The best match among the slots in the cache, if `slot` is an offloaded one that has more."""
 
 
-def in_scope(slots: Iterable[Slot], scope: bytes) -> list[Slot]:
-    """The slots whose tokens may be compared with those of a request in `scope`.
+def with_key(slots: Iterable[Slot], cache_key: CacheKey) -> list[Slot]:
+    """Returns the slots whose tokens may be compared with those of a prompt that has this key.
 
     Every comparison of tokens goes through here, and not only those that lead to sharing. Where a
-    checkpoint is made, whether a request waits and whether a conversation is parked can all be
+    checkpoint is made, whether a sequence waits and whether a conversation is offloaded can all be
     timed, so any of them would tell a caller how much of another's prompt it had guessed.
     """
-    return [slot for slot in slots if slot.scope == scope]
+    return [slot for slot in slots if slot.cache_key == cache_key]
 
 
 def common_prefix(a: "array[int]", b: "array[int]") -> int:
@@ -88,5 +105,5 @@ def common_prefix(a: "array[int]", b: "array[int]") -> int:
 
 
 def reusable(held: "array[int]", prompt: "array[int]") -> int:
-    """A prompt's last token is always left to compute, for its logits."""
+    """Returns the common prefix, less the prompt's last token: its logits must be computed."""
     return min(common_prefix(held, prompt), len(prompt) - 1)

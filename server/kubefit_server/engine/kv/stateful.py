@@ -1,166 +1,189 @@
-"""The books of a cache whose sequences cannot be cut back to just any length.
+"""A prefix cache for models whose sequences cannot be cut back to just any length.
 
 With a sliding window or a recurrent state, a prompt can start only from a slot's end, from a
-checkpoint, or from within a window that is still there. A checkpoint holds that part of the state
-alone: the cells of the layers that attend to everything stay in the cache, and are shared.
+checkpoint, or from within a window that is still there. A checkpoint is a copy in host memory of
+that part of the state alone. The cells of the layers that attend to every token stay in the cache,
+and are shared as usual.
 
-Each sequence costs such a model memory, so there are few. A conversation that loses its own is
-parked whole in host memory.
+Each slot costs such a model memory, so it has only `concurrency` of them. A conversation that loses
+its slot, or its cells, is offloaded whole.
 """
 
-from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
-from kubefit_server.engine.kv import checkpoints, starts
-from kubefit_server.engine.kv.checkpoints import Mark
-from kubefit_server.engine.kv.host_store import Shelf
-from kubefit_server.engine.kv.prefix_cache import Cache
-from kubefit_server.engine.kv.slots import Match, Memory, Saved, Slot, in_scope, reusable
+from kubefit_core.llama.memory import KvMemory
+from kubefit_server.engine.kv.checkpoints import BranchPoint, CheckpointPolicy
+from kubefit_server.engine.kv.host_store import HostStore
+from kubefit_server.engine.kv.prefix_cache import PrefixCache
+from kubefit_server.engine.kv.slots import (
+    LEAST_GAIN,
+    PrefixMatch,
+    SavedState,
+    Slot,
+    reusable,
+    with_key,
+)
+from kubefit_server.engine.sequence import Sequence
 
-# After this many prompts with no next turn among them, only one in so many is kept for its own.
-_PATIENCE, _SAMPLE = 64, 8
 
-
-class StatefulCache(Cache):
+class StatefulCache(PrefixCache):
     def __init__(
         self,
         size: int,
-        sequences: int,
-        memory: Memory,
+        slots: int,
+        memory: KvMemory,
         *,
+        host_bytes: int,
         micro_batch: int,
-        shelf_bytes: int,
         is_control: Callable[[int], bool],
     ) -> None:
-        super().__init__(size, sequences, memory)
-        self._shelf = Shelf(shelf_bytes, memory, self._idle[:])
-        self._is_control = is_control
+        super().__init__(size, slots, memory)
+        self._store = HostStore(host_bytes, memory, self._idle[:])
+        self._policy = CheckpointPolicy(memory.window, is_control)
         # Windows are never shared, and llama.cpp gives them no more cells than the cache has.
-        # Where that is too few for one each, every sequence is charged for all of its tokens.
-        self._shares = not memory.window or memory.window * sequences + micro_batch <= size
-        self._prompts: dict[Slot, tuple[array[int], list[Mark]]] = {}  # of running requests
-        self._first_turns = 0
-        self._tail = 1  # the most of a prompt's end that a next turn has not repeated
+        # Where that is too few for one each, every slot is charged for all of its tokens.
+        self._counts_sharing = not memory.window or memory.window * slots + micro_batch <= size
+        # For each busy slot, its sequence and the places at which to checkpoint it.
+        self._running: dict[Slot, tuple[Sequence, list[BranchPoint]]] = {}
 
-    def match(self, tokens: "array[int]", scope: bytes) -> Match:
-        room, found = self.size - self.pinned(), [(0, Match(None, 0, 0))]
-        for slot in self._slots_of(scope):
-            if not slot.parked or len(slot.tokens) <= room:
-                found += starts.starts(slot, tokens, self._memory, busy=slot in self._busy)
-        best = max(found, key=lambda start: (start[0], start[1].follows))[1]
-        running = in_scope(self._prompts, scope)
-        commons = [(slot, reusable(self._prompts[slot][0], tokens)) for slot in running]
-        coming = [common for slot, common in commons if slot.computed < common < slot.asked]
-        return best._replace(coming=max(coming, default=0))
+    def match(self, sequence: Sequence) -> PrefixMatch:
+        room = self.size - self.in_use()
+        candidates = [(0, PrefixMatch())]
+        for slot in self._slots_for(sequence):
+            if not slot.offloaded or len(slot.tokens) <= room:
+                candidates += self._matches(slot, sequence)
+        _, best = max(candidates, key=lambda each: (each[0], each[1].is_follow_up))
+        upcoming = 0
+        for slot in with_key(self._running, sequence.cache_key):
+            common = reusable(self._running[slot][0].tokens, sequence.tokens)
+            if slot.computed < common < slot.prompt_length:
+                upcoming = max(upcoming, common)
+        return best._replace(upcoming=upcoming)
 
-    def has_room(self, count: int, match: Match) -> bool:
-        shares = self._shares and match.slot and not match.slot.parked
-        return super().has_room(count, match if shares else Match(None, 0, 0))
+    def has_room(self, count: int, match: PrefixMatch) -> bool:
+        shares = self._counts_sharing and match.slot and not match.slot.offloaded
+        return super().has_room(count, match if shares else PrefixMatch())
 
-    def acquire(self, match: Match, tokens: "array[int]", scope: bytes) -> Slot:
-        source, length, _, checkpoint, follows, _ = match
-        wanted = self._marks(tokens, scope)
-        self._shelf.needed = [checkpoint, source.parked if source else None]
-        forks = checkpoint and not follows and (self._shares or length <= self.free)
-        slot = source if source in self._idle and not forks else self._cheapest()
-        if not (slot is source and follows):
-            self._park(slot)
-        self._occupy(slot, scope)
-        if slot is not source:
-            self.truncate(slot, 0)
-        if not source or source is slot:
-            self._rewind(slot, length, checkpoint)
-        elif source.parked:
-            self._unpark(source, slot, follows)
-            self._rewind(slot, length, checkpoint)
-        else:
-            assert checkpoint
-            self._fork(source, slot, checkpoint)
-        if not follows:
-            self._shelf.touch(*self._shelf.needed)
-        self._shelf.needed = []
-        slot.asked = len(tokens)
-        if self._shelf.size:
-            self._prompts[slot] = tokens, wanted
+    def acquire(self, sequence: Sequence, match: PrefixMatch) -> Slot:
+        points = self._policy.branch_points(sequence.tokens, self._slots_for(sequence))
+        to_restore = match.checkpoint, match.slot.offloaded if match.slot else None
+        with self._store.protecting(*to_restore):
+            slot = self._choose_slot(match)
+            if not (slot is match.slot and match.is_follow_up):
+                self._offload(slot)
+            if slot is not match.slot:
+                self.truncate(slot, 0)
+            self._occupy(slot, sequence)
+            self._start_from(match, slot)
+        if not match.is_follow_up:
+            self._store.mark_used(*to_restore)
+        if self._store.size:
+            self._running[slot] = sequence, points
         return slot
 
     def release(self, slot: Slot) -> None:
         super().release(slot)
-        self._prompts.pop(slot, None)
+        self._running.pop(slot, None)
 
-    def reach(self, slot: Slot, end: int, waiting: Iterable["array[int]"]) -> int:
-        if slot not in self._prompts:
+    def prefill_end(self, slot: Slot, end: int, waiting: Iterable[Sequence]) -> int:
+        """Ends the step at the next branch point, and makes the checkpoint when the slot is there.
+
+        The places where the waiting sequences leave this prompt are branch points too, so that
+        prompts which arrive together compute their common prefix once.
+        """
+        if slot not in self._running:
             return end
-        prompt, wanted = self._prompts[slot]
-        wanted = sorted(wanted + [Mark(reusable(prompt, other)) for other in waiting])
-        for position, least_gain in wanted:
-            last = slot.checkpoints[-1].length if slot.checkpoints else 0
-            if slot.computed <= position < min(end, slot.asked) and position >= last + least_gain:
-                if position > slot.computed:
-                    return position
-                self._shelf.checkpoint(slot)
+        sequence, points = self._running[slot]
+        branches = [
+            BranchPoint(reusable(sequence.tokens, other.tokens))
+            for other in waiting
+            if other.cache_key == sequence.cache_key
+        ]
+        for length, least_gain in sorted(points + branches):
+            previous = slot.checkpoints[-1].length if slot.checkpoints else 0
+            is_in_step = slot.computed <= length < min(end, slot.prompt_length)
+            if is_in_step and length >= previous + least_gain:
+                if length > slot.computed:
+                    return length
+                self._store.checkpoint(slot)
         return end
 
     def truncate(self, slot: Slot, length: int) -> None:
         super().truncate(slot, length)
         slot.checkpoints = [each for each in slot.checkpoints if each.length <= length]
 
-    def _slots_of(self, scope: bytes) -> list[Slot]:
-        return in_scope(self._idle + self._busy + self._shelf.parked, scope)
+    def _slots_for(self, sequence: Sequence) -> list[Slot]:
+        return with_key(self._idle + self._busy + self._store.offloaded, sequence.cache_key)
 
-    def _marks(self, tokens: "array[int]", scope: bytes) -> list[Mark]:
-        """Where it leaves the nearest other conversation, since a third may well do so too."""
-        slots = self._slots_of(scope)
-        commons = [(slot, reusable(slot.tokens, tokens)) for slot in slots]
-        branches = [common for slot, common in commons if not starts.follows(slot, common)]
-        self._first_turns = self._first_turns + 1 if len(branches) == len(slots) else 0
-        for slot, common in commons:
-            if common < len(slot.tokens) and starts.follows(slot, common):
-                self._tail = max(self._tail, slot.asked - common)
-        wanted = [Mark(max(branches, default=0))]
-        if self._expects_turns:
-            wanted += checkpoints.in_prompt(
-                tokens, self._tail, self._memory.window, self._is_control
-            )
-        return wanted
+    def _matches(self, slot: Slot, sequence: Sequence) -> Iterator[tuple[int, PrefixMatch]]:
+        """Yields each way to start from the slot, after the tokens that it saves less its cost."""
+        common = reusable(slot.tokens, sequence.tokens)
+        is_follow_up = slot.is_followed_up(common)
+        cost = slot.offload_cost if slot.offloaded else 0
+        if checkpoint := slot.last_checkpoint(common):
+            match = PrefixMatch(slot, checkpoint.length, 0, checkpoint, is_follow_up)
+            yield checkpoint.length - cost, match
+        if slot in self._busy:
+            return
+        if common == len(slot.tokens):
+            yield common - cost, PrefixMatch(slot, common, is_follow_up=True)
+            return
+        # Cutting the slot back loses the rest of it, so that must be unwanted or the lesser part.
+        may_cut = not slot.offloaded and (is_follow_up or 2 * common > len(slot.tokens))
+        if may_cut and self._can_rewind(slot, common):
+            gain = common if is_follow_up else common - LEAST_GAIN
+            yield gain, PrefixMatch(slot, common, is_follow_up=is_follow_up)
 
-    @property
-    def _expects_turns(self) -> bool:
-        return self._first_turns < _PATIENCE or not self._first_turns % _SAMPLE
+    def _choose_slot(self, match: PrefixMatch) -> Slot:
+        """A prompt that branches off at a checkpoint leaves the matched slot alone, if it can."""
+        has_cells = self._counts_sharing or match.length <= self.free
+        branches = match.checkpoint and not match.is_follow_up and has_cells
+        return match.slot if match.slot in self._idle and not branches else self._cheapest_idle()
 
-    def _shrink(self, slot: Slot, length: int) -> None:
-        if self._park(slot):
+    def _start_from(self, match: PrefixMatch, slot: Slot) -> None:
+        """Brings a slot, which is either the matched one or empty, to the end of the match."""
+        source = match.slot
+        if source and source.offloaded:
+            self.make_room(len(source.tokens))
+            self._memory.restore(slot.seq_id, source.offloaded.data, whole=True)
+            self.extend(slot, source.tokens)
+            slot.computed, slot.checkpoints = source.computed, source.checkpoints[:]
+            self._store.restored(source, keep=not match.is_follow_up)
+        elif source and source is not slot:
+            assert match.checkpoint
+            self._fork(source, slot, match.checkpoint)
+            return
+        self._rewind(slot, match.length, match.checkpoint)
+
+    def _evict(self, slot: Slot, length: int) -> None:
+        if self._offload(slot):
             self.truncate(slot, 0)
-        elif self._memory.can_rewind(slot.sequence, length):
+        elif self._can_rewind(slot, length):
             self.truncate(slot, length)
         else:
-            checkpoint = starts.last_checkpoint(slot, length)
+            checkpoint = slot.last_checkpoint(length)
             self._rewind(slot, checkpoint.length if checkpoint else 0, checkpoint)
 
-    def _rewind(self, slot: Slot, length: int, checkpoint: Saved | None) -> None:
+    def _can_rewind(self, slot: Slot, length: int) -> bool:
+        return self._memory.can_rewind(slot.seq_id, slot.positions.of(length))
+
+    def _rewind(self, slot: Slot, length: int, checkpoint: SavedState | None) -> None:
         if checkpoint:
-            self._memory.restore(slot.sequence, checkpoint.state, whole=False)
+            self._memory.restore(slot.seq_id, checkpoint.data, whole=False)
         self.truncate(slot, length)
 
-    def _fork(self, source: Slot, slot: Slot, checkpoint: Saved) -> None:
+    def _fork(self, source: Slot, slot: Slot, checkpoint: SavedState) -> None:
         length = checkpoint.length
-        if self._shares:
-            self._inherit(source, slot, length)
+        if self._counts_sharing:
+            self._record_sharing(source, slot, length)
         else:
             self.make_room(length)
             self.extend(slot, source.tokens[:length])
-        self._memory.fork(source.sequence, slot.sequence, length, checkpoint.state)
+        self._memory.fork(source.seq_id, slot.seq_id, slot.positions.of(length), checkpoint.data)
         slot.computed = length
         slot.checkpoints = [each for each in source.checkpoints if each.length <= length]
 
-    def _park(self, slot: Slot) -> bool:
-        own = len(slot.tokens) - self._shelf.common(slot)
-        return self._expects_turns and own > starts.parking_cost(slot) and self._shelf.park(slot)
-
-    def _unpark(self, source: Slot, slot: Slot, follows: bool) -> None:
-        assert source.parked
-        self.make_room(len(source.tokens))
-        self._memory.restore(slot.sequence, source.parked.state, whole=True)
-        self.extend(slot, source.tokens)
-        slot.computed, slot.checkpoints = source.computed, source.checkpoints[:]
-        self._shelf.taken(source, for_good=follows)
+    def _offload(self, slot: Slot) -> bool:
+        own_tokens = len(slot.tokens) - self._store.shared_length(slot)
+        is_worth_it = self._policy.expects_follow_up and own_tokens > slot.offload_cost
+        return is_worth_it and self._store.offload(slot)

@@ -12,11 +12,11 @@ from dev.serving import cpu_plan
 from kubefit_core.llama.load import load
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.spec import ModelSpec
-from kubefit_server.engine.generation import Generation
+from kubefit_server.engine.generation import GenerationWorker
 from kubefit_server.engine.messages import GenerateSequence, Sampling, Started
 from kubefit_server.engine.sampling import log_total
 from kubefit_server.engine.segments import Prompt, TextSegment
-from kubefit_server.engine.step_cost import Pace
+from kubefit_server.engine.step_cost import StepCost
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +48,7 @@ class Traffic:
         self.work, self.chance = work, random.Random(0)
         self.systems = [self.message(150), self.message(90)]
         self.prompts, self.answers, self.odds, self.done = [], [], [], []
-        self.counts, self.cached, self.pauses = [], 0, 0
+        self.counts, self.cached, self.preemptions = [], 0, 0
 
     def message(self, length):
         return [OPENING, *self.chance.choices(range(32, 127), k=length)]
@@ -83,8 +83,8 @@ class Traffic:
             self.send(id)
 
     def step(self):
-        report = self.work.report(self.work.plan() + self.work.run())
-        self.pauses += report.preemptions
+        report = self.work.report(self.work.schedule() + self.work.run())
+        self.preemptions += report.preemptions
         for event in report.events:
             if isinstance(event, Started):
                 self.cached += event.cached_tokens * (not self.answers[event.id])
@@ -111,13 +111,13 @@ def check_odds(traffic, path, plan, noise=0.05):
             assert odds == pytest.approx(fresh_odds(runner, prompt, answer), abs=noise)
 
 
-@pytest.mark.parametrize("trouble", ["restart", "cache", "shelf"])
+@pytest.mark.parametrize("trouble", ["restart", "cache", "store"])
 def test_every_answer_has_the_odds_of_a_fresh_start(model, trouble):
     path, plan = model
     changes = {
         "restart": {},
         "cache": {"cache_tokens": CONTEXT},
-        "shelf": {"cache_tokens": 768, "micro_batch": 128, "checkpoint_bytes": 1 << 20},
+        "store": {"cache_tokens": 768, "micro_batch": 128, "checkpoint_bytes": 1 << 20},
     }
     tight = plan.model_copy(update=changes[trouble])
     with load(path, tight) as loaded:
@@ -125,7 +125,7 @@ def test_every_answer_has_the_odds_of_a_fresh_start(model, trouble):
 
         def start():
             runner.clear()
-            return Generation(runner, tight, Pace({1: 0.01, 512: 0.1}))
+            return GenerationWorker(runner, tight, StepCost({1: 0.01, 512: 0.1}))
 
         traffic = Traffic(start())
         for step in itertools.count():
@@ -139,18 +139,18 @@ def test_every_answer_has_the_odds_of_a_fresh_start(model, trouble):
         assert step > 200
     check_odds(traffic, path, plan)
     assert traffic.cached > 0.4 * sum(map(len, traffic.prompts))
-    assert trouble != "cache" or traffic.pauses or not runner.memory.stateful
+    assert trouble != "cache" or traffic.preemptions or not runner.memory.stateful
 
 
 @pytest.mark.parametrize("shared", [10, 200])
 @pytest.mark.parametrize(("family", "kind"), [("dense", "f16"), ("dense", "q8_0"), ("mla", "f16")])
-def test_an_ordinary_models_parked_conversations_go_on_unchanged(tmp_path, family, kind, shared):
+def test_an_ordinary_models_offloaded_conversations_go_on_unchanged(tmp_path, family, kind, shared):
     path = tiny.make(family, tmp_path)
     fields = {"context": CONTEXT, "cache_tokens": 768, "concurrency": 2, "cache_type": kind}
     plan = cpu_plan(ModelSpec(model=str(path), placement="cpu", **fields))
     plan = plan.model_copy(update={"checkpoint_bytes": 8 << 20})
     with load(path, plan) as loaded:
-        traffic = Traffic(Generation(Runner(loaded), plan, Pace({1: 0.01, 512: 0.1})))
+        traffic = Traffic(GenerationWorker(Runner(loaded), plan, StepCost({1: 0.01, 512: 0.1})))
         system = traffic.message(shared)
         prompts = [system + traffic.message(150) for _ in range(8)]
         for _ in range(3):

@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from tests.server.books import CONTROL, Engine
-from tests.server.test_batching import KINDS
+from tests.server.engine.simulated import CONTROL, Engine
+from tests.server.engine.test_scheduler import KINDS
 
 
 class Tenants(Engine):
@@ -20,17 +20,19 @@ class Tenants(Engine):
         return super().add(shifted, answer, scope)
 
     def pick(self, request):
-        return len(request.tokens) % 3 + self.shifts[request.cache_scope]
+        return len(request.tokens) % 3 + self.shifts[request.cache_key.owner]
 
     def text(self, request):
-        shift = self.shifts[request.cache_scope]
+        shift = self.shifts[request.cache_key.owner]
         return [token if token == CONTROL else token - shift for token in request.tokens]
 
     def step(self):
         step = super().step()
-        computed = [(each.request.id, each.position, len(each.tokens)) for each in step.chunks]
-        cached = [(request.id, length) for request, length in step.admitted]
-        self.trace.append((computed, cached, len(step.paused), self.cells.saves, self.cache.free))
+        computed = [(each.sequence.id, each.start, len(each.tokens)) for each in step.chunks]
+        cached = [(request.id, length) for request, length in step.admitted.items()]
+        self.trace.append(
+            (computed, cached, len(step.preempted), self.cells.saves, self.cache.free)
+        )
 
 
 def trace(kind, seed, shifts):
@@ -69,11 +71,11 @@ def test_each_scope_computes_a_common_prefix_once(kind):
     assert engine.computed == 2 * 500 + 8 * 50
 
 
-@pytest.mark.parametrize("kind", ["parking", "window", "recurrent"])
-def test_a_parked_conversation_comes_back_only_to_its_own_scope(kind):
+@pytest.mark.parametrize("kind", ["offloading", "window", "recurrent"])
+def test_a_offloaded_conversation_comes_back_only_to_its_own_scope(kind):
     engine = Engine(kind, concurrency=1, spare=1)
     _, (first,) = engine.cost([5] * 300, answer=5, scope=b"a")
     engine.cost(*[[number] * 300 for number in range(10, 16)], scope=b"b")
-    next_turn = [*first.tokens, 9, 9, 9]
-    assert engine.cost(next_turn, scope=b"b")[0] == len(next_turn)
-    assert engine.cost(next_turn, scope=b"a")[0] == 4
+    follow_up = [*first.tokens, 9, 9, 9]
+    assert engine.cost(follow_up, scope=b"b")[0] == len(follow_up)
+    assert engine.cost(follow_up, scope=b"a")[0] == 4

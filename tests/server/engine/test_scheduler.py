@@ -1,4 +1,4 @@
-"""The batching policy, against a cache that keeps real books of its cells."""
+"""The batching policy, against a simulated cache that tracks every cell."""
 
 from random import Random
 
@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.server.books import CONTROL, Engine
+from tests.server.engine.simulated import CONTROL, Engine
 
-KINDS = ["dense", "parking", "window", "recurrent"]
+KINDS = ["dense", "offloading", "window", "recurrent"]
 
 prompts = st.builds(
     lambda family, shared, own: [family] * shared + own,
@@ -30,8 +30,8 @@ actions = st.tuples(prompts, scopes, st.integers(1, 80), st.integers(0, 40), may
             "concurrency": st.integers(1, 8),
             "spare": st.integers(0, 4),
             "micro_batch": st.integers(8, 200),
-            "shelf": st.integers(0, 30).map((100).__mul__),
-            "guesses": st.lists(st.integers(0, 2), max_size=4),
+            "store": st.integers(0, 30).map((100).__mul__),
+            "drafts": st.lists(st.integers(0, 2), max_size=4),
         }
     ),
     st.lists(actions, min_size=1, max_size=14),
@@ -39,7 +39,7 @@ actions = st.tuples(prompts, scopes, st.integers(1, 80), st.integers(0, 40), may
 def test_every_request_finishes_on_its_own_tokens_within_the_cache(kind, fields, actions):
     engine, cancelled = Engine(kind, **fields), []
     for prompt, scope, answer, steps, cancel, earlier in actions:
-        if earlier is not None and engine.finished:  # a next turn, with some of the answer or all
+        if earlier is not None and engine.finished:  # a follow-up, with some of the answer or all
             history = engine.finished[earlier % len(engine.finished)].tokens
             prompt = [*history[: len(history) - earlier // 3 * 9], *prompt[-5:]][:140]
         engine.add(prompt, answer, scope)
@@ -48,15 +48,15 @@ def test_every_request_finishes_on_its_own_tokens_within_the_cache(kind, fields,
                 engine.step()
         if cancel is not None and cancel < len(engine.unfinished):
             cancelled.append(engine.unfinished[cancel])
-            engine.batcher.remove(cancelled[-1])
+            engine.scheduler.remove(cancelled[-1])
     engine.drain()
     assert {*engine.finished, *cancelled} == set(engine.goals)
     assert engine.started == sorted(engine.started)
 
 
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize("kind", ["parking", "window", "recurrent"])
-def test_long_conversations_come_and_go_within_the_cache_and_the_shelf(kind, seed):
+@pytest.mark.parametrize("kind", ["offloading", "window", "recurrent"])
+def test_long_conversations_come_and_go_within_the_cache_and_the_host_store(kind, seed):
     chance = Random(seed)
     pick = chance.randint
     engine = Engine(kind, pick(700, 1500), pick(1, 4), pick(1, 4), 200, pick(500, 5000), [0])
@@ -70,7 +70,7 @@ def test_long_conversations_come_and_go_within_the_cache_and_the_shelf(kind, see
             if engine.unfinished:
                 engine.step()
         if engine.unfinished and chance.random() < 0.1:
-            engine.batcher.remove(chance.choice(engine.unfinished))
+            engine.scheduler.remove(chance.choice(engine.unfinished))
     engine.drain()
     assert engine.cells.peak
 
@@ -82,7 +82,7 @@ def test_requests_arriving_together_compute_their_common_prefix_once(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_next_turn_computes_only_what_is_new(kind):
+def test_a_follow_up_computes_only_what_is_new(kind):
     engine = Engine(kind)
     _, (first, _) = engine.cost([5] * 100, [6] * 100, answer=10)
     assert engine.cost([*first.tokens, 9, 9, 9])[0] == 4
@@ -95,14 +95,14 @@ def test_a_long_prompt_does_not_hold_up_running_answers():
     engine.add([2] * 600)
     for _ in range(9):
         answer, prompt = engine.step(limit=32).chunks
-        assert (answer.request, answer.outputs, len(prompt.tokens)) == (running, 1, 31)
+        assert (answer.sequence, answer.outputs, len(prompt.tokens)) == (running, 1, 31)
 
 
-def test_a_full_cache_pauses_the_newest_and_the_oldest_finishes_first():
+def test_a_full_cache_preempts_the_newest_and_the_oldest_finishes_first():
     engine = Engine(size=300)
     requests = [engine.add([number] * 20, answer=200) for number in range(4)]
     engine.drain()
-    assert engine.pauses
+    assert engine.preemptions
     assert engine.finished == requests
 
 

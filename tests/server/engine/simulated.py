@@ -1,13 +1,15 @@
-"""The batcher on a stand-in for llama.cpp's cache, which keeps real books of its cells."""
+"""The scheduler on a stand-in for llama.cpp's cache, which tracks every one of its cells."""
 
 import itertools
 import weakref
 from array import array
 
-from kubefit_server.engine.kv.offload import ParkingCache
-from kubefit_server.engine.kv.prefix_cache import Cache
+from kubefit_server.engine.kv.offload import OffloadingCache
+from kubefit_server.engine.kv.prefix_cache import PrefixCache
 from kubefit_server.engine.kv.stateful import StatefulCache
-from kubefit_server.engine.scheduler import Batcher, Request
+from kubefit_server.engine.scheduler import Scheduler
+from kubefit_server.engine.segments import CacheKey
+from kubefit_server.engine.sequence import Sequence
 
 WINDOW = 24
 STATE_BYTES = 100
@@ -17,9 +19,9 @@ CONTROL = 99
 class Cells:
     window = 0
 
-    def __init__(self, sequences, shelf_bytes):
+    def __init__(self, sequences, host_bytes):
         self.held = [[] for _ in range(sequences)]
-        self.shelf_bytes, self.saved, self.saves = shelf_bytes, weakref.WeakSet(), 0
+        self.host_bytes, self.saved, self.saves = host_bytes, weakref.WeakSet(), 0
         self.peak = 0
         self._numbers = itertools.count()
 
@@ -31,17 +33,17 @@ class Cells:
         assert len(self.held[target]) == start and len(cells) == length - start and all(cells)
         self.held[target] += cells
 
-    def saved_bytes(self, sequence, length, *, whole, start=0):
+    def saved_bytes(self, sequence, length, *, whole, skipped=0):
         assert length == len(self.held[sequence])
-        return STATE_BYTES + whole * (length - start), 0
+        return STATE_BYTES + whole * (length - skipped), 0
 
     def save(self, sequence, *, whole, start=0):
         tokens = self.tokens(sequence)
-        size, _ = self.saved_bytes(sequence, len(tokens), whole=whole, start=start)
+        size, _ = self.saved_bytes(sequence, len(tokens), whole=whole, skipped=start)
         self.held[sequence][:start] = [None] * start
         self.saved.add(state := State(tokens, whole, size, start))
         self.saves += 1
-        assert sum(each.size for each in self.saved) <= self.shelf_bytes
+        assert sum(each.size for each in self.saved) <= self.host_bytes
         return state
 
     def restore(self, sequence, state, *, whole):
@@ -51,8 +53,8 @@ class Cells:
             self.peak = max(self.peak, self.used())
 
     def compute(self, chunk):
-        assert len(self.held[chunk.sequence]) == chunk.position
-        self.held[chunk.sequence] += self.new(chunk.tokens)
+        assert len(self.held[chunk.seq_id]) == chunk.start
+        self.held[chunk.seq_id] += self.new(chunk.tokens)
 
     def new(self, tokens):
         return [(next(self._numbers), token) for token in tokens]
@@ -73,8 +75,8 @@ class State:
 class StatefulCells(Cells):
     """Each sequence also has a state, which is of the tokens `seen` and can go `slack` back."""
 
-    def __init__(self, sequences, window, shelf_bytes):
-        super().__init__(sequences, shelf_bytes)
+    def __init__(self, sequences, window, host_bytes):
+        super().__init__(sequences, host_bytes)
         self.window = window
         self.seen, self.slack = [[] for _ in range(sequences)], [0] * sequences
 
@@ -88,10 +90,10 @@ class StatefulCells(Cells):
         super().truncate(sequence, length)
 
     def compute(self, chunk):
-        assert self.seen[chunk.sequence] == self.tokens(chunk.sequence)
+        assert self.seen[chunk.seq_id] == self.tokens(chunk.seq_id)
         super().compute(chunk)
-        self.seen[chunk.sequence] += chunk.tokens
-        self.slack[chunk.sequence] = len(chunk.tokens) if self.window else 0
+        self.seen[chunk.seq_id] += chunk.tokens
+        self.slack[chunk.seq_id] = len(chunk.tokens) if self.window else 0
 
     def fork(self, source, target, length, state):
         self.share(source, target, length)
@@ -114,43 +116,45 @@ class Engine:
         concurrency=4,
         spare=4,
         micro_batch=64,
-        shelf=10**5,
-        guesses=(),
+        store=10**5,
+        drafts=(),
     ):
-        self.guesses = () if kind == "recurrent" else guesses
+        self.drafts = () if kind == "recurrent" else drafts
         if kind == "dense":
             self.cells = Cells(concurrency + spare, 0)
-            self.cache = Cache(size, concurrency + spare, self.cells)
-        elif kind == "parking":
-            self.cells = Cells(concurrency + spare, shelf)
-            self.cache = ParkingCache(size, concurrency + spare, self.cells, shelf_bytes=shelf)
+            self.cache = PrefixCache(size, concurrency + spare, self.cells)
+        elif kind == "offloading":
+            self.cells = Cells(concurrency + spare, store)
+            self.cache = OffloadingCache(size, concurrency + spare, self.cells, host_bytes=store)
         else:
-            self.cells = StatefulCells(concurrency, WINDOW * (kind == "window"), shelf)
+            self.cells = StatefulCells(concurrency, WINDOW * (kind == "window"), store)
             fields = {
                 "micro_batch": micro_batch,
-                "shelf_bytes": shelf,
+                "host_bytes": store,
                 "is_control": CONTROL.__eq__,
             }
             self.cache = StatefulCache(size, concurrency, self.cells, **fields)
-        self.batcher = Batcher(self.cache, concurrency, micro_batch)
+        self.scheduler = Scheduler(self.cache, concurrency, micro_batch)
         self.micro_batch = micro_batch
         self.goals, self.finished, self.started = {}, [], []
-        self.computed = self.pauses = 0
+        self.computed = self.preemptions = 0
 
     def add(self, prompt, answer=1, scope=b""):
-        request = Request(len(self.goals), array("i", prompt), scope)
+        request = Sequence(
+            len(self.goals), array("i", prompt), len(prompt), answer, CacheKey(scope)
+        )
         self.goals[request] = len(prompt) + answer
-        self.batcher.add(request)
+        self.scheduler.add(request)
         return request
 
     def step(self, limit=None):
-        step = self.batcher.plan(limit)
-        if self.guesses:
+        step = self.scheduler.schedule(limit)
+        if self.drafts:
             for chunk in step.chunks:
-                self.batcher.guess(step.chunks, chunk, array("i", self.guesses))
+                self.scheduler.add_draft(step, chunk, array("i", self.drafts))
         assert 0 < sum(len(chunk.tokens) for chunk in step.chunks) <= self.micro_batch
-        self.pauses += len(step.paused)
-        self.started += [r.id for r, _ in step.admitted if r.id not in self.started]
+        self.preemptions += len(step.preempted)
+        self.started += [r.id for r in step.admitted if r.id not in self.started]
         for chunk in step.chunks:
             self.cells.compute(chunk)
             self.computed += len(chunk.tokens)
@@ -161,30 +165,30 @@ class Engine:
 
     def audit(self, step):
         cache, cells = self.cache, self.cells
-        used, pinned = cells.used(), cells.used([chunk.sequence for chunk in step.chunks])
+        used, pinned = cells.used(), cells.used([chunk.seq_id for chunk in step.chunks])
         if cells.window and cells.window * len(cells.held) + self.micro_batch > cache.size:
             used = sum(map(len, cells.held))  # else their windows might not fit
-            pinned = sum(len(cells.held[chunk.sequence]) for chunk in step.chunks)
+            pinned = sum(len(cells.held[chunk.seq_id]) for chunk in step.chunks)
         assert cache.size - cache.free == used <= cache.size
         assert cells.peak <= cache.size
-        assert cache.pinned() == pinned
+        assert cache.in_use() == pinned
 
     def sample(self, chunk):
-        request = chunk.request
-        for guesses_left in range(chunk.outputs - 1, -1, -1):
-            held = self.cells.tokens(chunk.sequence)
-            assert held[: len(held) - guesses_left] == list(request.tokens)
+        request = chunk.sequence
+        for drafts_left in range(chunk.outputs - 1, -1, -1):
+            held = self.cells.tokens(chunk.seq_id)
+            assert held[: len(held) - drafts_left] == list(request.tokens)
             # Now and then several at once, as under a grammar.
             tokens = [self.pick(request)] * (
-                5 if len(request.tokens) % 11 == 0 and self.guesses else 1
+                5 if len(request.tokens) % 11 == 0 and self.drafts else 1
             )
             request.tokens.extend(tokens[: self.goals[request] - len(request.tokens)])
             if len(request.tokens) == self.goals[request]:
-                self.batcher.remove(request)
+                self.scheduler.remove(request)
                 self.finished.append(request)
                 return
-            if guesses_left and tokens != [chunk.tokens[-guesses_left]]:
-                self.batcher.retract(chunk)
+            if drafts_left and tokens != [chunk.tokens[-drafts_left]]:
+                self.scheduler.drop_rejected_draft(chunk)
                 return
 
     def pick(self, request):
@@ -192,7 +196,7 @@ class Engine:
 
     @property
     def unfinished(self):
-        return [*self.batcher.running, *self.batcher.waiting]
+        return [*self.scheduler.running, *self.scheduler.waiting]
 
     def drain(self):
         for _ in range(100_000):

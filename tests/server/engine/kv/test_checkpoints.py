@@ -1,8 +1,8 @@
-"""What checkpoints and parking save a model that cannot be cut back, counted in tokens."""
+"""What checkpoints and offloading save a model that cannot be cut back, counted in tokens."""
 
 import pytest
 
-from tests.server.books import CONTROL, STATE_BYTES, Engine
+from tests.server.engine.simulated import CONTROL, STATE_BYTES, Engine
 
 pytestmark = pytest.mark.parametrize("kind", ["window", "recurrent"])
 
@@ -40,7 +40,7 @@ def test_choices_share_their_prompt(kind):
     assert engine.cost(*[[7] * 500] * 8, answer=20)[0] == 500 + 7
 
 
-def test_a_next_turn_whose_answer_is_written_differently_starts_near_there(kind):
+def test_a_follow_up_whose_answer_is_written_differently_starts_near_there(kind):
     engine = Engine(kind, concurrency=1)
     engine.cost(asking(SYSTEM, message(10)), answer=100)
     turn = asking(SYSTEM, message(10), message(8, 4) + [11] * 36, message(12))
@@ -59,7 +59,7 @@ def test_an_opening_that_history_drops_is_allowed_for_once_it_has_been_seen(kind
 
 
 @pytest.mark.parametrize("rewritten", [False, True])
-def test_conversations_that_outnumber_the_sequences_are_parked(kind, rewritten):
+def test_conversations_that_outnumber_the_sequences_are_offloaded(kind, rewritten):
     engine = Engine(kind, size=2000, concurrency=2)
     prompts = [asking(SYSTEM, message(n, 100)) for n in range(10, 20)]
     _, requests = engine.cost(*prompts, answer=30)
@@ -68,14 +68,14 @@ def test_conversations_that_outnumber_the_sequences_are_parked(kind, rewritten):
     assert cost == 10 * (40 + 1)
 
 
-def test_a_paused_request_computes_nothing_again(kind):
+def test_a_preempted_request_computes_nothing_again(kind):
     engine = Engine(kind, size=300)
     cost, _ = engine.cost(*[[n] * 20 for n in range(10, 14)], answer=200)
-    assert engine.pauses and cost == 4 * 20
+    assert engine.preemptions and cost == 4 * 20
 
 
 def test_a_popular_checkpoint_outlasts_the_conversations_on_it(kind):
-    engine = Engine(kind, size=2000, concurrency=2, shelf=3 * STATE_BYTES)
+    engine = Engine(kind, size=2000, concurrency=2, store=3 * STATE_BYTES)
     prompts = [asking(SYSTEM, message(n, 100)) for n in range(10, 30)]
     assert engine.cost(*prompts, answer=10)[0] == 300 + 20 * 104
 

@@ -1,0 +1,46 @@
+"""One answer as the engine keeps it, from its arrival to its last token."""
+
+from array import array
+from dataclasses import dataclass, field
+from typing import Self
+
+from kubefit_server.engine.messages import GenerateSequence, Sampling
+from kubefit_server.engine.segments import CacheKey, Positions
+
+
+@dataclass(eq=False, slots=True)
+class Sequence:
+    """It has all that is needed to go on with the answer after losing its place in the cache."""
+
+    id: int
+    tokens: "array[int]"
+    """The ids of the prompt's cells, followed by the answer so far."""
+    prompt_length: int
+    max_tokens: int
+    cache_key: CacheKey = field(default_factory=CacheKey)
+    positions: Positions = field(default_factory=Positions)
+    sampling: Sampling = field(default_factory=Sampling)
+    grammar: str | None = None
+
+    @classmethod
+    def of(cls, command: GenerateSequence) -> Self:
+        prompt = command.prompt
+        return cls(
+            id=command.id,
+            tokens=prompt.cell_ids() + array("i", command.answer),
+            prompt_length=prompt.cells,
+            max_tokens=command.max_tokens,
+            cache_key=prompt.cache_key,
+            positions=Positions(prompt.segments),
+            sampling=command.sampling,
+            grammar=command.grammar,
+        )
+
+    @property
+    def answer(self) -> "array[int]":
+        return self.tokens[self.prompt_length :]
+
+    @property
+    def tokens_left(self) -> int:
+        """How many more tokens the answer may have."""
+        return self.prompt_length + self.max_tokens - len(self.tokens)
