@@ -1,7 +1,8 @@
-"""Verify the plan, load, warm_up, then step for as long as there is work."""
+"""The engine's life: verify the plan, load the model, warm up, then step while there is work."""
 
 import gc
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,6 +15,7 @@ from kubefit_core.llama.runner import Runner
 from kubefit_core.plan import Plan
 from kubefit_core.planner import verify
 from kubefit_core.shortage import ShortageError
+from kubefit_core.tasks import Task
 from kubefit_server.engine.embedding import EmbeddingWorker
 from kubefit_server.engine.generation import GenerationWorker
 from kubefit_server.engine.messages import Cancel, Command, Event, Ready, StepReport
@@ -25,17 +27,25 @@ from kubefit_server.start_message import StartMessage
 _REPORT_SECONDS = 0.003
 
 
-class Work(Protocol):
+class Worker(Protocol):
+    """Serves one task. A step is `schedule`, which says which sequences start, and then `run`."""
+
     @property
     def busy(self) -> bool: ...
-    def add(self, order: Any) -> None: ...
+    def add(self, command: Any) -> None: ...
     def remove(self, id: int) -> None: ...
     def schedule(self) -> list[Event]: ...
     def run(self) -> list[Event]: ...
     def report(self, events: list[Event]) -> StepReport: ...
 
 
-def prepare(channel: Channel[Command], start: StartMessage) -> Work:
+_WORKERS: dict[Task, Callable[[Runner, Plan, StepCost], Worker]] = {
+    "generate": GenerationWorker,
+    "embed": lambda runner, plan, cost: EmbeddingWorker(runner, plan),
+}
+
+
+def prepare(channel: Channel[Command], start: StartMessage) -> Worker:
     path = Path(start.paths["model"])
     plan = Plan.model_validate_json(start.plan)
     began = time.monotonic()
@@ -43,56 +53,53 @@ def prepare(channel: Channel[Command], start: StartMessage) -> Work:
     checked_at = time.monotonic()
     loaded = load(path, plan, devices, threads=plan.cpu)
     runner = Runner(loaded)
-    loading = time.monotonic() - checked_at
-    timings = warm_up(runner, plan)
+    load_seconds = time.monotonic() - checked_at
+    cost = StepCost(warm_up(runner, plan))
     host, gpus = loaded.breakdown()
-    seconds = loading, time.monotonic() - began - loading
-    channel.send(Ready([host, *gpus], runner.embedding_length, *seconds))
-    return (
-        EmbeddingWorker(runner, plan)
-        if plan.task == "embed"
-        else GenerationWorker(runner, plan, StepCost(timings))
-    )
+    verify_seconds = time.monotonic() - began - load_seconds
+    channel.send(Ready([host, *gpus], runner.embedding_length, load_seconds, verify_seconds))
+    return _WORKERS[plan.task](runner, plan, cost)
 
 
-def serve(channel: Channel[Command], work: Work) -> None:
-    events: list[Event] = []
-    due = 0.0
+def serve(channel: Channel[Command], worker: Worker) -> None:
+    """Takes in commands between steps, and waits for one when there is nothing to do."""
+    unreported: list[Event] = []
+    report_due = 0.0
 
     def report() -> None:
-        channel.send(work.report(events))
-        events.clear()
+        channel.send(worker.report(unreported))
+        unreported.clear()
 
     while True:
-        while not work.busy or channel.waiting():
-            order = channel.receive()
-            if isinstance(order, Cancel):
-                work.remove(order.id)
-                if not work.busy:
-                    report()
-            else:
-                work.add(order)
-        if started := work.schedule():
-            events += started
+        while not worker.busy or channel.waiting():
+            command = channel.receive()
+            if not isinstance(command, Cancel):
+                worker.add(command)
+                continue
+            worker.remove(command.id)
+            if not worker.busy:
+                report()
+        if started := worker.schedule():
+            unreported += started
             report()
-        events += work.run()
-        if (now := time.monotonic()) >= due or not work.busy:
+        unreported += worker.run()
+        if time.monotonic() >= report_due or not worker.busy:
             report()
-            due = now + _REPORT_SECONDS
+            report_due = time.monotonic() + _REPORT_SECONDS
 
 
 def main() -> None:
     with channel_to_parent(StartMessage | Command) as channel:
         exhaustion.before_abort(lambda error: channel.send(ChildError.of(error)))
         try:
-            work = prepare(channel, channel.receive())
+            worker = prepare(channel, channel.receive())
         except ShortageError:
             raise
         except KubefitError as error:
             raise exhaustion.in_log() or error from None
-        gc.freeze()
+        gc.freeze()  # the collector need not scan the imports again in the middle of a step
         try:
-            serve(channel, work)
+            serve(channel, worker)
         except KubefitError as error:
             # A failed step is a crash, after which the front starts another engine.
             if shortage := exhaustion.in_log():
