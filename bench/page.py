@@ -22,32 +22,31 @@ def _cells(row: str) -> list[str]:
 
 
 def chart(rows: list[str]) -> str:
-    """A bar for each workload that has a target, on a logarithmic scale."""
+    """Draws each workload's ratio to the best peer at its defaults, on a logarithmic scale."""
 
     def x(ratio: float) -> int:
         return round(480 + 80 * math.log2(ratio))
 
     bars = [
-        (re.sub(r"`| \([^(]*\)$", "", name), float(ratio.split("×")[0]), float(target[:-1]))
-        for name, *_, ratio, target, _ in map(_cells, rows)
-        if ratio[:1].isdigit() and target
+        (re.sub(r"`| \([^(]*\)$", "", name), float(ratio.split("×")[0]))
+        for name, *_, ratio, _ in map(_cells, rows)
+        if ratio[:1].isdigit()
     ]
     height = 22 * len(bars) + 64
     shapes = [f'<rect width="840" height="{height}" fill="white"/>']
-    title = "kubefit against the best peer at its defaults; the black mark is the target"
+    title = "Speed of kubefit over that of the fastest other server, all at their defaults"
     shapes.append(f'<text x="10" y="18" font-weight="bold">{title}</text>')
     for tick in (0.5, 1, 2, 4, 8, 16):
         shapes.append(f'<path d="M{x(tick)} 28V{height - 26}" stroke="#ccc"/>')
         shapes.append(f'<text x="{x(tick)}" y="{height - 10}" text-anchor="middle">{tick}×</text>')
-    for row, (name, ratio, target) in enumerate(bars):
+    for row, (name, ratio) in enumerate(bars):
         y = 32 + 22 * row
         left, right = sorted((x(1), x(ratio)))
-        color = "#2b7bba" if ratio >= target else "#d9822b"
+        color = "#2b7bba" if ratio >= 1 else "#d9822b"
         shapes += [
             f'<text x="10" y="{y + 12}">{escape(name)}</text>',
             f'<rect x="{left}" y="{y}" width="{right - left}" height="15" fill="{color}"/>',
-            f'<path d="M{x(target)} {y - 2}v19" stroke="black" stroke-width="2"/>',
-            f'<text x="{max(right, x(target)) + 6}" y="{y + 12}">{ratio:.2f}×</text>',
+            f'<text x="{right + 6}" y="{y + 12}">{ratio:.2f}×</text>',
         ]
     head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 840 {height}" '
     return "\n".join([head + 'font-family="sans-serif" font-size="12">', *shapes, "</svg>\n"])

@@ -37,7 +37,7 @@ class Result:
 
 
 def table(results: list[Result]) -> str:
-    rows = [["Workload", *SERVERS, "Against best default", "Target", "Against best tuned"]]
+    rows = [["Workload", *SERVERS, "Against best default", "Against best tuned"]]
     rows.append(["---"] * len(rows[0]))
     for result in results:
         workload, cells = result.workload, []
@@ -49,11 +49,10 @@ def table(results: list[Result]) -> str:
             _spread(result.advantage(OURS, peer), "×") if (peer := result.best_peer(tuned)) else ""
             for tuned in (False, True)
         )
-        target = f"{workload.target}×" if workload.target else ""
         title = f"{workload.title} ({workload.unit})"
         if result.computed:
             default += f"<br>computes {result.computed:.2f}× the distinct tokens"
-        rows.append([title, *cells, default, target, tuned])
+        rows.append([title, *cells, default, tuned])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

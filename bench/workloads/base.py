@@ -12,8 +12,6 @@ class Workload(ABC):
     title: str
     unit = "s"
     """Less is better for `s`, and more for anything a second."""
-    target = 1.0
-    """How many times better than the best peer at its defaults kubefit should be."""
     counts_prompt_tokens = False
 
     @abstractmethod

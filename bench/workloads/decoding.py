@@ -47,7 +47,7 @@ class Throughput(Workload):
 class Costless(Workload):
     """The servers' own work for each request and token, which a fast GPU would lay bare."""
 
-    title = "A model that costs next to nothing, 16 clients, not streamed"
+    title = "Tiny model, 16 clients, not streamed"
     unit = "tokens/s"
 
     def settings(self) -> Settings:
@@ -62,7 +62,6 @@ class Costless(Workload):
 class Editing(Workload):
     title = "Editing: output that mostly repeats the prompt"
     unit = "tokens/s"
-    target = 2.0
 
     def settings(self) -> Settings:
         return Settings(models.chat(), 1, 1024, 8192, hints=("--spec-type", "ngram-simple"))
@@ -93,7 +92,6 @@ _REQUEST = {
 class Schema(Workload):
     title = "Output under a JSON Schema"
     unit = "answers/s"
-    target = 1.5
 
     def settings(self) -> Settings:
         return Settings(models.chat(), 1, 512, 8192)

@@ -21,7 +21,7 @@ class Embeddings(Workload):
     unit = "texts/s"
 
     def __post_init__(self) -> None:
-        how = f"{self.batch} a request" if self.batch > 1 else "singly"
+        how = f"{self.batch} per request"
         crowd = f", {self.clients} clients" if self.clients > 1 else ""
         self.title = f"Embeddings of {self.length} tokens, {how}{crowd}"
 

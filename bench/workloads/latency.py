@@ -18,7 +18,6 @@ class WorstGap(Workload):
     """Three answers are streaming. A wait for the first token counts as a gap too."""
 
     title = "Worst gap between tokens while a 2,000-token prompt arrives"
-    target = 2.0
 
     def settings(self) -> Settings:
         return Settings(models.chat(), 4, 2304, 9216, hints=("--batch-size", "128"))
@@ -42,7 +41,6 @@ class Start(Workload):
     """kubefit's rehearsal of its worst step, which the others have no like of, is left out."""
 
     title = "Start to first token"
-    target = 0.0
 
     def settings(self) -> Settings:
         return Settings(models.chat(), 1, 8192, 8192)

@@ -19,11 +19,10 @@ from dev import models
 class ColdPrefix(Workload):
     length: int
     model: Callable[[], Path] = models.chat
-    target = 2.3
 
     def __post_init__(self) -> None:
         subject = "" if self.model is models.chat else "Larger model, "
-        self.title = f"{subject}8 clients on one cold {self.length:,}-token prefix"
+        self.title = f"{subject}8 clients on one new {self.length:,}-token prefix"
 
     def settings(self) -> Settings:
         # One slot computes the prefix once.
@@ -37,8 +36,7 @@ class ColdPrefix(Workload):
 
 
 class Agents(Workload):
-    title = "Agents: 32 conversations, 6 turns, 8 at a time"
-    target = 1.3
+    title = "Agents: 32 conversations of 6 requests, 8 at a time"
     counts_prompt_tokens = True
 
     def settings(self) -> Settings:
@@ -53,7 +51,6 @@ class Agents(Workload):
 
 class Documents(Workload):
     title = "48 questions over 12 documents, some popular"
-    target = 1.3
     counts_prompt_tokens = True
 
     def settings(self) -> Settings:
@@ -70,7 +67,7 @@ class Documents(Workload):
 class Rotation(Workload):
     """Each conversation has left the cache by the time of its next turn."""
 
-    title = "12 conversations in rotation, three times the cache, 4 turns"
+    title = "12 conversations in rotation that overflow the KV cache"
     counts_prompt_tokens = True
 
     def settings(self) -> Settings:
@@ -85,7 +82,7 @@ class Rotation(Workload):
 class Evicting(Workload):
     """What parking costs where nothing comes back."""
 
-    title = "24 unrelated 250-token prompts, three times the cache"
+    title = "24 unrelated 250-token prompts that overflow the KV cache"
 
     def settings(self) -> Settings:
         return Settings(models.chat(), 2, 1024, 2048)
@@ -99,7 +96,6 @@ class Choices(Workload):
     """A server that takes a smaller `n` is sent several requests at once."""
 
     title = "`n=8` on a 1,500-token prompt"
-    target = 2.0
 
     def settings(self) -> Settings:
         return Settings(models.chat(), 8, 2048, 16384)
@@ -119,8 +115,7 @@ class Choices(Workload):
 class MixedLengths(Workload):
     """The cache holds one long request and some short ones, but not two long ones."""
 
-    title = "Mixed lengths in 2,048 tokens of cache"
-    target = 2.0
+    title = "Mixed lengths in a KV cache of 2,048 tokens"
 
     def settings(self) -> Settings:
         return Settings(models.chat(), 8, 2048, 2048)

@@ -19,11 +19,10 @@ class Reasoning(Workload):
 
     subject: str
     model: Callable[[], Path]
-    target = 1.3
     counts_prompt_tokens = True
 
     def __post_init__(self) -> None:
-        self.title = f"{self.subject}: 16 conversations on a 1,000-token prompt, 4 turns"
+        self.title = f"{self.subject}: 16 conversations on one 1,000-token prompt"
 
     def settings(self) -> Settings:
         return Settings(self.model(), 8, 2048, 16384)
