@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 
 import pytest
@@ -56,6 +55,8 @@ def test_every_value_is_documented():
         ({"gpuPools": [{"product": "L4", "nodeSelector": {"a": "b"}, "disk": "big"}]}, "disk"),
         ({"namespaces": ["Team A"]}, "namespaces"),
         ({"monitoring": None}, "missing property 'monitoring'"),  # a heading with nothing under it
+        ({"gateway": None}, "missing property 'gateway'"),
+        ({"gateway": GATEWAY | {"service": None}}, "missing property 'service'"),
         ({"architecture": None}, "missing property 'architecture'"),
         ({"gateway": {"ingress": INGRESS}}, "Set gateway.keysSecret"),
         ({"gateway": GATEWAY | {"httpRoute": {"enabled": True}}}, "parentRefs must name"),
@@ -72,17 +73,6 @@ def test_it_renders_the_same_twice_and_asks_the_cluster_nothing():
     assert render(**EVERYTHING).stdout == render(**EVERYTHING).stdout != ""
     for template in (CHART / "templates").iterdir():
         assert not re.search(r"\{\{[^}]*\b(lookup|Capabilities)\b", template.read_text())
-
-
-def test_values_reused_from_the_first_release_work_or_say_what_to_do(tmp_path):
-    """--reuse-values puts the old chart's defaults in place of the new one's."""
-    chart = shutil.copytree(CHART, tmp_path / "chart")
-    added = "namespaces", "planningJobs", "upgradesAtOnce", "gateway", "networkPolicy"
-    old = {name: value for name, value in DEFAULTS.items() if name not in added}
-    old["patience"] = {"unschedulableSeconds": 60, "poolSeconds": 600}
-    (chart / "values.yaml").write_text(yaml.safe_dump(old))
-    assert settings(chart=chart) == settings()
-    assert "Use --reset-then-reuse-values" in render(chart, gateway=GATEWAY).stderr
 
 
 @pytest.mark.parametrize("release", ["kubefit", "1" + "x" * 52])

@@ -35,9 +35,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ include "kubefit.labels" . | replace "component: operator" "component: gateway" }}
 {{- end }}
 
-{{- /* Empty without a gateway. --reuse-values can leave out the whole section. */}}
+{{- /* This is empty if the release has no gateway, so the templates also use it as that test. */}}
 {{- define "kubefit.gatewayUrl" -}}
-{{- if (.Values.gateway).keysSecret -}}
+{{- if .Values.gateway.keysSecret -}}
 http://{{ include "kubefit.gateway" . }}.{{ .Release.Namespace }}.svc:8000
 {{- end }}
 {{- end }}

@@ -1,10 +1,10 @@
-{{- /* Empty if the release has no NetworkPolicies. */}}
+{{- /* This is empty if the release has no NetworkPolicies. */}}
 {{- define "kubefit.hasPolicies" -}}
-{{- $enabled := toString (.Values.networkPolicy).enabled }}
+{{- $enabled := toString .Values.networkPolicy.enabled }}
 {{- if or (eq $enabled "true") (and (ne $enabled "false") (include "kubefit.gatewayUrl" .)) }}true{{ end }}
 {{- end }}
 
-{{- /* The peers that may connect to a model's pods, as JSON. The operator polls their load. */}}
+{{- /* This lists, as JSON, the peers that may connect to a model's pods. The operator is one, to read their load. */}}
 {{- define "kubefit.allowedCallers" -}}
 {{- $here := dict "matchLabels" (dict "kubernetes.io/metadata.name" .Release.Namespace) }}
 {{- $operator := dict "matchLabels" (include "kubefit.selector" . | fromYaml) }}
@@ -14,6 +14,6 @@
 {{- $clients = dict "namespaceSelector" $here "podSelector" $gateway }}
 {{- end }}
 {{- $ours := list $clients (dict "namespaceSelector" $here "podSelector" $operator) }}
-{{- $stated := .Values.networkPolicy | default dict }}
+{{- $stated := .Values.networkPolicy }}
 {{- concat $ours ($stated.monitoring | default list) ($stated.extraCallers | default list) | toJson }}
 {{- end }}

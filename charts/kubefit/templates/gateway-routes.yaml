@@ -1,6 +1,6 @@
 {{- $name := include "kubefit.gateway" . }}
-{{- $ingress := (.Values.gateway).ingress | default dict }}
-{{- $route := (.Values.gateway).httpRoute | default dict }}
+{{- $ingress := .Values.gateway.ingress | default dict }}
+{{- $route := .Values.gateway.httpRoute | default dict }}
 {{- if and (or $ingress.enabled $route.enabled) (not (include "kubefit.gatewayUrl" .)) }}
 {{- fail "gateway.ingress and gateway.httpRoute lead to the gateway, which is not installed. Set gateway.keysSecret." }}
 {{- end }}

@@ -1,8 +1,5 @@
 {{- if include "kubefit.gatewayUrl" . }}
 {{- $gateway := .Values.gateway }}
-{{- if not (and $gateway.defaultNamespace $gateway.service $gateway.replicas) }}
-{{- fail "The gateway's default values are missing, as after --reuse-values on a release that had none. Use --reset-then-reuse-values." }}
-{{- end }}
 {{- $name := include "kubefit.gateway" . }}
 apiVersion: apps/v1
 kind: Deployment

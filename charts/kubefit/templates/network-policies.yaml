@@ -2,7 +2,7 @@
 {{- if include "kubefit.hasPolicies" . }}
 {{- /* A rule with no peers would admit everyone. */}}
 {{- $scrapes := list }}
-{{- with (.Values.networkPolicy).monitoring }}
+{{- with .Values.networkPolicy.monitoring }}
 {{- $scrapes = list (dict "from" . "ports" (list (dict "port" 9090 "protocol" "TCP"))) }}
 {{- end }}
 apiVersion: networking.k8s.io/v1
