@@ -1,4 +1,8 @@
-"""NVIDIA products by name, however a node label or a user spells them."""
+"""Knows NVIDIA's products by name, however a node label or a user spells them.
+
+A name is compared without the words that say nothing of the card (`NVIDIA`, `SXM4`), and with its
+variant (`80GB`, `NVL`) and MIG profile set apart. To teach kubefit a card, add it to `_PRODUCTS`.
+"""
 
 import re
 from typing import NamedTuple
@@ -6,7 +10,8 @@ from typing import NamedTuple
 from kubefit_core.offer import Gpu
 from kubefit_core.units import MIB
 
-# Product, MiB as nvidia-smi labels it (with ECC on where that is the default), compute capability.
+# Each row has a product, its MiB as nvidia-smi reports them (with ECC on where that is the default)
+# and its compute capability.
 # A name that does not say which variant it is means the first, which is the smallest.
 _PRODUCTS = (
     ("P4", 7680, "6.1"),
@@ -68,24 +73,24 @@ _VARIANT = re.compile(r"\d+gb|nvl", re.IGNORECASE)
 _MIG = re.compile(r"\bmig[- ](\S+?)(?:-shared)?$", re.IGNORECASE)
 
 
-class _Name(NamedTuple):
+class _ProductName(NamedTuple):
     words: list[str]
     variants: set[str]
     mig: str | None
 
     @property
     def model(self) -> str:
-        """Equal for `RTX 4090`, `rtx4090` and `4090`."""
+        """This is equal for `RTX 4090`, `rtx4090` and `4090`."""
         return re.sub(r"^[rg]tx", "", "".join(self.words).lower())
 
 
-def _parse(name: str) -> _Name:
+def _parse(name: str) -> _ProductName:
     mig = _MIG.search(name.strip())
     card = name.strip()[: mig.start()] if mig else name
     words = [word for word in re.findall(r"[^\W_]+", card) if not _NOISE.fullmatch(word)]
     variants = {word.upper() for word in words if _VARIANT.fullmatch(word)}
     words = [word for word in words if word.upper() not in variants]
-    return _Name(words, variants, mig[1].lower() if mig else None)
+    return _ProductName(words, variants, mig[1].lower() if mig else None)
 
 
 KNOWN = tuple(
@@ -95,8 +100,8 @@ KNOWN = tuple(
 _KNOWN_NAMES = [(_parse(gpu.product), gpu) for gpu in KNOWN]
 
 
-def _candidates(name: _Name) -> list[Gpu]:
-    """The known products that a name could mean, the likeliest first."""
+def _candidates(name: _ProductName) -> list[Gpu]:
+    """Return the known products that a name could mean, the likeliest first."""
     family = [(known, gpu) for known, gpu in _KNOWN_NAMES if known.model == name.model]
     if exact := [gpu for known, gpu in family if known.variants & name.variants]:
         return exact
@@ -106,17 +111,17 @@ def _candidates(name: _Name) -> list[Gpu]:
 
 
 def find(name: str) -> Gpu | None:
-    """The whole card of that name. A MIG slice is not one: only its node knows its memory."""
+    """Return the whole card of that name. A MIG slice has none: only its node knows its memory."""
     parsed = _parse(name)
     return None if parsed.mig else next(iter(_candidates(parsed)), None)
 
 
 def short_name(product: str) -> str:
-    """`NVIDIA-A100-SXM4-80GB` is `A100-80GB`; `nvidia-l4` is `L4`."""
+    """Shorten `NVIDIA-A100-SXM4-80GB` to `A100-80GB`, and `nvidia-l4` to `L4`."""
     name = _parse(product)
     if known := _candidates(name):
         card = known[0].product
-        if len(known) > 1:
+        if len(known) > 1:  # the name does not say which variant it is
             card = "-".join(_parse(card).words)
     else:
         card = "-".join([*name.words, *sorted(name.variants)]) or product.strip()
@@ -124,7 +129,7 @@ def short_name(product: str) -> str:
 
 
 def matches(wanted: str, product: str) -> bool:
-    """Whether `gpu.products: [wanted]` allows a card: `A100` allows both sizes, and slices."""
+    """Return whether `gpu.products: [wanted]` allows a card. `A100` allows any size or slice."""
     asked, card = _parse(short_name(wanted)), _parse(short_name(product))
     return (
         (asked.model == card.model or (not asked.words and asked.mig is not None))

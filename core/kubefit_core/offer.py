@@ -1,4 +1,4 @@
-"""What a kind of machine can give one pod. The planner knows hardware only as offers."""
+"""An offer is what one kind of node can give one pod. The planner knows hardware only as offers."""
 
 from typing import Literal
 
@@ -8,32 +8,32 @@ Sharing = Literal["whole", "timeSlicing", "mps"]
 
 
 class Gpu(Record):
-    """One card, or one MIG slice."""
+    """This is one card, or one MIG slice."""
 
     product: str
     total_bytes: int
-    """As labelled, which is more than CUDA leaves free."""
+    """This is the size on the node's label, which is more than CUDA leaves free."""
     compute_capability: str | None = None
-    """Such as `8.9`."""
+    """It is written as `8.9`."""
     unified: bool = False
     """Its memory is the host's, so GPU bytes count against the pod."""
     free_bytes: int | None = None
-    """Known only for this machine's own cards."""
+    """It is known only for this machine's own cards."""
 
 
 class Offer(Record):
     id: str
-    """Stable while the hardware is; plans name their offers by it."""
+    """Plans name their offers by it. It changes only when the hardware does."""
     gpus: tuple[Gpu, ...] = ()
-    """The cards that one pod could take together. None for an offer of CPU alone."""
+    """One pod could take these cards together. An offer of CPU alone has none."""
     resource: str = "nvidia.com/gpu"
-    """What a pod asks for. Offers share a plan only if this, `sharing` and `slices` are equal."""
+    """A pod asks for this. Offers share a plan only if this, `sharing` and `slices` are equal."""
     sharing: Sharing = "whole"
     slices: int = 1
-    """Units of `resource` that each card is advertised as."""
+    """Each card is advertised as this many units of `resource`."""
     max_slices: int = 1
-    """The most units that one pod can take and be sure they are of one card."""
+    """One pod can take this many units and still be sure that they are of one card."""
     host_bytes: int | None = None
     disk_bytes: int | None = None
     cores: float | None = None
-    """The most that a pod could request there; None if unknown."""
+    """These three are the most that a pod could request there, or None if that is unknown."""

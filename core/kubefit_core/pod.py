@@ -1,4 +1,4 @@
-"""What the operator's manifests and the commands inside the pods agree on."""
+"""Names what the operator's manifests and the commands inside the pods must agree on."""
 
 import re
 
@@ -26,7 +26,7 @@ REGISTRY_MIRRORS_ENV = "KUBEFIT_REGISTRY_MIRRORS"  # JSON: a registry's host to 
 
 
 def claim_and_path(model: str) -> tuple[str, str] | None:
-    """Of `pvc://claim/path`. None for any other source, and for a path that leaves the claim."""
+    """Split `pvc://claim/path`. Return None for another source, or a path that leaves the claim."""
     pattern = r"pvc://([a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?)/+([^/].*)"
     match = re.fullmatch(pattern, model.replace("\ufeff", "").strip(), re.IGNORECASE | re.ASCII)
     return (match[1].lower(), match[2]) if match and ".." not in match[2].split("/") else None

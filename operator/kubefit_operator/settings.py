@@ -1,4 +1,7 @@
-"""The Helm values that the operator acts on. The chart's values.yaml describes each."""
+"""Holds the Helm values that the operator acts on. The chart's values.yaml describes each.
+
+The chart writes them as JSON to a ConfigMap, which becomes the operator's environment.
+"""
 
 from typing import Any
 
@@ -58,6 +61,6 @@ class OperatorSettings(Record):
     planning_jobs: int = 8
     upgrades_at_once: int = 3
     allowed_callers: tuple[dict[str, Any], ...] | None = None
-    """The peers of each model's NetworkPolicy. None makes no policy."""
+    """These are the peers that each model's NetworkPolicy admits. With None, it has no policy."""
     gateway_url: str = ""
-    """Empty if no gateway is installed."""
+    """It is empty if no gateway is installed."""

@@ -1,4 +1,4 @@
-"""The claim in which a model that may sleep keeps its files."""
+"""Builds the PersistentVolumeClaim in which a model that may sleep keeps its files."""
 
 from kubefit_core.cluster.names import Object, Owner, digest
 from kubefit_core.files import ModelFile
@@ -12,7 +12,10 @@ _FILESYSTEM_SHARE, _FILESYSTEM_BYTES = 0.1, 256 * MIB
 
 
 def claim_name(owner: Owner, files: tuple[ModelFile, ...], attempt: int) -> str:
-    """By its content, since many volumes cannot grow and old pods still read the old files."""
+    """Name the claim by its content, so that other files get another claim.
+
+    Many volumes cannot grow, and the old pods still read the old files during a rollout.
+    """
     pins = [file.sha256 or file.to_dict() for file in files]
     return owner.name_with(f"{CACHE}-{digest(owner.id, pins, attempt)}")
 

@@ -17,7 +17,7 @@ def _asks_for_gpus(container: Object) -> bool:
 
 
 def hide_unrequested_gpus(template: Object) -> None:
-    """Call it on a finished pod template, once that has all of its containers."""
+    """Edit a pod template in place. Call this last, once it has all of its containers."""
     fields = template["spec"]
     for container in (*fields.get("initContainers", ()), *fields["containers"]):
         # A value in the pod's spec would override the device plugin's.

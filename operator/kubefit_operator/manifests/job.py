@@ -1,4 +1,8 @@
-"""The planning Job. It runs with the user's identity, so the operator never touches a source."""
+"""Builds the planning Job.
+
+The Job runs in the model's namespace and with its credentials, so that the operator reads no Secret
+and no model file. It finds its PlanRequest in a variable, and prints its answer to its log.
+"""
 
 from kubefit_core import pod
 from kubefit_core.cluster.names import QUESTION, Object, Owner, digest
@@ -35,11 +39,12 @@ def planning_job(
     shared_claims: frozenset[str] = frozenset(),
     correction: Correction | None = None,
 ) -> Object:
-    """Named by its inputs, so that asking the same question twice finds the first Job."""
+    """The Job is named by a hash of its inputs, so the same request finds the same Job again."""
     request = PlanRequest(
         spec=spec.for_planning(), offers=offers, files=files, correction=correction
     )
-    # Any node will do, so it wakes no GPU pool, yet it runs where all nodes are GPU nodes.
+    # Planning needs no GPU. The Job prefers a node without one, but tolerates the taints of GPU
+    # nodes, since a cluster may have no others.
     pool_tolerations = [t for pool in settings.gpu_pools for t in pool.tolerations]
     no_gpu = {"matchExpressions": [absent.to_dict() for absent in require_same({}, _GPU_LABELS)]}
     preferred = [{"weight": 100, "preference": no_gpu}]

@@ -1,4 +1,4 @@
-"""The disruption budget and the NetworkPolicy of a model."""
+"""Builds a model's PodDisruptionBudget and NetworkPolicy."""
 
 from kubefit_core import pod
 from kubefit_core.cluster.names import Object, Owner
@@ -7,11 +7,12 @@ from kubefit_operator.manifests.scheduling import SERVER
 
 
 def _metadata(owner: Owner) -> Object:
-    """Not the model's own name, which users are apt to give to theirs."""
+    """The name has a suffix, since users are apt to give the model's own to their policies."""
     return owner.metadata(owner.name_with(owner.id), SERVER)
 
 
 def selects(budget: Object, labels: Labels) -> bool:
+    """Return whether a PodDisruptionBudget covers the pods that have those labels."""
     if (selector := budget["spec"].get("selector")) is None:
         return False
     exact = selector.get("matchLabels", {})
@@ -21,22 +22,28 @@ def selects(budget: Object, labels: Labels) -> bool:
 
 def budget(owner: Owner, lost: int) -> Object:
     """One replica may be evicted at a time, beside the `lost` ones that are not coming back."""
-    spec = {
-        "selector": {"matchLabels": owner.selector(SERVER)},
-        "maxUnavailable": 1 + lost,
-        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": _metadata(owner),
+        "spec": {
+            "selector": {"matchLabels": owner.selector(SERVER)},
+            "maxUnavailable": 1 + lost,
+            "unhealthyPodEvictionPolicy": "AlwaysAllow",
+        },
     }
-    kind = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}
-    return kind | {"metadata": _metadata(owner), "spec": spec}
 
 
 def network_policy(owner: Owner, callers: tuple[Object, ...]) -> Object:
-    """An empty list of peers would let everyone in, so no callers means no rule."""
+    """Admit only `callers`. With none there is no rule, since a rule with no peers admits all."""
     rule = {"from": list(callers), "ports": [{"port": pod.PORT, "protocol": "TCP"}]}
-    spec = {
-        "podSelector": {"matchLabels": owner.selector(SERVER)},
-        "policyTypes": ["Ingress"],
-        "ingress": [rule] if callers else [],
+    return {
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": _metadata(owner),
+        "spec": {
+            "podSelector": {"matchLabels": owner.selector(SERVER)},
+            "policyTypes": ["Ingress"],
+            "ingress": [rule] if callers else [],
+        },
     }
-    kind = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy"}
-    return kind | {"metadata": _metadata(owner), "spec": spec}

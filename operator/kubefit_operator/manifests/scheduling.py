@@ -1,4 +1,8 @@
-"""How a server pod asks the scheduler for the hardware in its plan."""
+"""Says how a server pod asks the scheduler for the hardware in its plan.
+
+A plan may fit several targets. The pod requires any one of them and prefers them in the plan's
+order, so the scheduler takes the best that has room.
+"""
 
 from kubefit_core.cluster.names import Object, Owner, digest
 from kubefit_operator.hardware import nodes
@@ -19,16 +23,19 @@ def _term(requirements: tuple[Requirement, ...]) -> Object:
 
 
 def _affinity(stored: Stored) -> Object:
-    sites, affinity = stored.plan_sites, Object()
+    """Kubernetes takes a node that matches any one term, and all that is in that term."""
+    targets, affinity = stored.plan_sites, Object()
     terms = []
-    if all(site.requirements for site in sites):
-        terms = unique([_term(site.requirements) for site in sites])
+    if all(target.requirements for target in targets):  # or else one of them allows any node
+        terms = unique([_term(target.requirements) for target in targets])
     if avoided := stored.recovery and stored.recovery.avoided:
         others = [{"key": "metadata.name", "operator": "NotIn", "values": [n]} for n in avoided]
         terms = [term | {"matchFields": others} for term in terms or [{}]]
     if terms:
         affinity["requiredDuringSchedulingIgnoredDuringExecution"] = {"nodeSelectorTerms": terms}
-    ranked = unique([_term(site.node_requirements) for site in sites if site.node_requirements])
+    ranked = unique(
+        [_term(target.node_requirements) for target in targets if target.node_requirements]
+    )
     if len(ranked) > 1:
         affinity["preferredDuringSchedulingIgnoredDuringExecution"] = [
             {"weight": weight, "preference": term}
@@ -38,13 +45,16 @@ def _affinity(stored: Stored) -> Object:
 
 
 def claim_template(owner: Owner, stored: Stored) -> Object | None:
-    """Under DRA. A template cannot be edited, so it is named by its content."""
-    sites = stored.plan_sites
-    selectors = sorted({f"({site.devices})" for site in sites if site.devices})
+    """Return the ResourceClaimTemplate for the plan's cards, or None if they are not under DRA.
+
+    It is named by its content, because Kubernetes does not let one be edited.
+    """
+    targets = stored.plan_sites
+    selectors = sorted({f"({target.devices})" for target in targets if target.devices})
     if not selectors:
         return None
     request = {
-        "deviceClassName": sites[0].offer.resource,
+        "deviceClassName": targets[0].offer.resource,
         "count": stored.plan.units,
         "selectors": [{"cel": {"expression": " || ".join(selectors)}}],
     }
@@ -57,23 +67,25 @@ def claim_template(owner: Owner, stored: Stored) -> Object | None:
 
 
 def resources(stored: Stored) -> Object:
-    """No CPU limit: throttling one thread would stall all the others at their barrier."""
-    plan, site = stored.plan, stored.plan_sites[0]
+    """There is no CPU limit: throttling one thread would stall all the others at their barrier."""
+    plan, target = stored.plan, stored.plan_sites[0]
     limits = {"memory": quantity(plan.host_bytes)}
-    if plan.units and not site.devices:
-        limits[site.offer.resource] = str(plan.units)
+    if plan.units and not target.devices:
+        limits[target.offer.resource] = str(plan.units)
     cpu = f"{plan.milli_cpu}m" if plan.milli_cpu % 1000 else str(plan.milli_cpu // 1000)
     requests = limits | {"cpu": cpu, "ephemeral-storage": quantity(plan.disk_bytes)}
-    claims = {"claims": [{"name": _CLAIM}]} if site.devices else {}
+    claims = {"claims": [{"name": _CLAIM}]} if target.devices else {}
     return {"requests": requests, "limits": limits} | claims
 
 
 def pod_fields(owner: Owner, stored: Stored) -> Object:
+    """Return the fields of a server pod's spec that decide where it runs."""
     on_gpus = bool(stored.plan.gpus)
-    of_pools = [toleration for site in stored.plan_sites for toleration in site.tolerations]
+    of_pools = [toleration for target in stored.plan_sites for toleration in target.tolerations]
     fields: Object = {
         "affinity": _affinity(stored),
-        # For one replica too, so that scaling restarts nothing. Old pods do not count.
+        # Replicas spread over the nodes, not counting the pods of older templates. A single replica
+        # has this too, so that scaling does not change the template.
         "topologySpreadConstraints": [
             {
                 "topologyKey": HOSTNAME,

@@ -1,4 +1,4 @@
-"""The Deployment and the Service of a model."""
+"""Builds the Deployment and the Service of a model."""
 
 from kubefit_core import pod
 from kubefit_core.cluster.names import (
@@ -23,14 +23,18 @@ _API_KEYS_DIR = "/etc/kubefit/api-keys"
 _TERMINATION_LOG = "/dev/termination-log"
 _SCRAPE = {"prometheus.io/scrape": "true", "prometheus.io/port": str(pod.PORT)}
 
-# How long kube-proxy gets to start sending requests to a new pod.
+# An old pod stays for this long after a new one is ready, while kube-proxy learns of the new one.
 _ROUTING_SECONDS = 2
 _NO_DEADLINE = 2**31 - 1  # a download may take hours
 
 
 def _probe(path: str, period: int, failures: int) -> Object:
-    timing = {"periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
-    return {"httpGet": {"path": path, "port": "http"}} | timing
+    return {
+        "httpGet": {"path": path, "port": "http"},
+        "periodSeconds": period,
+        "timeoutSeconds": 5,
+        "failureThreshold": failures,
+    }
 
 
 def server_template(
@@ -39,7 +43,11 @@ def server_template(
     settings: OperatorSettings,
     shared_claims: frozenset[str] = frozenset(),
 ) -> Object:
-    # Without the counts of replicas, so that scaling restarts nothing.
+    """Return the template of the server's pods, with its hash in the annotation REVISION.
+
+    `shared_claims` names the volume claims that several nodes can mount at once.
+    """
+    # The counts of replicas are left out, so that scaling restarts nothing.
     spec = stored.spec.model_dump_json(
         exclude_none=True, exclude={"replicas", "autoscale", "pod", "model_secret"}
     )

@@ -1,4 +1,8 @@
-"""What a pod needs to reach a model's bytes: credentials, mirrors and claims."""
+"""Gives a pod what it needs to reach a model's files: credentials, mirrors and volume claims.
+
+`equip_job` and `equip_server` edit a pod template in place. Their argument `shared` names the
+claims that several nodes can mount at once.
+"""
 
 import json
 
@@ -12,26 +16,29 @@ CLAIM_LABEL = "kubefit.dev/claim-"
 
 _SOURCE_DIR, _SHARED_CACHE_DIR = "/source", "/models"
 _CACHE_VOLUME = "models"
+# The download container copies these fields from the server's.
 _INHERITED = "image", "imagePullPolicy", "env", "securityContext", "terminationMessagePolicy"
 
 
 def source_claim(spec: ModelSpec) -> str | None:
+    """Return the claim that a `pvc://` model is read from."""
     named = pod.claim_and_path(spec.model)
     return named[0] if named else None
 
 
 def cache_claim(spec: ModelSpec) -> str | None:
-    """None, too, for a model that is read where it lies."""
+    """Return the claim that downloads go to. A `pvc://` model has none: it is read in place."""
     return spec.cache.claim if spec.cache and not source_claim(spec) else None
 
 
 def cache_claim_in(template: Object) -> str | None:
+    """Return the claim that a pod template mounts for its downloads."""
     volumes = {each["name"]: each for each in template.get("spec", {}).get("volumes", ())}
     return volumes.get(_CACHE_VOLUME, {}).get("persistentVolumeClaim", {}).get("claimName") or None
 
 
 def environment(settings: OperatorSettings) -> dict[str, str]:
-    """From the Helm values. A model's own `pod.env` comes first."""
+    """Return the variables that the Helm value `sources` sets in every pod."""
     stated = settings.sources
     variables = {
         "HF_ENDPOINT": stated.hub_endpoint,
@@ -46,7 +53,7 @@ def environment(settings: OperatorSettings) -> dict[str, str]:
 
 
 def equip_job(template: Object, spec: ModelSpec, shared: frozenset[str]) -> None:
-    """It never mounts the cache, which a server on another node may hold."""
+    """The Job never mounts the cache claim, which a server on another node may hold."""
     template["spec"]["containers"][0] |= _credentials(spec)
     _mount_source(template, spec, shared)
 
@@ -54,27 +61,35 @@ def equip_job(template: Object, spec: ModelSpec, shared: frozenset[str]) -> None
 def equip_server(
     template: Object, spec: ModelSpec, shared: frozenset[str], settings: OperatorSettings
 ) -> None:
-    """Credentials go to an init container, which leaves the model in the cache."""
+    """Credentials go only to an init container that downloads, so the server never has them."""
     fields, server = template["spec"], template["spec"]["containers"][0]
     _mount_source(template, spec, shared)
     if claim := cache_claim(spec):
         _mount(template, _CACHE_VOLUME, claim, _SHARED_CACHE_DIR, shared, read_only=False)
-        _set(server, pod.CACHE_DIR_ENV, _SHARED_CACHE_DIR)
-        _set(server, pod.CACHE_EVICTS_ENV, "1")
+        _set_variable(server, pod.CACHE_DIR_ENV, _SHARED_CACHE_DIR)
+        _set_variable(server, pod.CACHE_EVICTS_ENV, "1")
         server["resources"]["requests"]["ephemeral-storage"] = "0"
         fields["securityContext"]["fsGroupChangePolicy"] = "OnRootMismatch"
         if group := settings.sources.cache_group:
             fields["securityContext"]["fsGroup"] = group
     if spec.model_secret and not source_claim(spec):
-        # No more than the server's, so they add nothing to the pod's.
+        # It asks for no GPU and for no more than the server, so the pod's requests do not grow.
         resources = {
             kind: {name: amounts[name] for name in ("cpu", "memory") if name in amounts}
             for kind, amounts in server["resources"].items()
             if kind != "claims"
         }
         mounts = [mount for mount in server["volumeMounts"] if not mount.get("readOnly")]
-        own = {"name": DOWNLOAD, "args": [DOWNLOAD], "resources": resources, "volumeMounts": mounts}
-        fields["initContainers"] = [{k: server[k] for k in _INHERITED} | own | _credentials(spec)]
+        fields["initContainers"] = [
+            {
+                **{field: server[field] for field in _INHERITED},
+                "name": DOWNLOAD,
+                "args": [DOWNLOAD],
+                "resources": resources,
+                "volumeMounts": mounts,
+                **_credentials(spec),
+            }
+        ]
 
 
 def _credentials(spec: ModelSpec) -> Object:
@@ -83,7 +98,7 @@ def _credentials(spec: ModelSpec) -> Object:
     return {"envFrom": [secret]} if spec.model_secret else {}
 
 
-def _set(container: Object, name: str, value: str) -> None:
+def _set_variable(container: Object, name: str, value: str) -> None:
     others = [variable for variable in container["env"] if variable["name"] != name]
     container["env"] = [*others, {"name": name, "value": value}]
 
@@ -91,7 +106,7 @@ def _set(container: Object, name: str, value: str) -> None:
 def _mount_source(template: Object, spec: ModelSpec, shared: frozenset[str]) -> None:
     if claim := source_claim(spec):
         _mount(template, "source", claim, _SOURCE_DIR, shared, read_only=True)
-        _set(template["spec"]["containers"][0], pod.SOURCE_DIR_ENV, _SOURCE_DIR)
+        _set_variable(template["spec"]["containers"][0], pod.SOURCE_DIR_ENV, _SOURCE_DIR)
 
 
 def _mount(

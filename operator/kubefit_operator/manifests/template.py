@@ -1,4 +1,4 @@
-"""What planning pods and server pods have in common. Both pass the `restricted` level."""
+"""Builds what planning pods and server pods share. Both pass Pod Security's `restricted` level."""
 
 from kubefit_core import pod
 from kubefit_core.cluster.names import Object, Owner
@@ -10,7 +10,7 @@ CACHE_DIR = "/cache"
 
 
 def quantity(count: int) -> str:
-    """Bytes as the API server would write them back."""
+    """Write bytes as the API server would write them back, so that they do not look changed."""
     for base, suffixes in ((1024, ("Ti", "Gi", "Mi", "Ki")), (1000, ("T", "G", "M", "k"))):
         for power, suffix in zip((4, 3, 2, 1), suffixes, strict=True):
             if count and count % base**power == 0:
@@ -19,7 +19,7 @@ def quantity(count: int) -> str:
 
 
 def verbatim(json_text: str) -> str:
-    """The same JSON with no dollar sign, since the kubelet expands `$(NAME)` in variables."""
+    """Return equal JSON with no dollar sign, since the kubelet expands `$(NAME)` in variables."""
     return json_text.replace("$", "\\u0024")
 
 
@@ -27,7 +27,7 @@ def unique(items: list[Object]) -> list[Object]:
     return [item for index, item in enumerate(items) if item not in items[:index]]
 
 
-def _present(fields: Object) -> Object:
+def _without_empty(fields: Object) -> Object:
     return {key: value for key, value in fields.items() if value not in (None, [], {})}
 
 
@@ -41,10 +41,17 @@ def pod_template(
     container: Object,
     pod_fields: Object,
 ) -> Object:
-    """A pod with one container, named after its component."""
+    """Return the template of a pod with one container, which is named after its component.
+
+    Of variables with one name, `env` outranks the spec's `pod.env`, which outranks the Helm values.
+    """
     stated, marks = spec.pod or PodSpec(), owner.marks(component)
-    theirs = {variable["name"] for variable in stated.env or ()}
-    defaults = {k: v for k, v in source.environment(settings).items() if k not in theirs}
+    stated_names = {variable["name"] for variable in stated.env or ()}
+    defaults = {
+        name: value
+        for name, value in source.environment(settings).items()
+        if name not in stated_names
+    }
     env = defaults | {pod.CACHE_DIR_ENV: CACHE_DIR} | env
     mounts = [{"name": "cache", "mountPath": CACHE_DIR}, {"name": "tmp", "mountPath": "/tmp"}]
     volumes = [
@@ -65,10 +72,10 @@ def pod_template(
         },
     }
     pod_fields = pod_fields | {
-        "containers": [_present(container)],
+        "containers": [_without_empty(container)],
         "volumes": volumes + pod_fields.get("volumes", []),
-        # Were it left out, the API server would fill the last one in again, from its copy in the
-        # deprecated field `serviceAccount`.
+        # If this were left out, the API server would restore the previous name from the deprecated
+        # field `serviceAccount`.
         "serviceAccountName": stated.service_account_name or "default",
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
@@ -80,4 +87,4 @@ def pod_template(
         "labels": (stated.labels or {}) | marks["labels"],
         "annotations": (stated.annotations or {}) | marks["annotations"],
     }
-    return {"metadata": metadata, "spec": _present(pod_fields)}
+    return {"metadata": metadata, "spec": _without_empty(pod_fields)}

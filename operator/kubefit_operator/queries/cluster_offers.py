@@ -1,4 +1,4 @@
-"""Reads a cluster's hardware, for `kubefit plan -f`."""
+"""Reads what a cluster's nodes offer a model, as its operator would, for `kubefit plan -f`."""
 
 import asyncio
 
@@ -16,6 +16,7 @@ _RELEASE_LABELS = "app.kubernetes.io/name=kubefit,app.kubernetes.io/component=op
 
 
 async def _installed_settings(cluster: api.Api) -> tuple[OperatorSettings, list[str]]:
+    """Return the release's Helm values, or else the defaults and a note that says why."""
     try:
         found = await cluster.list(api.CONFIG_MAPS, labels=_RELEASE_LABELS)
     except api.KubernetesError as error:
@@ -38,7 +39,7 @@ async def _current_offers(spec: ModelSpec) -> tuple[tuple[Offer, ...], list[str]
 
 
 def current_offers(spec: ModelSpec) -> tuple[tuple[Offer, ...], list[str]]:
-    """What the kubeconfig's cluster offers this model, and notes on the nodes left out."""
+    """Return what the kubeconfig's cluster offers this model, and notes on the nodes left out."""
     try:
         return asyncio.run(_current_offers(spec))
     except (ConfigException, api.KubernetesError, aiohttp.ClientError, OSError) as error:

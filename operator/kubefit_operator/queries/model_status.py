@@ -1,4 +1,4 @@
-"""What `kubefit status` shows: each model's status, and the memory that its pods report."""
+"""Reads each model's status, and the memory that its pods report, for `kubefit status`."""
 
 import asyncio
 import json
@@ -13,9 +13,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import Object
+from kubefit_core.cluster.pod import Pod
 from kubefit_core.cluster.status import plan_of
 from kubefit_core.errors import KubefitError
 from kubefit_core.pod import PORT
+from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.status.build import desired_replicas
 
 _SCRAPE_SECONDS = 5
@@ -23,13 +25,17 @@ _MODELS_AT_ONCE = 16
 _UNREADABLE = (api.KubernetesError, aiohttp.ClientError, OSError)
 
 
-class Use(NamedTuple):
+class MemoryUse(NamedTuple):
+    """A pod uses this many bytes. A figure that it does not report is None."""
+
     gpu: float | None = None
     host: float | None = None
 
 
 @dataclass(frozen=True)
-class Overview:
+class ModelSummary:
+    """One row of `kubefit status`, and the notes under the table."""
+
     namespace: str
     name: str
     ready: int
@@ -37,81 +43,86 @@ class Overview:
     cards: str | None
     planned_gpu: int | None
     planned_host: int | None
-    used: Use
-    """By the fullest replica, since a plan is for one."""
+    used: MemoryUse
+    """This is the use of the fullest replica, since a plan is for one replica."""
     reason: str
     notes: list[str]
 
 
-def use_in(metrics: str) -> Use:
-    """NVML counts a shared card's neighbours too, so there the engine's own buffers stand in."""
+def memory_use(metrics: str) -> MemoryUse:
+    """Read a server's metrics.
+
+    On a shared card NVML also counts the other pods, so there the engine's own buffers are used.
+    """
     sums: dict[str, float] = defaultdict(float)
     for family in text_string_to_metric_families(metrics):
         for sample in family.samples:
             if sample.labels.get("device") != "host":
                 sums[sample.name.removeprefix("kubefit_")] += sample.value
     on_cards = None if sums.get("gpu_shared") else sums.get("gpu_memory_used_bytes")
-    return Use(on_cards or sums.get("memory_used_bytes"), sums.get("host_memory_used_bytes"))
+    return MemoryUse(on_cards or sums.get("memory_used_bytes"), sums.get("host_memory_used_bytes"))
 
 
-def overview(model: Object, uses: list[Use], notes: list[str]) -> Overview:
-    found, plan = model.get("status", {}), plan_of(model)
-    conditions = {each["type"]: each for each in found.get("conditions", ())}
+def summarize(model: Object, uses: list[MemoryUse], notes: list[str]) -> ModelSummary:
+    status, plan = model.get("status", {}), plan_of(model)
+    conditions = {each["type"]: each for each in status.get("conditions", ())}
     unwell = [
         conditions[kind]
         for kind, bad in (("Ready", "False"), ("Degraded", "True"))
         if conditions.get(kind, {}).get("status") == bad
     ]
-    unseen = {"reason": "Unknown", "message": "It has no status yet. Is the operator running?"}
-    trouble = unwell if conditions else [unseen]
-    caveats = [found["autoscaleNote"]] if "autoscaleNote" in found else []
-    gpu, host = ([use[field] for use in uses] for field in range(2))
-    return Overview(
+    no_status = {"reason": "Unknown", "message": "It has no status yet. Is the operator running?"}
+    trouble = unwell if conditions else [no_status]
+    caveats = [status["autoscaleNote"]] if "autoscaleNote" in status else []
+    return ModelSummary(
         namespace=model["metadata"]["namespace"],
         name=model["metadata"]["name"],
-        ready=found.get("readyReplicas", 0),
+        ready=status.get("readyReplicas", 0),
         desired=desired_replicas(model),
-        cards=found.get("gpu"),
+        cards=status.get("gpu"),
         planned_gpu=sum(card.planned_bytes for card in plan.gpus) if plan else None,
         planned_host=plan.host_bytes if plan else None,
-        used=Use(*(max(filter(None, sizes), default=None) for sizes in (gpu, host))),
+        used=MemoryUse(
+            gpu=max((use.gpu for use in uses if use.gpu), default=None),
+            host=max((use.host for use in uses if use.host), default=None),
+        ),
         reason=(trouble[0] if trouble else conditions["Ready"])["reason"],
         notes=[each["message"] for each in trouble] + caveats + notes,
     )
 
 
-async def _scrape(cluster: api.Api, pod: Object) -> Use:
-    """Through the API server, because pod addresses are seldom reachable from outside."""
-    namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
-    path = api.PODS.path(namespace, f"{name}:{PORT}", "proxy", "metrics")
+async def _scrape(cluster: api.Api, pod: Pod) -> MemoryUse:
+    """Go through the API server, because pod addresses are seldom reachable from outside."""
+    path = api.PODS.path(pod.namespace, f"{pod.name}:{PORT}", "proxy", "metrics")
     async with asyncio.timeout(_SCRAPE_SECONDS):
-        return use_in(await cluster.request("GET", path))
+        return memory_use(await cluster.request("GET", path))
 
 
-async def _read(cluster: api.Api, model: Object, turns: asyncio.Semaphore) -> Overview:
-    uses: list[Use] = []
+async def _read(cluster: api.Api, model: Object, slots: asyncio.Semaphore) -> ModelSummary:
+    uses: list[MemoryUse] = []
     notes = []
     if labels := model.get("status", {}).get("selector"):
         try:
-            async with turns:
-                for pod in await cluster.list(api.PODS, model["metadata"]["namespace"], labels):
-                    if any(c.get("started") for c in pod["status"].get("containerStatuses", ())):
+            async with slots:
+                listed = await cluster.list(api.PODS, model["metadata"]["namespace"], labels)
+                for pod in map(Pod.of, listed):
+                    if pod.container(SERVER).has_started:
                         uses.append(await _scrape(cluster, pod))
         except (*_UNREADABLE, ValueError) as error:
             notes.append(f"Could not read a pod's memory ({str(error).strip() or 'no answer'}).")
-    return overview(model, uses, notes)
+    return summarize(model, uses, notes)
 
 
-async def _current_models(namespace: str | None) -> list[Overview]:
+async def _current_models(namespace: str | None) -> list[ModelSummary]:
     async with api.connect() as cluster:
-        # Not `list`, which takes a missing CRD for a cluster with no models.
+        # `cluster.list` would take a missing CRD for a cluster with no models.
         models = json.loads(await cluster.request("GET", api.MODELS.path(namespace)))["items"]
-        turns = asyncio.Semaphore(_MODELS_AT_ONCE)
-        return await asyncio.gather(*(_read(cluster, model, turns) for model in models))
+        slots = asyncio.Semaphore(_MODELS_AT_ONCE)
+        return await asyncio.gather(*(_read(cluster, model, slots) for model in models))
 
 
-def current_models(namespace: str | None) -> list[Overview]:
-    """Of the kubeconfig's cluster; of every namespace if none is named."""
+def current_models(namespace: str | None) -> list[ModelSummary]:
+    """Return the models of the kubeconfig's cluster, in every namespace if none is named."""
     if namespace is not None and not re.fullmatch("[-a-z0-9]+", namespace):
         raise KubefitError(f"{namespace!r} is not a namespace: use a-z, 0-9 and dashes.")
     try:

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 from kubefit_cli.main import app
 from kubefit_core.units import GIB
 from kubefit_operator.queries import model_status
-from kubefit_operator.queries.model_status import Use, use_in
+from kubefit_operator.queries.model_status import MemoryUse, memory_use
 from tests.operator import builders, machines
 
 BUFFERS = """
@@ -20,9 +20,9 @@ CARD = 'kubefit_gpu_memory_used_bytes{gpu="0"} 9\nkubefit_gpu_shared '
 
 
 def test_use_comes_from_the_card_unless_it_is_shared_or_silent():
-    assert use_in(f"{BUFFERS}{CARD}0\n") == Use(9, 120)
-    assert use_in(f"{BUFFERS}{CARD}1\n") == use_in(BUFFERS) == Use(5, 120)
-    assert use_in("") == Use(None, None)
+    assert memory_use(f"{BUFFERS}{CARD}0\n") == MemoryUse(9, 120)
+    assert memory_use(f"{BUFFERS}{CARD}1\n") == memory_use(BUFFERS) == MemoryUse(5, 120)
+    assert memory_use("") == MemoryUse(None, None)
 
 
 def model(name, *conditions, **status):
@@ -37,9 +37,9 @@ def test_the_table_has_the_fullest_replica_and_a_reason_for_each_unwell_model(mo
     chat = model("chat", serving, edit, plan=plan, gpu="L4", readyReplicas=1)
     huge = model("huge", ("Ready", "False", "DoesNotFit", "[red]Too\x1blarge."))
     found = [
-        model_status.overview(chat, [Use(4 * GIB, GIB), Use(3 * GIB, None)], []),
-        model_status.overview(huge, [], []),
-        model_status.overview(model("new"), [], []),
+        model_status.summarize(chat, [MemoryUse(4 * GIB, GIB), MemoryUse(3 * GIB, None)], []),
+        model_status.summarize(huge, [], []),
+        model_status.summarize(model("new"), [], []),
     ]
     monkeypatch.setattr(model_status, "current_models", lambda _: found)
     assert CliRunner().invoke(app, ["status"]).output.splitlines() == [
