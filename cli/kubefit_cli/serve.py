@@ -12,9 +12,8 @@ import typer
 from kubefit_cli.options import SpecOptions, with_spec_options
 from kubefit_cli.plan import MODEL_HELP
 from kubefit_core import pod
-from kubefit_core.child.process import spawn_early
 from kubefit_core.errors import KubefitError
-from kubefit_server.processes import ENGINE_MODULE, PROMPT_MODULE
+from kubefit_server.processes.spawning import spawn_early
 
 if TYPE_CHECKING:
     from kubefit_core.plan import Plan
@@ -41,7 +40,7 @@ def serve(
 ) -> None:
     """Plan a model for this machine, and serve it."""
     if model:
-        spawn_early(ENGINE_MODULE)  # the prompt process would take a core from planning
+        spawn_early("engine")  # the prompt process would take a core from planning
         spec = options.spec(
             model,
             aliases=alias or None,
@@ -50,8 +49,8 @@ def serve(
         )
         plan = _plan(spec)
     elif pod.PLAN_ENV in os.environ:
-        spawn_early(ENGINE_MODULE)
-        spawn_early(PROMPT_MODULE)
+        spawn_early("engine")
+        spawn_early("prompt")
         spec, plan = _given()
     else:
         raise typer.BadParameter("give a MODEL")

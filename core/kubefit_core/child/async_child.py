@@ -23,16 +23,15 @@ class AsyncChild(asyncio.Protocol, Generic[Incoming]):
         incoming: Any,
         on_message: Callable[[Incoming | ChildError | None], None],
     ) -> None:
-        self.pid = process.pid
-        self.kill = process.kill
-        self._process = process
+        self.pid, self.kill, self._process = process.pid, process.kill, process
         self._on_message = on_message
         self._frames: FrameReader[Incoming | ChildError] = FrameReader(incoming | ChildError)
 
-    async def connect(self) -> None:
-        """Hands the socket to the event loop. Nothing can be sent before this."""
+    async def start(self, first_message: WireMessage) -> None:
+        """Hands the socket to the event loop, and tells the child what it is to do."""
         loop = asyncio.get_running_loop()
         self._transport, _ = await loop.create_connection(lambda: self, sock=self._process.socket)
+        self.send(first_message)
 
     def send(self, message: WireMessage) -> None:
         if not self._transport.is_closing():

@@ -1,7 +1,7 @@
 """Starts a child process and follows it to its end.
 
-This module imports only the standard library, so that `spawn_early` can run before the parent's
-own imports.
+This module imports only the standard library, so that a parent can start a child before its own
+heavy imports.
 """
 
 import os
@@ -11,18 +11,11 @@ import subprocess
 import sys
 import threading
 from collections import deque
+from collections.abc import Mapping
 from typing import NamedTuple
 
-# A variable that the user has set takes precedence.
-_ENVIRONMENT = {
-    # numpy's BLAS is not used, and would start a thread for each core of the node.
-    "OPENBLAS_NUM_THREADS": "1",
-    # Left to adapt, glibc keeps up to 64 MiB of freed memory in each of its arenas. A plan's host
-    # memory counts only what is in use, so it relies on these three.
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(4 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(8 << 20),
-}
+# numpy's BLAS is not used, and would start a thread for each core of the node.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
 _KEPT_LINES = 12
 _KEPT_LINE_LENGTH = 300
 
@@ -44,9 +37,15 @@ class ChildExit(NamedTuple):
 
 
 class ChildProcess:
-    """A running `python -m module`. Nothing that a `quiet` child prints reaches the user."""
+    """A running `python -m module`.
 
-    def __init__(self, module: str, *, quiet: bool = False) -> None:
+    `environment` holds variables for the child, which the user's own override. Nothing that a
+    `quiet` child prints reaches the user.
+    """
+
+    def __init__(
+        self, module: str, environment: Mapping[str, str] = {}, *, quiet: bool = False
+    ) -> None:
         self.socket, childs_end = socket.socketpair()
         with childs_end:
             self._process = subprocess.Popen(
@@ -54,7 +53,7 @@ class ChildProcess:
                 stdin=childs_end.fileno(),
                 stdout=subprocess.DEVNULL if quiet else None,
                 stderr=subprocess.PIPE,
-                env=_ENVIRONMENT | os.environ,
+                env={**_ENVIRONMENT, **environment, **os.environ},
                 start_new_session=True,  # Ctrl-C is the parent's to handle
             )
         self.pid = self._process.pid
@@ -76,16 +75,3 @@ class ChildProcess:
                     self._last_words.append(text[:_KEPT_LINE_LENGTH])
                 if not quiet:
                     os.write(2, line)  # a daemon thread may not hold sys.stderr's lock at exit
-
-
-_spawned_early: dict[str, ChildProcess] = {}
-
-
-def spawn_early(module: str) -> None:
-    """Starts a child for a later `spawn` to take, so that its imports overlap with the parent's."""
-    _spawned_early[module] = ChildProcess(module)
-
-
-def spawn(module: str) -> ChildProcess:
-    """Takes the child that was started early, or else starts one."""
-    return _spawned_early.pop(module, None) or ChildProcess(module)

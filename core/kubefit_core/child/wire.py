@@ -14,6 +14,7 @@ from kubefit_core.errors import KubefitError
 from kubefit_core.shortage import Shortage, ShortageError
 
 _LENGTH = struct.Struct("<I")
+_encode_into = msgspec.msgpack.Encoder().encode_into
 Incoming = TypeVar("Incoming")
 
 
@@ -58,9 +59,12 @@ class Pickled(WireMessage):
         return pickle.loads(self.data)
 
 
-def frame(message: WireMessage) -> bytes:
-    data = msgspec.msgpack.encode(message)
-    return _LENGTH.pack(len(data)) + data
+def frame(message: WireMessage) -> bytearray:
+    """Packs a message behind its length, in place, since one may hold a model's whole header."""
+    data = bytearray()
+    _encode_into(message, data, _LENGTH.size)
+    _LENGTH.pack_into(data, 0, len(data) - _LENGTH.size)
+    return data
 
 
 class FrameReader(Generic[Incoming]):

@@ -7,8 +7,6 @@ talking; this package decides what a child's death means for the requests.
     engine_client  sends sequences to the engine, and carries them over a restart; begin here
     crash_policy   says why the engine died, and when to stop starting it again
     prompt_client  asks the prompt process one thing at a time, under a time limit
+    spawning       starts the two children
     termination    tells the pod why a server gave up
 """
-
-ENGINE_MODULE = "kubefit_server.engine"
-PROMPT_MODULE = "kubefit_server.prompt"

@@ -16,7 +16,6 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from kubefit_core.child.async_child import AsyncChild
-from kubefit_core.child.process import spawn
 from kubefit_core.child.wire import ChildError
 from kubefit_core.shortage import ShortageError
 from kubefit_server.engine.messages import (
@@ -31,8 +30,8 @@ from kubefit_server.engine.messages import (
     Token,
 )
 from kubefit_server.metrics.counters import ServerMetrics
-from kubefit_server.processes import ENGINE_MODULE
 from kubefit_server.processes.crash_policy import CrashPolicy, EngineCrash
+from kubefit_server.processes.spawning import spawn
 from kubefit_server.start_message import StartMessage
 
 log = logging.getLogger("kubefit")
@@ -128,9 +127,8 @@ class EngineClient:
             else:
                 others.put_nowait(message)
 
-        engine = self.engine = AsyncChild(spawn(ENGINE_MODULE), Ready | StepReport, on_message)
-        await engine.connect()
-        engine.send(self._start)
+        engine = self.engine = AsyncChild(spawn("engine"), Ready | StepReport, on_message)
+        await engine.start(self._start)
         began = self._clock()
         if self.first_ready.done():  # the first load has no measure to be held to
             self._silent_since, self._slowest_step = began, self._start_seconds

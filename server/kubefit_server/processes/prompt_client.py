@@ -9,11 +9,10 @@ from contextlib import suppress
 from typing import Any
 
 from kubefit_core.child.async_child import AsyncChild
-from kubefit_core.child.process import spawn
 from kubefit_core.child.wire import ChildError
 from kubefit_core.errors import KubefitError
 from kubefit_core.http.errors import ApiError, invalid, unavailable
-from kubefit_server.processes import PROMPT_MODULE
+from kubefit_server.processes.spawning import spawn
 from kubefit_server.prompt.messages import (
     CheckJson,
     ModelDescription,
@@ -44,10 +43,9 @@ class PromptClient:
         self.stop()
         replies = self._replies = asyncio.Queue()  # with nothing of the last process in it
         process: AsyncChild[PromptReply] = AsyncChild(
-            spawn(PROMPT_MODULE), PromptReply, replies.put_nowait
+            spawn("prompt"), PromptReply, replies.put_nowait
         )
-        await process.connect()
-        process.send(self._start)
+        await process.start(self._start)
         self.process, self._reply_due = process, True
         reply = await replies.get()
         self._reply_due = False

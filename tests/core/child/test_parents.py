@@ -67,8 +67,7 @@ def test_an_async_parent_gets_replies_an_error_and_the_end():
     async def talk():
         replies = asyncio.Queue()
         child = AsyncChild(ChildProcess("echo"), Pickled, replies.put_nowait)
-        await child.connect()
-        child.send(Pickled.of("hello"))
+        await child.start(Pickled.of("hello"))
         child.send(Pickled.of("fail"))
         assert (await replies.get()).value() == "hello"
         assert str((await replies.get()).to_exception()) == "it cannot be done"
