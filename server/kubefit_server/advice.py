@@ -20,7 +20,7 @@ def in_pod() -> bool:
 
 
 def setting(name: str, value: object) -> str:
-    """A field of the spec, such as `cache_tokens`, as the user would write it."""
+    """Writes a field of the spec, such as `cache_tokens`, as the user would."""
     if in_pod():
         return f"`spec.{to_camel(name)}: {value}`"
     return f"`--{name.replace('_', '-')} {value}`"
@@ -31,6 +31,7 @@ class ContextBounds:
     """What keeps a model's context from being raised, apart from memory."""
 
     trained: int = MAX_TOKENS
+    """The context that the model was trained for."""
     cache_tokens: int | None = None
     """The size of the cache, if the user stated one. A context may not be larger."""
 
@@ -40,7 +41,7 @@ class ContextBounds:
         return cls(trained or MAX_TOKENS, spec.cache_tokens)
 
     def advice(self, wanted: int) -> str:
-        """A sentence that says how to get a context of `wanted` tokens, or why there is none."""
+        """Says in a sentence how to get a context of `wanted` tokens, or why there is none."""
         if wanted > self.trained:
             return f"The model was trained for {self.trained} tokens, so no setting gives {wanted}."
         settings = setting("context", wanted)

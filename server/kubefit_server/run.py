@@ -1,9 +1,8 @@
-"""The server's life: listen at once, load, serve, and on a signal drain."""
+"""The server from start to end: it listens at once, loads, serves, and drains on a signal."""
 
 import asyncio
 import gc
 import logging
-import os
 from contextlib import suppress
 from importlib import import_module
 
@@ -13,7 +12,8 @@ from kubefit_core import pod
 from kubefit_core.http.listening import Http, listen
 from kubefit_core.plan import Plan
 from kubefit_core.spec import ModelSpec
-from kubefit_server.lifecycle import State
+from kubefit_server.advice import in_pod
+from kubefit_server.lifecycle import ServerState
 from kubefit_server.threads import in_background
 
 log = logging.getLogger("kubefit")
@@ -23,46 +23,48 @@ _LINGER_SECONDS = 5
 
 
 def run(name: str, spec: ModelSpec, plan: Plan, host: str, port: int) -> None:
-    """Returns after a drain. Raises KubefitError if the model cannot be served."""
+    """Serves until it has been drained. Raises KubefitError if the model cannot be served."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
-    uvloop.run(_serve(State(name, spec, plan), host, port))
+    uvloop.run(_serve(ServerState(name, spec, plan), host, port))
 
 
-async def _serve(state: State, host: str, port: int) -> None:
+async def _serve(state: ServerState, host: str, port: int) -> None:
     running = asyncio.create_task(state.run())
     # FastAPI takes as long to import as a small model takes to load, so the two overlap.
     await in_background(lambda: import_module("kubefit_server.api.app"))
     from kubefit_server.api.app import make_app
 
     http = Http(make_app(state))
-    gc.freeze()
+    gc.freeze()  # what exists by now lives for ever, so no collection need look at it
     listening = asyncio.create_task(http.serve([listen(host, port)]))
     draining = asyncio.create_task(_drain(state, http.signals))
     await asyncio.wait([running, draining], return_when=asyncio.FIRST_COMPLETED)
 
+    # Whatever is still in hand gets an error that names the cause, before its connection closes.
     cause = running.exception() if running.done() else "It was told to stop."
-    state.draining, state.closed = True, f"The server is shutting down. {cause}"
-    if state.supervisor:
-        state.supervisor.close(state.closed)
+    state.draining, state.why_closed = True, f"The server is shutting down. {cause}"
+    if state.engine_client:
+        state.engine_client.close(state.why_closed)
     http.should_exit = True
     await listening
     draining.cancel()
     running.cancel()
     with suppress(asyncio.CancelledError):
-        await running
+        await running  # raises its error, if that is why the server stops
 
 
-async def _drain(state: State, signals: "asyncio.Queue[None]") -> None:
-    """After one signal running requests may finish; a second ends them."""
+async def _drain(state: ServerState, signals: "asyncio.Queue[None]") -> None:
+    """Waits for a signal, and then for the requests in hand to finish or for a second signal."""
     await signals.get()
     state.draining = True
-    log.info("Finishing %d requests", state.requests)
-    # No replica takes over from one that goes to sleep, and a gateway holds what is refused here.
-    if pod.PLAN_ENV in os.environ and state.up and not state.usage.going_to_sleep:
+    log.info("Finishing %d requests", state.requests_in_hand)
+    # A model that goes to sleep does not linger, since no other replica is about to take over.
+    # The gateway holds what is turned away, and wakes the model again.
+    if in_pod() and state.up and not state.activity.going_to_sleep:
         await asyncio.sleep(_LINGER_SECONDS)
-    state.closed = "The server is shutting down. Try again."
+    state.why_closed = "The server is shutting down. Try again."
     with suppress(TimeoutError):
         async with asyncio.timeout(pod.DRAIN_SECONDS - _LINGER_SECONDS):
-            while state.requests and signals.empty():
+            while state.requests_in_hand and signals.empty():
                 await asyncio.sleep(0.05)

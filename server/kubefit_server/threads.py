@@ -1,4 +1,8 @@
-"""Blocking work that must not hold up the end of the process, as `asyncio.to_thread` would."""
+"""Runs blocking work on a daemon thread.
+
+A process waits for the threads of `asyncio.to_thread` before it ends, so a server that was told to
+stop would first finish its download.
+"""
 
 import asyncio
 import threading

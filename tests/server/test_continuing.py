@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from kubefit_core.http.errors import ApiError
 from kubefit_core.llama.vocabulary import Vocabulary
-from kubefit_server.api.ollama_context import decode_context, encode_context
+from kubefit_server.api.ollama.history import decode_context, encode_context
 from kubefit_server.parsing.formats import REASONING_FORMATS
 from kubefit_server.parsing.reader import reader_for
 from kubefit_server.prompt.messages import Chat, ChatMessage, EarlierCall, Tool

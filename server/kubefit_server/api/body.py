@@ -9,12 +9,17 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, ValidationError, model
 
 from kubefit_core.http.errors import unsupported
 from kubefit_server.api.body_errors import explain
-from kubefit_server.api.known_fields import ADVICE, Neutral
+from kubefit_server.api.known_fields import ADVICE, NeutralValues
 from kubefit_server.json_shape import check_shape
 
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+# These match the escapes of UTF-16's surrogates. A high one must be followed by a low one.
 _HIGH, _LOW = rb"[dD][89abAB][0-9a-fA-F]{2}", rb"[dD][c-fC-F][0-9a-fA-F]{2}"
 _LONE_SURROGATE = re.compile(rb"\\u(?:%b(?!\\u%b)|(?<!\\u%b\\u)%b)" % (_HIGH, _LOW, _HIGH, _LOW))
+
+
+def without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 class Body(BaseModel):
@@ -22,14 +27,15 @@ class Body(BaseModel):
 
     model_config = ConfigDict(allow_inf_nan=False)
 
-    refused: ClassVar[Neutral] = {}
-    """Fields that would change the answer. Those that the class does not declare are refused."""
+    refused: ClassVar[NeutralValues] = {}
+    """The fields that would change the answer. Those that the class lacks are refused."""
     advice: ClassVar[str] = "Leave it out."
+    """The next step that the error for a refused field gives."""
 
     @classmethod
     @cache
     def declared(cls) -> frozenset[str]:
-        """The name of each field, in all its spellings."""
+        """Gives the name of each field, in all its spellings."""
         names = set(cls.model_fields)
         for field in cls.model_fields.values():
             if isinstance(field.validation_alias, AliasChoices):
@@ -41,7 +47,7 @@ class Body(BaseModel):
     def _unset_and_refuse(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        data = {key: value for key, value in data.items() if value is not None}
+        data = without_nulls(data)
         for key in sorted((cls.refused.keys() & data.keys()) - cls.declared()):
             if data[key] not in (*cls.refused[key], "", [], {}):
                 raise unsupported(key, ADVICE.get(key, cls.advice))
@@ -51,13 +57,14 @@ class Body(BaseModel):
 B = TypeVar("B", bound=Body)
 
 
-def parse(shape: type[B], data: bytearray, max_values: int) -> B:
-    data = data.removeprefix(codecs.BOM_UTF8) if data[:1] == b"\xef" else data
+def parse(body_class: type[B], data: bytearray, max_values: int) -> B:
+    if data.startswith(codecs.BOM_UTF8):
+        data = data[len(codecs.BOM_UTF8) :]
     check_shape(data, max_values)
     if _SURROGATE.search(data):
         _replace_lone_surrogates(data)
     try:
-        return shape.model_validate_json(data)
+        return body_class.model_validate_json(data)
     except ValidationError as error:
         raise explain(error, data) from None
 

@@ -15,8 +15,11 @@ _MOST_ERRORS = 8
 
 
 def explain(error: ValidationError, data: bytearray) -> ApiError:
-    """A union fails once for each of its branches. The branch that the client meant is the one
-    that got furthest into the value, or else the one that took its type and refused its size."""
+    """Chooses one of pydantic's errors, and words it in JSON's terms.
+
+    A union fails once for each of its branches. The branch that the client meant is the one that
+    got furthest into the value, or else the one that took its type and refused its size.
+    """
     errors = error.errors(include_input=False, include_url=False, include_context=False)
     if errors[0]["type"] == "json_invalid":
         return invalid(_why_not_json(data) or f"The body: {errors[0]['msg']}.")
@@ -41,12 +44,13 @@ def _is_wrong_type(error: ErrorDetails) -> bool:
 
 
 def _progress(error: ErrorDetails) -> tuple[int, list[int], bool]:
+    """Ranks an error by how deep it lies, how late in its lists, and whether the type fitted."""
     path = _path(error)
     return len(path), [step for step in path if isinstance(step, int)], not _is_wrong_type(error)
 
 
 def _why_not_json(data: bytearray) -> str | None:
-    """The causes that a JSON parser reports as some other fault."""
+    """Finds the causes that a JSON parser reports as some other fault."""
     if not data or data.isspace():
         return "The body is empty. Send a JSON object."
     if 0 in data[:4]:

@@ -23,7 +23,7 @@ class Callers:
         self._responder = Responder(own_address(model_name))
 
     def identify(self, protocol: ApiProtocol, headers: RequestHeaders) -> bytes:
-        """Raises if the model has keys and this is none of them.
+        """Returns a digest of the request's key. Raises if the model has keys and it is not one.
 
         A model without keys admits any credential, and still keeps different ones apart. That is
         how it tells the gateway's callers apart, each of whom has a pseudonym.
@@ -40,6 +40,6 @@ class Callers:
         return self._responder.answer(point)
 
     def _parse(self, lines: Iterable[Line]) -> dict[bytes, bytes]:
-        """The key that each credential stands for. A key and its token are one caller."""
+        """Maps each credential to its key, so that a key and its token are one caller."""
         keys = [line.text.encode() for line in lines]
         return {key: key for key in keys} | self._responder.update(keys)

@@ -13,7 +13,7 @@ from kubefit_server.prompt.messages import ChatMessage, EarlierCall, Tool
 
 T = TypeVar("T")
 Items = Annotated[list[T], Field(fail_fast=True)]
-"""Stops at the first bad item: an error for each of many would take seconds."""
+"""A list whose check stops at the first bad item. An error for each of many would take seconds."""
 
 TokenIds = Items[Annotated[StrictInt, Field(ge=-(1 << 31), lt=1 << 31)]]
 Texts = str | Items[str] | TokenIds | Items[TokenIds]
@@ -25,6 +25,7 @@ Stops = Stop | Annotated[Items[Stop], Field(max_length=MAX_STOPS)]
 
 
 def as_list(texts: Any) -> list[Any]:
+    """Makes a list of one from a single text, or from a single list of token ids."""
     single = isinstance(texts, str) or (texts and isinstance(texts[0], int))
     return [texts] if single else list(texts)
 
@@ -83,8 +84,16 @@ ToolDefinitions = Annotated[Items[ToolDefinition], Field(max_length=MAX_TOOLS)]
 
 
 def tools_of(definitions: list[ToolDefinition]) -> list[Tool]:
-    functions = ((definition.function, definition.strict) for definition in definitions)
-    return [Tool(f.name, f.description, f.parameters, f.strict or also) for f, also in functions]
+    """Clients put `strict` either in the function or beside it."""
+    return [
+        Tool(
+            name=tool.function.name,
+            description=tool.function.description,
+            parameters=tool.function.parameters,
+            strict=tool.function.strict or tool.strict,
+        )
+        for tool in definitions
+    ]
 
 
 class FunctionCall(Body):
@@ -117,20 +126,26 @@ class MessageBody(Body):
 
     refused: ClassVar = {"images": (), "audio": (), "function_call": ()}
 
-    def turn(self) -> ChatMessage:
+    def to_message(self) -> ChatMessage:
         if self.tool_calls and self.role != "assistant":
             raise invalid("Only an assistant's message can hold `tool_calls`.", "messages")
         return ChatMessage(
-            "system" if self.role == "developer" else self.role,
-            self.content if isinstance(self.content, str) else "\n".join(map(_text, self.content)),
-            self.reasoning_content,
-            [EarlierCall(c.id, c.function.name, c.function.arguments) for c in self.tool_calls],
-            self.tool_call_id,
-            self.name,
+            role="system" if self.role == "developer" else self.role,
+            content=_text_of(self.content),
+            reasoning=self.reasoning_content,
+            calls=[
+                EarlierCall(c.id, c.function.name, c.function.arguments) for c in self.tool_calls
+            ],
+            call_id=self.tool_call_id,
+            name=self.name,
         )
 
 
-def _text(part: ContentPart) -> str:
+def _text_of(content: str | list[ContentPart]) -> str:
+    return content if isinstance(content, str) else "\n".join(map(_text_of_part, content))
+
+
+def _text_of_part(part: ContentPart) -> str:
     if part.type not in ("text", "input_text", "output_text", "refusal"):
         raise unsupported(part.type[:64], "Messages can hold only text.")
     if part.text is None:
@@ -144,16 +159,16 @@ class ContinuationFields(Body):
     continue_final_message: bool | None = None
     add_generation_prompt: bool | None = None
 
-    def continues(self, turns: list[ChatMessage]) -> bool | None:
+    def continues(self, messages: list[ChatMessage]) -> bool | None:
         if self.continue_final_message is None and self.add_generation_prompt is None:
             return None
         if self.continue_final_message == self.add_generation_prompt:
             message = "`continue_final_message` must be the opposite of `add_generation_prompt`."
             raise invalid(message, "continue_final_message")
         continues = self.continue_final_message or self.add_generation_prompt is False
-        if continues and turns[-1].role != "assistant":
-            name = "continue_final_message"
-            if not self.continue_final_message:
-                name = "add_generation_prompt"
+        if continues and messages[-1].role != "assistant":
+            name = (
+                "continue_final_message" if self.continue_final_message else "add_generation_prompt"
+            )
             raise invalid(f"With this `{name}`, the last message must be the assistant's.", name)
         return continues

@@ -8,10 +8,10 @@ is not listed is ignored: it concerns only speed or bookkeeping (`user`, `priori
 
 from typing import Any
 
-Neutral = dict[str, tuple[Any, ...]]
-"""For each field, the values that change nothing. Null and empty values never do."""
+NeutralValues = dict[str, tuple[Any, ...]]
+"""Lists for each field the values that change nothing, beside null and the empty values."""
 
-_OPENAI: Neutral = {
+_OPENAI: NeutralValues = {
     "audio": (),
     "best_of": (1,),
     "echo": (False,),
@@ -36,7 +36,7 @@ _OPENAI: Neutral = {
     "web_search_options": (),
 }
 
-_OLLAMA: Neutral = {
+_OLLAMA: NeutralValues = {
     "_debug_render_only": (False,),
     "context": (),
     "format": (),
@@ -50,7 +50,7 @@ _OLLAMA: Neutral = {
     "truncate": (),
 }
 
-_VLLM: Neutral = {
+_VLLM: NeutralValues = {
     "add_generation_prompt": (True,),
     "allowed_token_ids": (),
     "bad_words": (),
@@ -88,7 +88,7 @@ _VLLM: Neutral = {
     "watermarking": (False,),
 }
 
-_LLAMA_SERVER: Neutral = {
+_LLAMA_SERVER: NeutralValues = {
     "adaptive_target": (-1,),
     "dry_multiplier": (0,),
     "dynatemp_range": (0,),
@@ -114,7 +114,7 @@ _LLAMA_SERVER: Neutral = {
     "xtc_probability": (0,),
 }
 
-_OTHER_SERVERS: Neutral = {
+_OTHER_SERVERS: NeutralValues = {
     "enable_thinking": (),
     "mirostat_mode": (0,),
     "thinking": (),
@@ -123,7 +123,7 @@ _OTHER_SERVERS: Neutral = {
 
 GENERATION = _OPENAI | _OLLAMA | _VLLM | _LLAMA_SERVER | _OTHER_SERVERS
 
-EMBEDDING: Neutral = {
+EMBEDDING: NeutralValues = {
     "add_special_tokens": (True,),
     "dimensions": (),
     "embd_normalize": (2,),
@@ -151,4 +151,4 @@ ADVICE = {
     "functions": "Use `tools`.",
     "system": "In a chat, send a message with the role `system`.",
 }
-"""For the fields that have a better next step than to leave them out."""
+"""These fields have a better next step than to leave them out."""

@@ -1,17 +1,21 @@
-"""What every request passes through: the key, the body's limit, errors, and its end being counted.
+"""What every request passes through: its key, its body, its errors, and the counting of its end.
 
-The handler is cancelled when its client disconnects, and whatever it held is freed.
+The middleware makes the `RequestContext`, and reads the whole body into it within the limits. It
+cancels the endpoint if the client disconnects. However the request ends, it closes the context,
+which frees the request's memory and cancels its sequences.
 """
 
 import asyncio
 import logging
+from collections.abc import Container
+from contextlib import nullcontext
+from dataclasses import dataclass
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from kubefit_core.http import key_exchange
 from kubefit_core.http.addressing import check_addressee
 from kubefit_core.http.errors import ApiError
-from kubefit_core.http.protocols import protocol_of
+from kubefit_core.http.protocols import POST_PATHS, RequestHeaders, protocol_of
 from kubefit_core.http.receiving import (
     LOAD_HEADER,
     Disconnected,
@@ -22,79 +26,89 @@ from kubefit_core.http.receiving import (
 from kubefit_core.memory.limits import max_body_bytes
 from kubefit_core.units import KIB
 from kubefit_server.api.callers import Callers
+from kubefit_server.api.operations import OPEN_PATHS
 from kubefit_server.api.responses import error_response
-from kubefit_server.lifecycle import State
-from kubefit_server.requests.memory_budget import Ticket
+from kubefit_server.lifecycle import ServerState
+from kubefit_server.requests.context import RequestContext
+from kubefit_server.requests.memory_budget import MemoryLease
 
 log = logging.getLogger("kubefit")
 
-_OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/metrics", "/activity", key_exchange.PATH})
 # A waiting request's connection, tasks and frames: measured with 1,000 of them queued.
 _REQUEST_BYTES = 20 * KIB
 
 
-async def _never() -> Message:
-    return await asyncio.Future()
-
-
-class Guard:
-    def __init__(self, app: ASGIApp, state: State, paths: set[str], callers: Callers) -> None:
-        self._app = app
-        self._paths = paths
-        self._state = state
-        self._max_body = max_body_bytes(state.plan.context)
-        self._callers = callers
+@dataclass
+class RequestMiddleware:
+    app: ASGIApp
+    state: ServerState
+    callers: Callers
+    known_paths: Container[str | None]
+    """The paths that may be a metric's label. Others could make any number of series."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        state, headers = self._state, dict(scope["headers"])
+        headers = dict(scope["headers"])
         try:
-            check_addressee(headers, state.name)
-            if scope["path"] in _OPEN_PATHS and scope["method"] in ("GET", "HEAD"):
-                return await self._app(scope, receive, send)
+            check_addressee(headers, self.state.name)
+            if scope["path"] in OPEN_PATHS and scope["method"] in ("GET", "HEAD"):
+                return await self.app(scope, receive, send)
         except ApiError as error:
             return await error_response(error, scope["path"])(scope, receive, send)
-        ticket = scope["ticket"] = Ticket(state.budget)
 
-        async def sending(message: Message) -> None:
-            if not ticket.status:
-                ticket.status = message["status"]
-                message["headers"] = [
-                    *message["headers"],
-                    (b"x-request-id", ticket.id.encode()),
-                    (LOAD_HEADER.encode(), b"%d" % state.requests),
-                ]
-                if state.draining:
-                    message["headers"].append((b"connection", b"close"))
-            elif not message.get("more_body"):
-                ticket.answered = True
-            await send(message)
-
-        state.requests += 1
+        context = scope["state"]["context"] = RequestContext(MemoryLease(self.state.budget))
+        send = self._noting_response(send, context)
+        self.state.requests_in_hand += 1
         try:
-            ticket.caller = self._callers.identify(protocol_of(scope["path"]), headers)
-            await self._admit(headers, receive, ticket)
-            async with while_connected(receive, lambda: ticket.answered):
-                await self._app(scope, _never, sending)
+            context.caller = self.callers.identify(protocol_of(scope["path"]), headers)
+            await self._read_body(headers, receive, context)
+            # It counts as activity only from here, so a caller with no key keeps no model awake.
+            runs_model = scope["method"] == "POST" and POST_PATHS.get(scope["path"])
+            with self.state.activity.counting_request() if runs_model else nullcontext():
+                async with while_connected(receive, lambda: context.answered):
+                    await self.app(scope, _receive_nothing, send)
         except Disconnected:
-            ticket.outcome = "cancelled"
+            context.outcome = "cancelled"
         except Exception as error:
             if not isinstance(error, ApiError):
                 log.exception("A request to %r failed", scope["path"])
                 error = ApiError(500, "internal_error", "The server failed; its log says how.")
-            ticket.fail(error)
-            if not ticket.status:
-                await error_response(error, scope["path"])(scope, _never, sending)
+            context.fail(error)
+            if not context.status:
+                await error_response(error, scope["path"])(scope, _receive_nothing, send)
         finally:
-            state.requests -= 1
-            ticket.close()
-            state.metrics.end_request(self._endpoint(scope), ticket)
+            self.state.requests_in_hand -= 1
+            context.close()
+            path = scope["route"].path if "route" in scope else scope["path"]
+            context.record(path if path in self.known_paths else "other", self.state.metrics)
 
-    def _endpoint(self, scope: Scope) -> str:
-        if route := scope.get("route"):
-            return str(route.path)
-        return scope["path"] if scope["path"] in self._paths else "other"
+    async def _read_body(
+        self, headers: RequestHeaders, receive: Receive, context: RequestContext
+    ) -> None:
+        limit = max_body_bytes(self.state.plan.context)
+        check_size(int(headers.get(b"content-length", 0)), limit)
+        context.lease.take(_REQUEST_BYTES)
+        await read_body(receive, context.body, limit, context.lease.take)
 
-    async def _admit(self, headers: dict[bytes, bytes], receive: Receive, ticket: Ticket) -> None:
-        check_size(int(headers.get(b"content-length", 0)), self._max_body)
-        ticket.take(_REQUEST_BYTES)
-        await read_body(receive, ticket.body, self._max_body, ticket.take)
+    def _noting_response(self, send: Send, context: RequestContext) -> Send:
+        """Wraps `send` to add the headers of every response, and to note how far it has got."""
+
+        async def noting_send(message: Message) -> None:
+            if not context.status:
+                context.status = message["status"]
+                message["headers"] = [
+                    *message["headers"],
+                    (b"x-request-id", context.id.encode()),
+                    (LOAD_HEADER.encode(), b"%d" % self.state.requests_in_hand),
+                ]
+                if self.state.draining:
+                    message["headers"].append((b"connection", b"close"))
+            elif not message.get("more_body"):
+                context.answered = True
+            await send(message)
+
+        return noting_send
+
+
+async def _receive_nothing() -> Message:
+    """Waits for ever: the body has been read, and only the middleware listens for a disconnect."""
+    return await asyncio.Future()

@@ -1,42 +1,57 @@
-"""Responses in both protocols."""
+"""The kinds of response that all protocols use."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
 
-import msgspec
 from fastapi import Response
+from msgspec import Raw, json, msgpack
 from starlette.types import Receive, Scope, Send
 
 from kubefit_core.http.errors import ApiError
 from kubefit_core.http.protocols import protocol_of
 
-encode = msgspec.json.Encoder().encode
-
 
 def json_response(
-    body: object, status: int = 200, headers: dict[str, str] | None = None
+    document: object, status: int = 200, headers: dict[str, str] | None = None
 ) -> Response:
-    return Response(encode(body), status, headers, "application/json")
+    return Response(json.encode(document), status, headers, "application/json")
 
 
 def error_response(error: ApiError, path: str) -> Response:
     return json_response(protocol_of(path).error_document(error), error.status, error.headers)
 
 
-class Stream(Response):
-    """Sends its status with its first chunk, so a failure before that is a plain HTTP error, and
-    one after it is the stream's last event."""
+def token_logprobs(packed: bytes) -> Raw:
+    """Writes one token's log probabilities as JSON. As objects they take five times the memory."""
 
-    def __init__(
-        self,
-        chunks: AsyncIterator[bytes],
-        media_type: str,
-        on_error: Callable[[ApiError], bytes] | None = None,
-    ) -> None:
-        self.media_type, self.background = media_type, None
-        self.status_code = 200
+    def entry(piece: bytes, logprob: float) -> dict[str, Any]:
+        return {"token": piece.decode(errors="replace"), "logprob": logprob, "bytes": list(piece)}
+
+    chosen, *likeliest = (entry(*pair) for pair in msgpack.decode(packed))
+    return Raw(json.encode(chosen | {"top_logprobs": likeliest}))
+
+
+class DeferredResponse(Response):
+    """Waits for the real response only once its endpoint has returned and the body is freed."""
+
+    def __init__(self, make_response: Callable[[], Awaitable[Response]]) -> None:
+        self._make_response = make_response
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self._make_response()
+        await response(scope, receive, send)
+
+
+class StreamResponse(Response):
+    """Sends its status with its first chunk, unlike Starlette's `StreamingResponse`.
+
+    So a failure before then is a plain HTTP error. A later one is the stream's last event.
+    """
+
+    def __init__(self, chunks: AsyncIterator[bytes], media_type: str) -> None:
+        self.media_type, self.status_code = media_type, 200
         self.init_headers({"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
         self._chunks = chunks
-        self._on_error = on_error
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         first, last = await anext(self._chunks), b""
@@ -46,8 +61,6 @@ class Stream(Response):
             async for chunk in self._chunks:
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
         except ApiError as error:
-            if not self._on_error:
-                raise
-            scope["ticket"].fail(error)
-            last = self._on_error(error)
+            scope["state"]["context"].fail(error)
+            last = protocol_of(scope["path"]).error_event(error)
         await send({"type": "http.response.body", "body": last})

@@ -1,82 +1,64 @@
-"""Registers endpoints that read their own bodies."""
+"""How an endpoint gets its arguments: FastAPI's dependencies, and a route class for bodies.
 
-import asyncio
-from collections.abc import Awaitable, Callable
+An endpoint that takes a body is written `(body: SomeBody, model: ModelDep, context: ContextDep)`,
+from which FastAPI makes the OpenAPI document. `BodyRoute` then reads the body in FastAPI's place,
+for two promises of docs/api.md. A body is JSON whatever its content type says, and its shape is
+checked before it is parsed, since FastAPI's `json.loads` would take more memory than the plan has.
+
+The parsed body lives only until the endpoint returns, and large ones are parsed one at a time. So
+an endpoint does not wait for its answer: it returns a `DeferredResponse` or a `StreamResponse` that
+does, and that must not refer to the body.
+"""
+
+from collections.abc import Callable, Coroutine
 from contextlib import nullcontext
-from typing import Any
+from typing import Annotated, Any, cast, get_type_hints
 
-from fastapi import FastAPI, Request, Response
-from pydantic.json_schema import models_json_schema
-from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from fastapi import Depends, Request, Response
+from fastapi.routing import APIRoute
 
 from kubefit_core.memory.limits import max_json_values
 from kubefit_core.units import KIB
-from kubefit_server.api.body import B, Body, parse
-from kubefit_server.lifecycle import State
-from kubefit_server.requests.memory_budget import Ticket
-from kubefit_server.requests.served_model import Model
+from kubefit_server.api.body import parse
+from kubefit_server.lifecycle import ServerState
+from kubefit_server.requests.context import RequestContext
+from kubefit_server.requests.served_model import ServedModel
 
-_SMALL_BODY = 2 * KIB
-_REFERENCE = "#/components/schemas/{model}"
-
-Respond = Callable[[], Awaitable[Response]]
-"""Waits for the answer. It must not refer to the body, so that the body is freed meanwhile."""
+# A body up to this size need not wait behind a large one.
+_SMALL_BODY_BYTES = 2 * KIB
 
 
-class Routes:
-    def __init__(self, app: FastAPI, state: State) -> None:
-        self.app = app
-        self.state = state
-        self._shapes: set[type[Body]] = set()
-        # A parsed body is many times its size, and the plan has room for one.
-        self._large_body = asyncio.Lock()
-        self._posts: dict[str, Callable[[Request], Awaitable[Response]]] = {}
+async def _state(request: Request) -> ServerState:
+    return cast(ServerState, request.app.state.server)
 
-    @property
-    def paths(self) -> set[str]:
-        return {route.path for route in self.app.routes if isinstance(route, Route)}
 
-    async def dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """These endpoints need nothing of FastAPI's router and middleware, which are slow."""
-        endpoint = self._posts.get(scope["path"]) if scope["method"] == "POST" else None
-        respond = await endpoint(Request(scope)) if endpoint else self.app
-        await respond(scope, receive, send)
+async def _model(request: Request) -> ServedModel:
+    return (await _state(request)).require_model()
 
-    def post(
-        self, path: str, shape: type[B], handle: Callable[[B, Model, Ticket], Awaitable[Respond]]
-    ) -> None:
-        max_values = max_json_values(self.state.plan.context)
 
-        async def endpoint(request: Request) -> Response:
-            ticket: Ticket = request.scope["ticket"]
-            model, size = self.state.model, len(ticket.body)
-            async with self._large_body if size > _SMALL_BODY else nullcontext():
-                body = parse(shape, ticket.body, max_values)
-                ticket.body.clear()
-                ticket.give_back(size)
-                respond = await handle(body, model, ticket)
-                del body
-            return await respond()
+async def _context(request: Request) -> RequestContext:
+    return cast(RequestContext, request.state.context)
 
-        self.state.metrics.expect(path)
-        self._posts[path] = endpoint
-        self._shapes.add(shape)
-        schema = {"$ref": _REFERENCE.format(model=shape.__name__)}
-        content = {"application/json": {"schema": schema}}
-        extra = {"requestBody": {"required": True, "content": content}}
-        self.app.post(path, name=handle.__name__, openapi_extra=extra)(endpoint)
 
-    def publish_schemas(self) -> None:
-        generate = self.app.openapi
+StateDep = Annotated[ServerState, Depends(_state)]
+ModelDep = Annotated[ServedModel, Depends(_model)]
+ContextDep = Annotated[RequestContext, Depends(_context)]
 
-        def openapi() -> dict[str, Any]:
-            document = generate()
-            shapes = sorted(self._shapes, key=lambda shape: shape.__name__)
-            _, schemas = models_json_schema(
-                [(shape, "validation") for shape in shapes], ref_template=_REFERENCE
-            )
-            document.setdefault("components", {}).setdefault("schemas", {}).update(schemas["$defs"])
-            return document
 
-        self.app.openapi = openapi  # type: ignore[method-assign]
+class BodyRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        body_class = get_type_hints(self.endpoint).get("body")
+        if not body_class:
+            return super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            model, context = await _model(request), await _context(request)
+            size = len(context.body)
+            is_large = size > _SMALL_BODY_BYTES
+            async with context.lease.budget.large_body if is_large else nullcontext():
+                body = parse(body_class, context.body, max_json_values(model.plan.context))
+                context.body.clear()
+                context.lease.give_back(size)
+                return cast(Response, await self.endpoint(body, model, context))
+
+        return handle

@@ -9,7 +9,15 @@ from kubefit_server.api.body import Body
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
-_TEMPLATE_OWNED = {"messages", "tools", "add_generation_prompt", "bos_token", "eos_token", "self"}
+# kubefit or Jinja sets these variables of a template, so a client may not.
+_RESERVED_VARIABLES = {
+    "messages",
+    "tools",
+    "add_generation_prompt",
+    "bos_token",
+    "eos_token",
+    "self",
+}
 
 
 class Reasoning(Body):
@@ -36,8 +44,9 @@ class ThinkingFields(Body):
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
 
     def template_variables(self) -> dict[str, Any]:
-        if owned := sorted(_TEMPLATE_OWNED & self.chat_template_kwargs.keys()):
-            raise unsupported(f"chat_template_kwargs.{owned[0]}")
+        """Turns whichever switches were sent into the variables that chat templates read."""
+        if reserved := sorted(_RESERVED_VARIABLES & self.chat_template_kwargs.keys()):
+            raise unsupported(f"chat_template_kwargs.{reserved[0]}")
         switches = self._switches()
         off = [name for name, value in switches.items() if value in (False, "none")]
         on = [name for name in switches if name not in off]

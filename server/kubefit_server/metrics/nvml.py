@@ -12,7 +12,7 @@ _EVERY_SECONDS = 2
 _STALE_SECONDS = 10
 
 
-class Card(NamedTuple):
+class GpuReading(NamedTuple):
     """What the card would not tell is None: unified memory has no size, and MIG no utilization."""
 
     name: str
@@ -28,14 +28,15 @@ class GpuWatch:
     def __init__(self) -> None:
         self.lost = False
         """A card has fallen off the bus, which only a reset of the node mends."""
-        self._reading: tuple[float, list[Card]] = (0, [])
+        self._readings: list[GpuReading] = []
+        self._read_at = 0.0
 
     def start(self) -> None:
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def latest(self) -> list[Card]:
-        taken, cards = self._reading
-        return cards if time.monotonic() - taken < _STALE_SECONDS else []
+    def latest(self) -> list[GpuReading]:
+        """Gives nothing while NVML hangs, since old figures would pass for new."""
+        return self._readings if time.monotonic() - self._read_at < _STALE_SECONDS else []
 
     def _watch(self) -> None:
         while True:
@@ -44,11 +45,11 @@ class GpuWatch:
                 break
             time.sleep(_STALE_SECONDS)
         while True:
-            cards = list(self._cards())
-            self._reading = (time.monotonic(), cards)
+            self._readings = list(self._read_cards())
+            self._read_at = time.monotonic()
             time.sleep(_EVERY_SECONDS)
 
-    def _cards(self) -> Iterator[Card]:
+    def _read_cards(self) -> Iterator[GpuReading]:
         for number in range(self._ask(pynvml.nvmlDeviceGetCount) or 0):
             if not (card := self._ask(pynvml.nvmlDeviceGetHandleByIndex, number)):
                 continue
@@ -64,16 +65,17 @@ class GpuWatch:
             for name, device in (slices or {str(number): card}).items():
                 # The second version leaves the driver's own part out of what is used, as plans do.
                 memory = self._ask(pynvml.nvmlDeviceGetMemoryInfo, device, pynvml.nvmlMemory_v2)
-                yield Card(
-                    name,
-                    memory.used if memory else None,
-                    memory.total if memory else None,
-                    rates.gpu / 100 if rates else None,
-                    degrees,
-                    milliwatts and milliwatts / 1000,
+                yield GpuReading(
+                    name=name,
+                    used=memory.used if memory else None,
+                    total=memory.total if memory else None,
+                    utilization=rates.gpu / 100 if rates else None,
+                    temperature=degrees,
+                    power=None if milliwatts is None else milliwatts / 1000,
                 )
 
     def _ask(self, call: Callable[..., Any], *arguments: object) -> Any:
+        """Returns None if NVML has no answer, and notes whether the reason is a lost card."""
         try:
             return call(*arguments)
         except pynvml.NVMLError as error:

@@ -7,11 +7,11 @@ import psutil
 
 
 def resident(pids: Iterable[int]) -> int:
-    """The processes' private memory, and the libraries that they share counted once."""
+    """Adds up the processes' private memory, and counts the libraries that they share once."""
     private = libraries = 0
     for pid in pids:
         with suppress(psutil.Error):
             memory = psutil.Process(pid).memory_info()
-            shared = memory.shared
-            private, libraries = private + memory.rss - shared, max(libraries, shared)
+            private += memory.rss - memory.shared
+            libraries = max(libraries, memory.shared)
     return private + libraries

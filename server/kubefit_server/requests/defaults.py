@@ -16,6 +16,7 @@ from kubefit_server.prompt.messages import ChatMessage
 
 RANDOM_SEED = -1
 
+# The names of the settings in a GGUF header, after `general.sampling.`.
 _HEADER_KEYS = {
     "temperature": "temp",
     "top_k": "top_k",
@@ -26,7 +27,7 @@ _HEADER_KEYS = {
 
 
 def engine_values(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that have a value, with the clients' -1 for "all" in the engine's terms."""
+    """Keeps the settings that have a value, and puts the -1 for "all" in the engine's terms."""
     values = {name: value for name, value in settings.items() if value is not None}
     if values.get("top_k") == -1:
         values["top_k"] = 0
@@ -45,6 +46,7 @@ class Defaults:
     @classmethod
     def of(cls, spec: ModelSpec, preset: Preset | None, metadata: Mapping[str, Any]) -> Self:
         preset = preset or Preset()
+        # Each source overwrites the one before it.
         values: dict[str, Any] = {"seed": RANDOM_SEED}
         for name, key in _HEADER_KEYS.items():
             with suppress(ValueError):  # a value that is out of range is passed over
@@ -58,10 +60,10 @@ class Defaults:
         max_tokens, stop = values.pop("max_tokens", None), list(values.pop("stop", ()))
         return cls(Sampling(**values), max_tokens, stop, preset)
 
-    def chat(self, turns: list[ChatMessage]) -> list[ChatMessage]:
-        """`turns` after the preset's messages. A system message at their start replaces its own."""
+    def with_preset_messages(self, messages: list[ChatMessage]) -> list[ChatMessage]:
+        """Puts the preset's messages first. A chat's own system message replaces the preset's."""
         examples = [ChatMessage(message.role, message.content) for message in self.preset.messages]
-        if turns[0].role == "system":
-            return [turns[0], *examples, *turns[1:]]
+        if messages[0].role == "system":
+            return [messages[0], *examples, *messages[1:]]
         system = [ChatMessage("system", self.preset.system)] if self.preset.system else []
-        return [*system, *examples, *turns]
+        return [*system, *examples, *messages]

@@ -1,7 +1,12 @@
-"""The front's planned memory, lent to requests for their bodies, prompts and answers."""
+"""The memory that the plan sets aside for requests, and each request's lease on a part of it.
 
-import secrets
-import time
+Bodies, prompts and unread answers all count against the one budget, so no load can take the pod
+past its limit. A new request that does not fit is turned away. An answer under way cannot be, so if
+answers outgrow the budget, the request that holds the most is ended. That is usually one whose
+client has stopped reading.
+"""
+
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -13,73 +18,57 @@ _SHARE_FOR_NEW = 0.75
 
 
 @dataclass(slots=True)
-class Budget:
+class MemoryBudget:
     size: int
     used: int = 0
-    growing: set["Ticket"] = field(default_factory=set)
+    evictable: set["MemoryLease"] = field(default_factory=set)
+    """The leases of answers under way."""
+    large_body: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """A parsed body is many times its size. Beside `size`, the plan has room for one large one."""
 
 
 @dataclass(slots=True, eq=False)
-class Ticket:
-    """All that one request holds, and how it went. It is closed however the request ends."""
+class MemoryLease:
+    """The bytes of the budget that one request holds."""
 
-    budget: Budget
+    budget: MemoryBudget
     held: int = 0
-    caller: bytes = b""
-    """Stands for the key that the request came with. Callers share no cached prompts."""
-    body: bytearray = field(default_factory=bytearray)
-    on_close: Callable[[], None] | None = None
     on_evict: Callable[[ApiError], None] | None = None
+    """Ends the request with this error, and frees what it holds."""
 
-    id: str = field(default_factory=lambda: secrets.token_hex(12))
-    arrived: float = field(default_factory=time.monotonic)
-    started_at: float | None = None
-    first_token_at: float | None = None
-    choices: int = 0
-    prompt_tokens: int = 0
-    cached_tokens: int = 0
-    generated_tokens: int = 0
-    status: int | None = None
-    answered: bool = False
-    outcome: str = "ok"
-    error: str | None = None
+    def take(self, size: int) -> None:
+        """Takes memory for a request that has not begun to run, or raises if there is no room."""
+        if self.budget.used + size > self.budget.size * _SHARE_FOR_NEW:
+            raise self._no_room(self.held + size)
+        self._add(size)
 
-    def fail(self, error: ApiError) -> None:
-        self.outcome, self.error = error.outcome, error.code
-
-    def take(self, count: int) -> None:
-        """For a request that has not begun to run. Raises if there is no room."""
-        limit = self.budget.size * _SHARE_FOR_NEW
-        if self.budget.used + count > limit:
-            raise self._shortage(self.held + count, limit)
-        self.give_back(-count)
-
-    def grow(self, count: int) -> None:
-        """For an answer under way. If there is no room, whichever holds the most is ended."""
+    def grow(self, size: int) -> None:
+        """Takes memory for an answer under way, and evicts the largest leases to make room."""
         budget = self.budget
-        self.give_back(-count)
+        self._add(size)
         if self.on_evict:
-            budget.growing.add(self)
-        while budget.used > budget.size and budget.growing:
-            max(budget.growing, key=lambda ticket: ticket.held).evict()
+            budget.evictable.add(self)
+        while budget.used > budget.size and budget.evictable:
+            largest = max(budget.evictable, key=lambda lease: lease.held)
+            assert largest.on_evict
+            largest.on_evict(largest._no_room(largest.held))
+            largest.close()
 
-    def evict(self) -> None:
-        assert self.on_evict
-        self.on_evict(self._shortage(self.held, self.budget.size * _SHARE_FOR_NEW))
-        self.close()
-
-    def give_back(self, count: int) -> None:
-        self.held -= count
-        self.budget.used -= count
+    def give_back(self, size: int) -> None:
+        self._add(-size)
 
     def close(self) -> None:
-        if self.on_close:
-            self.on_close()
-        self.on_close = self.on_evict = None
-        self.budget.growing.discard(self)
+        self.on_evict = None
+        self.budget.evictable.discard(self)
         self.give_back(self.held)
 
-    def _shortage(self, needed: int, limit: float) -> ApiError:
+    def _add(self, size: int) -> None:
+        self.held += size
+        self.budget.used += size
+
+    def _no_room(self, needed: int) -> ApiError:
+        """Tells the client to try again only if the request would fit an idle server."""
+        limit = self.budget.size * _SHARE_FOR_NEW
         if needed <= limit:
             return ApiError(429, "queue_full", "The queue has no memory left. Try again shortly.")
         return ApiError(

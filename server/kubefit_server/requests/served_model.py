@@ -1,14 +1,19 @@
-"""The served model: checks a request, has it tokenized, and hands it to the engine."""
+"""The model that this server holds, as every protocol uses it.
+
+A protocol turns its body into a `GenerationRequest` and calls `ServedModel.generate`. That fills in
+the defaults, checks the limits, has the prompt process render and tokenize the prompt, takes the
+memory for it, and gives the engine a sequence for each choice. All that can be wrong with a request
+is found here, before its response begins, so that even a stream gets a plain HTTP error.
+"""
 
 import hashlib
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
-from kubefit_core.files import main_file
 from kubefit_core.http.errors import ApiError, invalid
 from kubefit_core.http.models import plain
 from kubefit_core.memory.limits import MAX_CHOICES, MAX_EMBEDDING_INPUTS, MAX_WAITING
@@ -17,7 +22,7 @@ from kubefit_core.spec import ModelSpec
 from kubefit_core.tasks import TASKS, Task
 from kubefit_core.units import KIB
 from kubefit_server.advice import setting
-from kubefit_server.engine.messages import EmbedSequence, GenerateSequence, Sampling, Vector
+from kubefit_server.engine.messages import EmbedSequence, GenerateSequence, Sampling
 from kubefit_server.engine.segments import CacheKey, Prompt, TextSegment
 from kubefit_server.metrics.counters import ServerMetrics
 from kubefit_server.parsing.checking import Checker
@@ -26,15 +31,30 @@ from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.parsing.reader import reader_for
 from kubefit_server.processes.engine_client import EngineClient
 from kubefit_server.processes.prompt_client import PromptClient
-from kubefit_server.prompt.messages import Chat, EmbeddingInputs, ModelDescription
+from kubefit_server.prompt.messages import Chat, EmbeddingInputs, ModelDescription, Prompts
+from kubefit_server.requests.context import RequestContext
 from kubefit_server.requests.defaults import RANDOM_SEED, Defaults, engine_values
-from kubefit_server.requests.inbox import Inbox
-from kubefit_server.requests.memory_budget import Ticket
-from kubefit_server.requests.stream import Answer, Completion
+from kubefit_server.requests.stream import AnswerStream
 
 _CHOICE_BYTES = 2 * KIB
-# A large batch of inputs goes to the engine in parts, so that other requests get a turn between.
+_BIAS_BYTES = 128  # one entry of `logit_bias`
+_SCHEMA_AS_OBJECTS = 8  # times its size as text
+_VECTOR_BYTES = 128  # beside its values
+# A large batch of inputs goes to the engine in parts, so that other requests can run between them.
 _INPUTS_AT_ONCE = 64
+
+
+@dataclass(kw_only=True)
+class GenerationRequest:
+    """A request for text, in no protocol's terms. What is None takes the model's default."""
+
+    prompt: Chat | Prompts
+    sampling: dict[str, Any]
+    """Values for the fields of `Sampling`."""
+    choices_per_prompt: int = 1
+    max_tokens: int | None = None
+    stop: list[str] | None = None
+    cache_salt: str = ""
 
 
 def cache_scope(caller: bytes, salt: str) -> bytes:
@@ -46,21 +66,20 @@ def cache_scope(caller: bytes, salt: str) -> bytes:
 
 
 @dataclass(kw_only=True)
-class Model:
+class ServedModel:
     name: str
     spec: ModelSpec
     plan: Plan
     metadata: Mapping[str, Any]
-    described: ModelDescription
-    prompter: PromptClient
-    supervisor: EngineClient
-    metrics: ServerMetrics
+    """The keys and values in the model file's header."""
+    defaults: Defaults
+    description: ModelDescription
     embedding_length: int
     loaded_at: float
-    defaults: Defaults = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.defaults = Defaults.of(self.spec, main_file(self.plan.files).preset, self.metadata)
+    """When it became ready, in seconds since the epoch."""
+    prompt_client: PromptClient
+    engine_client: EngineClient
+    metrics: ServerMetrics
 
     @property
     def names(self) -> list[str]:
@@ -69,101 +88,108 @@ class Model:
     def answers_to(self, name: str) -> bool:
         return plain(name) in map(plain, self.names)
 
-    def named(self, name: str | None) -> str:
-        """The name to answer under."""
-        if name and not self.answers_to(name):
-            message = f"The model {name[:256]!r} is not served here. Use {' or '.join(self.names)}."
+    def resolve_name(self, asked: str | None) -> str:
+        """Returns the name to answer under. Raises if the client asked for another model."""
+        if asked and not self.answers_to(asked):
+            names = " or ".join(self.names)
+            message = f"The model {asked[:256]!r} is not served here. Use {names}."
             raise ApiError(404, "model_not_found", message, "model")
-        return name or self.name
+        return asked or self.name
 
-    async def generate(self, completion: Completion, ticket: Ticket, cache_salt: str) -> Answer:
+    async def generate(self, request: GenerationRequest, context: RequestContext) -> AnswerStream:
+        """Starts the answer. The stream refers to none of the request's text, so that is freed."""
         self._admit("generate")
-        prompt, defaults = completion.prompt, self.defaults
-        sampling = self._sampling(completion.sampling)
-        max_tokens = completion.max_tokens or defaults.max_tokens or self.plan.context
-        stops = [s for s in (defaults.stop if completion.stop is None else completion.stop) if s]
-        schemas, count = {}, completion.n
+        prompt, defaults = request.prompt, self.defaults
+        sampling = self._sampling(request.sampling)
+        max_tokens = request.max_tokens or defaults.max_tokens or self.plan.context
+        stops = list(filter(None, defaults.stop if request.stop is None else request.stop))
+        tool_schemas, choices = {}, request.choices_per_prompt
         if isinstance(prompt, Chat):
-            prompt.messages, prompt.max_tokens = defaults.chat(prompt.messages), max_tokens
-            schemas = {tool.name: tool.parameters for tool in prompt.tools}
+            prompt.messages = defaults.with_preset_messages(prompt.messages)
+            prompt.max_tokens = max_tokens
+            tool_schemas = {tool.name: tool.parameters for tool in prompt.tools}
         else:
-            count *= len(prompt.prompts)
-        if count > MAX_CHOICES:
-            raise invalid(f"This asks for {count} answers, and the limit is {MAX_CHOICES}.", "n")
+            choices *= len(prompt.prompts)
+        if choices > MAX_CHOICES:
+            raise invalid(f"This asks for {choices} answers, and the limit is {MAX_CHOICES}.", "n")
 
-        prompt.cache_scope = cache_scope(ticket.caller, cache_salt)
-        prepared = await self.prompter.prepare(prompt)
-        self._admit("generate")
-        # The engine holds a copy of each choice's prompt, grammar and biases.
-        each = _CHOICE_BYTES + len(prepared.grammar or "") + 128 * len(sampling.logit_bias)
-        tokens = sum(map(len, prepared.tokens))
-        kept_schemas = 8 * len(str(schemas)) + len(str(prompt.schema))
-        ticket.take((count + 1) * each + (completion.n + 1) * tokens + kept_schemas)
+        prompt.cache_scope = cache_scope(context.caller, request.cache_salt)
+        prepared = await self.prompt_client.prepare(prompt)
+        self._admit("generate")  # the queue may have filled meanwhile
+
+        # The engine holds a copy of the prompt, the grammar and the biases for each choice, and
+        # this process holds one more.
+        settings_bytes = len(prepared.grammar or "") + _BIAS_BYTES * len(sampling.logit_bias)
+        context.lease.take(
+            (choices + 1) * (_CHOICE_BYTES + settings_bytes)
+            + (request.choices_per_prompt + 1) * sum(map(len, prepared.tokens))
+            + _SCHEMA_AS_OBJECTS * len(str(tool_schemas))
+            + len(str(prompt.schema))
+        )
 
         reasoning = REASONING_FORMATS.get(prepared.reasoning_format or "")
         calls = CALL_FORMATS.get(prepared.call_format or "")
-        checker = Checker(prompt, self.prompter.check) if prepared.grammar else None
-        answer = Answer(Inbox(self.supervisor, ticket), ticket, self.metrics, checker)
-        answer.dropped_messages = prepared.dropped_messages
-        for packed in prepared.tokens:
-            length = len(packed) // 4
-            room = min(max_tokens, self.plan.context - length)
-            for number in range(completion.n):
-                seeded = replace(sampling, seed=(sampling.seed + number) % (1 << 64))
-                order = GenerateSequence(
-                    id=next(self.supervisor.ids),
-                    prompt=Prompt([TextSegment(packed)], CacheKey(prompt.cache_scope)),
-                    max_tokens=room,
-                    sampling=seeded,
+        stream = AnswerStream(self.engine_client, context, self.metrics)
+        stream.dropped_messages = prepared.dropped_messages
+        stream.checker = Checker(prompt, self.prompt_client.check) if prepared.grammar else None
+        for tokens in prepared.tokens:
+            segments = Prompt([TextSegment(tokens)], CacheKey(prompt.cache_scope))
+            for number in range(request.choices_per_prompt):
+                sequence = GenerateSequence(
+                    id=next(self.engine_client.ids),
+                    prompt=segments,
+                    max_tokens=min(max_tokens, self.plan.context - segments.cells),
+                    sampling=replace(sampling, seed=(sampling.seed + number) % (1 << 64)),
                     grammar=prepared.grammar,
                 )
-                reader = reader_for(reasoning, calls, schemas, prepared.thinking)
+                reader = reader_for(reasoning, calls, tool_schemas, prepared.thinking)
                 if prepared.already_read:
                     reader.feed(prepared.already_read)
-                choice = ChoiceParser(reader, stops, prepared.repeats_space)
-                answer.add(order, choice, new_prompt=not number)
-        return answer
+                parser = ChoiceParser(reader, stops, prepared.repeats_space)
+                stream.add_choice(sequence, parser, new_prompt=number == 0)
+        return stream
 
-    async def prepare_inputs(self, inputs: EmbeddingInputs, ticket: Ticket) -> list[bytes]:
+    async def tokenize_inputs(
+        self, inputs: EmbeddingInputs, context: RequestContext
+    ) -> list[bytes]:
+        """Returns the tokens to `embed`, and takes the memory for them and for their vectors."""
         self._admit("embed")
-        if (count := len(inputs.inputs)) > MAX_EMBEDDING_INPUTS:
-            raise invalid(
-                f"There are {count} inputs; the limit is {MAX_EMBEDDING_INPUTS}.", "input"
-            )
-        tokens = (await self.prompter.prepare(inputs)).tokens
-        ticket.take(sum(map(len, tokens)) + count * (4 * self.embedding_length + 128))
+        count = len(inputs.inputs)
+        if count > MAX_EMBEDDING_INPUTS:
+            message = f"There are {count} inputs; the limit is {MAX_EMBEDDING_INPUTS}."
+            raise invalid(message, "input")
+        tokens = (await self.prompt_client.prepare(inputs)).tokens
+        vector_bytes = 4 * self.embedding_length + _VECTOR_BYTES
+        context.lease.take(sum(map(len, tokens)) + count * vector_bytes)
         return tokens
 
-    async def embed(self, inputs: list[bytes], ticket: Ticket) -> list[bytes]:
-        """A float32 vector for each, not normalized."""
-        inbox, vectors = Inbox(self.supervisor, ticket), {}
+    async def embed(self, inputs: list[bytes], context: RequestContext) -> list[bytes]:
+        """Returns a float32 vector for each input. They are not normalized."""
+        stream = AnswerStream(self.engine_client, context, self.metrics)
+        vectors = []
         for start in range(0, len(inputs), _INPUTS_AT_ONCE):
             for tokens in inputs[start : start + _INPUTS_AT_ONCE]:
-                inbox.submit(EmbedSequence(next(self.supervisor.ids), tokens))
-            while inbox.open:
-                for event in await inbox.take():
-                    if isinstance(event, Vector):
-                        vectors[event.id] = event.values
-                        inbox.close(event.id)
-        ticket.prompt_tokens = sum(map(len, inputs)) // 4
-        self.metrics.prompt_tokens.inc(ticket.prompt_tokens)
-        return [vectors[id] for id in sorted(vectors)]
+                stream.submit(EmbedSequence(next(self.engine_client.ids), tokens))
+            vectors += await stream.vectors()
+        context.prompt_tokens = sum(map(len, inputs)) // 4
+        self.metrics.prompt_tokens.inc(context.prompt_tokens)
+        return vectors
 
     def _admit(self, task: Task) -> None:
         if task != self.plan.task:
-            does = TASKS[self.plan.task].does
             advice = f"Use a model that is served with {setting('task', task)}."
-            raise invalid(f"{self.name} only {does}. {advice}", "model")
-        if (waiting := self.supervisor.waiting) >= MAX_WAITING:
+            raise invalid(f"{self.name} only {TASKS[self.plan.task].does}. {advice}", "model")
+        if (waiting := self.engine_client.waiting) >= MAX_WAITING:
             raise ApiError(429, "queue_full", f"{waiting} requests are waiting. Try again shortly.")
 
     def _sampling(self, asked: dict[str, Any]) -> Sampling:
-        stated = engine_values(asked)
-        # Chosen here, so that an answer goes on the same way after a restart of the engine.
-        if stated.get("seed", self.defaults.sampling.seed) == RANDOM_SEED:
-            stated["seed"] = secrets.randbits(63)
-        size = self.described.vocabulary
-        if bad := [token for token in stated.get("logit_bias", ()) if not 0 <= token < size]:
-            message = f"logit_bias holds the token id {bad[0]}; ids run to {size - 1}."
-            raise invalid(message, "logit_bias")
-        return replace(self.defaults.sampling, **stated)
+        sampling = replace(self.defaults.sampling, **engine_values(asked))
+        size = self.description.vocabulary
+        for token in sampling.logit_bias:
+            if not 0 <= token < size:
+                message = f"logit_bias holds the token id {token}; ids run to {size - 1}."
+                raise invalid(message, "logit_bias")
+        if sampling.seed == RANDOM_SEED:
+            # It is chosen here, so that an answer goes on the same way if the engine restarts.
+            return replace(sampling, seed=secrets.randbits(63))
+        return sampling

@@ -1,168 +1,227 @@
-"""The one request type and the one event stream that both APIs translate."""
+"""One request's sequences in the engine, and the stream of what comes of them.
 
+The engine never waits for a client. Its events are buffered here as they arrive, charged to the
+request's lease, and parsed only when the client is ready for more. So a slow client gets several
+tokens at once, and one that has stopped reading is evicted before it can cost anyone else memory.
+
+A protocol reads `deltas` for a streamed answer and `whole` for any other. `whole` joins the same
+deltas, so the two cannot differ.
+"""
+
+import asyncio
 import os
-import secrets
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
-from typing import Any
 
-from msgspec import Struct
-
-from kubefit_server.engine.messages import Event, GenerateSequence, Started, Token
+from kubefit_core.http.errors import ApiError
+from kubefit_server.engine.messages import (
+    EmbedSequence,
+    Event,
+    Failed,
+    GenerateSequence,
+    Started,
+    Token,
+    Vector,
+)
 from kubefit_server.metrics.counters import ServerMetrics
 from kubefit_server.parsing.checking import Checker
-from kubefit_server.parsing.choice import ChoiceParser, Finish
-from kubefit_server.prompt.messages import Chat, Prompts
-from kubefit_server.requests.inbox import Inbox
-from kubefit_server.requests.memory_budget import Ticket
+from kubefit_server.parsing.choice import ChoiceParser
+from kubefit_server.processes.engine_client import EngineClient
+from kubefit_server.requests.context import RequestContext
+from kubefit_server.requests.deltas import Delta, RunningChoice
 
-_TOKEN_BYTES = 16  # a token that was read: kept for resuming, and as text
+_EVENT_BYTES = 192  # an event in the buffer, without its log probabilities
+_TOKEN_BYTES = 16  # a token that has been read: it is kept for resuming, and as text
 _LOGPROBS_AS_JSON = 12  # times their packed size
 # Proxies and clients drop a connection that stays silent, as one does while it is queued, or while
 # its model writes a long tool call.
 _KEEP_ALIVE_SECONDS = float(os.environ.get("KUBEFIT_KEEP_ALIVE_SECONDS", "10"))
-_GATHERED = 32  # tokens of an answer that is not streamed; they cost less when read together
+# Tokens of an answer that is not streamed are read this many at a time, which saves wake-ups.
+_TOKENS_AT_ONCE = 32
 
 
-@dataclass(kw_only=True)
-class Completion:
-    prompt: Chat | Prompts
-    sampling: dict[str, Any]
-    """Fields of `Sampling`; None stands for the default."""
-    n: int = 1
-    max_tokens: int | None = None
-    stop: list[str] | None = None
-
-
-@dataclass(slots=True)
-class ToolCall:
-    index: int
-    name: str
-    arguments: str
-    id: str = field(default_factory=lambda: f"call_{secrets.token_hex(12)}")
-
-
-class Delta(Struct):
-    """What one choice has gained."""
-
-    index: int
-    content: str = ""
-    reasoning: str = ""
-    calls: list[ToolCall] = []
-    logprobs: list[bytes] = []
-    """For each token, as `Token.logprobs`."""
-    finish: Finish | None = None
-
-
-@dataclass(slots=True)
-class _Running:
-    index: int
-    choice: ChoiceParser
-    counts_cache: bool
-    calls: int = 0
-    content: bytearray = field(default_factory=bytearray)
-    """Kept only if it must meet a schema."""
-
-
-class Answer:
+class AnswerStream:
     def __init__(
-        self, inbox: Inbox, ticket: Ticket, metrics: ServerMetrics, checker: Checker | None = None
+        self, engine: EngineClient, context: RequestContext, metrics: ServerMetrics
     ) -> None:
+        self.context = context
         self.dropped_messages = 0
-        self._inbox, self.ticket, self._metrics = inbox, ticket, metrics
-        self._checker = checker
-        self._running: dict[int, _Running] = {}
-        self._by_index: list[_Running] = []
+        """How many of the chat's oldest messages were left out to make it fit."""
+        self.checker: Checker | None = None
+        """Holds the answer to its schemas, if it has any."""
+        self._engine, self._metrics = engine, metrics
+        self._unfinished: set[int] = set()
+        self._choices: list[RunningChoice] = []
+        self._choice_of_sequence: dict[int, RunningChoice] = {}
+        self._events: list[Event] = []
+        self._events_bytes = 0
+        self._events_to_wake = 1
+        self._woken = asyncio.Event()
+        self._keep_alive: asyncio.TimerHandle | None = None
+        self._error: ApiError | None = None
+        context.on_close = self._cancel
+        context.lease.on_evict = self._evict
 
-    def add(self, order: GenerateSequence, choice: ChoiceParser, new_prompt: bool) -> None:
+    def submit(self, sequence: GenerateSequence | EmbedSequence) -> None:
+        self._unfinished.add(sequence.id)
+        self._engine.submit(sequence, self._deliver)
+
+    def add_choice(
+        self, sequence: GenerateSequence, parser: ChoiceParser, *, new_prompt: bool
+    ) -> None:
+        """The choices that share a prompt count its tokens once, with the first of them."""
         if new_prompt:
-            self.ticket.prompt_tokens += order.prompt.cells
-            self._metrics.prompt_tokens.inc(order.prompt.cells)
-        running = _Running(self.ticket.choices, choice, new_prompt)
-        self._running[order.id] = running
-        self._by_index.append(running)
-        self.ticket.choices += 1
-        self._inbox.submit(order)
+            self.context.prompt_tokens += sequence.prompt.cells
+            self._metrics.prompt_tokens.inc(sequence.prompt.cells)
+        choice = RunningChoice(self.context.choices, parser, counts_cache=new_prompt)
+        self._choices.append(choice)
+        self._choice_of_sequence[sequence.id] = choice
+        self.context.choices += 1
+        self.submit(sequence)
 
-    async def stream(self) -> AsyncIterator[list[Delta]]:
-        """Gives no deltas now and then, as a sign of life."""
-        self._inbox.wake_every(_KEEP_ALIVE_SECONDS)
-        spoke_at = time.monotonic()
-        while self._inbox.open:
-            before = self.ticket.generated_tokens
-            deltas = [delta for event in await self._inbox.take() if (delta := self._read(event))]
-            if count := self.ticket.generated_tokens - before:
-                self.ticket.grow(_TOKEN_BYTES * count)
-                self._metrics.generated_tokens.inc(count)
-                if not before:
-                    self.ticket.first_token_at = time.monotonic()
-                    self._metrics.first_token.observe(
-                        self.ticket.first_token_at - self.ticket.arrived
-                    )
-            if self._checker:
-                await self._check(self._checker, deltas)
-            if deltas or time.monotonic() - spoke_at > _KEEP_ALIVE_SECONDS / 2:
-                spoke_at = time.monotonic()
+    async def deltas(self) -> AsyncIterator[list[Delta]]:
+        """Yields what is new, and an empty list now and then as a sign of life."""
+        self._keep_waking()
+        yielded_at = time.monotonic()
+        while self._unfinished:
+            deltas = self._read(await self.next_events())
+            # They are checked before they are sent, so no client sees a bad call or a bad ending.
+            if self.checker:
+                for delta in deltas:
+                    await self._choices[delta.index].check(delta, self.checker)
+            if deltas or time.monotonic() - yielded_at > _KEEP_ALIVE_SECONDS / 2:
+                yielded_at = time.monotonic()
                 yield deltas
 
     async def whole(self) -> list[Delta]:
-        """The stream, joined."""
-        wholes = [Delta(index) for index in range(self.ticket.choices)]
-        texts = [(bytearray(), bytearray()) for _ in wholes]
+        """Waits for the end, and returns all of each choice as one delta."""
+        wholes = [Delta(choice.index) for choice in self._choices]
+        contents, reasonings = [bytearray() for _ in wholes], [bytearray() for _ in wholes]
         # A stop string must be seen at once, or the engine would write on past it.
-        may_stop = any(running.choice.stops for running in self._running.values())
-        async for deltas in self.stream():
-            if self.ticket.first_token_at and not may_stop:
-                self._inbox.gathers = _GATHERED
+        has_stops = any(choice.parser.stops for choice in self._choices)
+        async for deltas in self.deltas():
+            if self.context.first_token_at and not has_stops:
+                self._events_to_wake = _TOKENS_AT_ONCE
             for delta in deltas:
-                whole, (content, reasoning) = wholes[delta.index], texts[delta.index]
-                content += delta.content.encode()
-                reasoning += delta.reasoning.encode()
+                contents[delta.index] += delta.content.encode()
+                reasonings[delta.index] += delta.reasoning.encode()
+                whole = wholes[delta.index]
                 whole.calls += delta.calls
-                whole.finish = delta.finish
                 whole.logprobs += delta.logprobs
+                whole.finish = delta.finish
                 if delta.logprobs:
-                    self.ticket.grow(2 * sum(map(len, delta.logprobs)))
-        if packed := sum(len(each) for whole in wholes for each in whole.logprobs):
-            self.ticket.grow(_LOGPROBS_AS_JSON * packed)
-            self._inbox.check()
-        for whole, (content, reasoning) in zip(wholes, texts, strict=True):
+                    self.context.lease.grow(2 * sum(map(len, delta.logprobs)))
+        if logprobs_bytes := sum(len(each) for whole in wholes for each in whole.logprobs):
+            self.context.lease.grow(_LOGPROBS_AS_JSON * logprobs_bytes)
+            self._raise_if_failed()  # that may have evicted this very request
+        for whole, content, reasoning in zip(wholes, contents, reasonings, strict=True):
             whole.content, whole.reasoning = content.decode(), reasoning.decode()
         return wholes
 
-    async def _check(self, checker: Checker, deltas: list[Delta]) -> None:
-        """Runs before the deltas are sent, so no client sees a bad call or a bad answer's end."""
-        for delta in deltas:
-            running = self._by_index[delta.index]
-            if checker.reads_content:
-                running.content += delta.content.encode()
-            for call in delta.calls:
-                await checker.check_call(call.name, call.arguments)
-            if delta.finish:
-                await checker.check_ending(running.choice, running.content)
+    async def vectors(self) -> list[bytes]:
+        """Waits for the inputs that have been submitted, and returns their vectors in order."""
+        vectors = {}
+        while self._unfinished:
+            for event in await self.next_events():
+                if isinstance(event, Vector):
+                    vectors[event.id] = event.values
+                    self._finish(event.id)
+        return [vectors[id] for id in sorted(vectors)]
 
-    def _read(self, event: Event) -> Delta | None:
-        running = self._running[event.id]
-        if isinstance(event, Started) and running.counts_cache:
-            running.counts_cache = False
-            self.ticket.cached_tokens += event.cached_tokens
-            self._metrics.cached_tokens.inc(event.cached_tokens)
-        if not isinstance(event, Token) or running.choice.finish:
-            return None
-        self.ticket.generated_tokens += 1
-        parts = running.choice.feed(event)
-        delta = Delta(running.index, finish=running.choice.finish)
-        for part in parts:
-            if part.kind == "content":
-                delta.content += part.text
-            elif part.kind == "reasoning":
-                delta.reasoning += part.text
-            else:
-                delta.calls.append(ToolCall(running.calls, part.name, part.text))
-                running.calls += 1
-        if event.logprobs and event.finish != "stop":
-            delta.logprobs.append(event.logprobs)
-        if delta.finish:
-            self._inbox.close(event.id)
-        return delta if parts or delta.finish or delta.logprobs else None
+    async def next_events(self) -> list[Event]:
+        """Waits to be woken, and empties the buffer. Raises a failure after what came before it."""
+        if not self._error:
+            await self._woken.wait()
+        self._raise_if_failed()
+        self._woken.clear()
+        return self._empty_buffer()
+
+    def _read(self, events: list[Event]) -> list[Delta]:
+        deltas, tokens = [], 0
+        for event in events:
+            choice = self._choice_of_sequence[event.id]
+            if isinstance(event, Token) and not choice.parser.finish:
+                tokens += 1
+                if delta := choice.read(event):
+                    deltas.append(delta)
+                if choice.parser.finish:
+                    self._finish(event.id)
+            elif isinstance(event, Started) and choice.counts_cache:
+                choice.counts_cache = False  # it starts again after each preemption
+                self.context.cached_tokens += event.cached_tokens
+                self._metrics.cached_tokens.inc(event.cached_tokens)
+        if tokens:
+            self._count_generated(tokens)
+        return deltas
+
+    def _count_generated(self, tokens: int) -> None:
+        context = self.context
+        context.generated_tokens += tokens
+        context.lease.grow(_TOKEN_BYTES * tokens)
+        self._metrics.generated_tokens.inc(tokens)
+        if not context.first_token_at:
+            context.first_token_at = time.monotonic()
+            self._metrics.first_token.observe(context.first_token_at - context.arrived_at)
+
+    def _deliver(self, event: Event) -> None:
+        """Buffers an event. The engine's client calls this as each one arrives."""
+        self.context.started_at = self.context.started_at or time.monotonic()
+        if isinstance(event, Failed):
+            self._fail(_engine_error(event))
+            return
+        self._events.append(event)
+        size = _EVENT_BYTES
+        if isinstance(event, Token):
+            size += len(event.logprobs)
+            if event.finish or len(self._events) >= self._events_to_wake:
+                self._woken.set()
+        elif not isinstance(event, Started):
+            self._woken.set()
+        self._events_bytes += size
+        self.context.lease.grow(size)
+
+    def _empty_buffer(self) -> list[Event]:
+        self.context.lease.give_back(self._events_bytes)
+        events = self._events
+        self._events, self._events_bytes = [], 0
+        return events
+
+    def _keep_waking(self) -> None:
+        """Wakes the reader at intervals from now on, even if there is no event."""
+        if self._keep_alive:
+            self._woken.set()
+        loop = asyncio.get_running_loop()
+        self._keep_alive = loop.call_later(_KEEP_ALIVE_SECONDS, self._keep_waking)
+
+    def _finish(self, id: int) -> None:
+        """The engine is told, because it does not know of stop strings."""
+        self._unfinished.discard(id)
+        self._engine.cancel(id)
+
+    def _raise_if_failed(self) -> None:
+        if self._error and not self._events:
+            raise self._error
+
+    def _evict(self, error: ApiError) -> None:
+        self._empty_buffer()
+        self._fail(error)
+
+    def _fail(self, error: ApiError) -> None:
+        self._error = error
+        self._cancel()
+        self._woken.set()
+
+    def _cancel(self) -> None:
+        if self._keep_alive:
+            self._keep_alive.cancel()
+        for id in self._unfinished:
+            self._engine.cancel(id)
+
+
+def _engine_error(failed: Failed) -> ApiError:
+    codes = {400: "invalid_request", 429: "queue_full", 503: "unavailable"}
+    error = ApiError(failed.status, codes.get(failed.status, "engine_error"), failed.reason)
+    if failed.status == 500:
+        # It would fail the same way again. OpenAI's clients heed this header.
+        error.headers["X-Should-Retry"] = "false"
+    return error

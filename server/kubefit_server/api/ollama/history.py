@@ -17,8 +17,14 @@ _WIDTH = 3  # bytes; clients keep the numbers in signed and in unsigned 32-bit i
 _Messages = list[tuple[Literal["system", "user", "assistant"], str]]
 
 
-def encode_context(turns: list[ChatMessage]) -> list[int]:
-    data = msgspec.json.encode([(turn.role, turn.content) for turn in turns])
+def without_oldest(messages: list[ChatMessage], count: int) -> list[ChatMessage]:
+    """Drops the oldest `count` messages, apart from system messages, which stay."""
+    system = [message for message in messages if message.role == "system"]
+    return system + [message for message in messages if message.role != "system"][count:]
+
+
+def encode_context(messages: list[ChatMessage]) -> list[int]:
+    data = msgspec.json.encode([(message.role, message.content) for message in messages])
     data += b" " * (-len(data) % _WIDTH)
     return [int.from_bytes(data[at : at + _WIDTH]) for at in range(0, len(data), _WIDTH)]
 

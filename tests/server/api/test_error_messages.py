@@ -13,7 +13,7 @@ from kubefit_core.http.errors import ApiError
 from kubefit_core.pod import PLAN_ENV
 from kubefit_server.advice import ContextBounds
 from kubefit_server.api.body import parse
-from kubefit_server.api.openai_requests import ChatCompletionRequest, CompletionRequest
+from kubefit_server.api.openai.bodies import ChatCompletionRequest, CompletionRequest
 
 
 def read(body, shape=CompletionRequest):

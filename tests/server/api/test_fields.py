@@ -10,13 +10,13 @@ from openai.types.chat import CompletionCreateParams as ChatParams
 from kubefit_core.http.errors import ApiError
 from kubefit_core.spec import MAX_TOKENS
 from kubefit_server.api.body import parse
-from kubefit_server.api.ollama_requests import (
+from kubefit_server.api.ollama.bodies import (
     OllamaChatRequest,
     OllamaEmbedRequest,
     OllamaGenerateRequest,
     Options,
 )
-from kubefit_server.api.openai_requests import (
+from kubefit_server.api.openai.bodies import (
     ChatCompletionRequest,
     CompletionRequest,
     EmbeddingRequest,
@@ -87,9 +87,9 @@ def test_a_field_that_this_endpoint_lacks_is_refused(shape, fields, message):
 def test_sampling_settings_count_in_either_place_and_under_each_name(shape, limit):
     settings = {"temperature": 0.25, limit: 7, "stop": ["."]}
     for fields in (settings, {"options": settings}):
-        asked = read(shape, **fields).completion()
+        asked = read(shape, **fields).to_request()
         assert (asked.sampling["temperature"], asked.max_tokens, asked.stop) == (0.25, 7, ["."])
-    assert read(shape, **{limit: -1}).completion().max_tokens == MAX_TOKENS
+    assert read(shape, **{limit: -1}).to_request().max_tokens == MAX_TOKENS
 
 
 @pytest.mark.parametrize("shape", [OllamaChatRequest, OllamaGenerateRequest])
@@ -135,7 +135,7 @@ def test_every_field_of_the_official_clients_is_accounted_for():
 @pytest.mark.parametrize("shape", CHATS)
 def test_thinking_switches_that_disagree_are_refused(shape):
     with pytest.raises(ApiError, match="`reasoning_effort` turns thinking on, and `think`"):
-        read(shape, reasoning_effort="high", think=False).completion()
+        read(shape, reasoning_effort="high", think=False).to_request()
 
 
 @pytest.mark.slow

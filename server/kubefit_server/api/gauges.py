@@ -10,11 +10,11 @@ from kubefit_core import cgroup
 from kubefit_core.memory import gpu_budget
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import PlannedMemory
-from kubefit_server.lifecycle import State
+from kubefit_server.lifecycle import ServerState
 from kubefit_server.metrics.resident import resident
 
-_PARTS = ("weights", "cache", "compute", "reserve")
-_CARDS = {
+_MEMORY_PARTS = ("weights", "cache", "compute", "reserve")
+_CARD_GAUGES = {
     "used": ("gpu_memory_used_bytes", "GPU memory in use, by every process on the card."),
     "total": ("gpu_memory_total_bytes", "The memory of the card or MIG slice."),
     "utilization": ("gpu_utilization_ratio", "The share of time that the card was computing."),
@@ -23,10 +23,11 @@ _CARDS = {
 }
 
 Values = Mapping[tuple[str, ...], float | None]
+"""The value of each series of a gauge, by the values of its labels."""
 
 
 class Gauges(Collector):
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: ServerState) -> None:
         self._state = state
         self._started_at = time.time()
         self._memory_limit = cgroup.memory_limit()
@@ -36,60 +37,71 @@ class Gauges(Collector):
         yield from self._queue()
         yield from self._memory()
         cards = self._state.gpus.latest()
-        for field, (name, help) in _CARDS.items():
-            yield self._by(name, help, {(c.name,): getattr(c, field) for c in cards}, "gpu")
+        for field, (name, help) in _CARD_GAUGES.items():
+            yield self._labelled(name, help, {(c.name,): getattr(c, field) for c in cards}, "gpu")
 
     def _health(self) -> Iterator[GaugeMetricFamily]:
         state, plan = self._state, self._state.plan
-        yield self._one("up", "1 when the engine can answer.", state.up)
-        yield self._one("start_time_seconds", "When the server started.", self._started_at)
+        yield self._gauge("up", "1 when the engine can answer.", state.up)
+        yield self._gauge("start_time_seconds", "When the server started.", self._started_at)
         lost = state.gpus.lost if plan.gpus else None
-        yield self._one("gpu_lost", "1 when a card has fallen off the bus.", lost)
-        phases: Values = {(phase,): seconds for phase, seconds in state.load_seconds().items()}
-        yield self._by("load_duration_seconds", "How long the last start took.", phases, "phase")
+        yield self._gauge("gpu_lost", "1 when a card has fallen off the bus.", lost)
+        phases: dict[tuple[str, ...], float | None] = {("download",): state.download_seconds}
+        if ready := state.engine_client and state.engine_client.ready:
+            phases |= {("load",): ready.load_seconds, ("verify",): ready.verify_seconds}
+        yield self._labelled(
+            "load_duration_seconds", "How long the last start took.", phases, "phase"
+        )
         layers: Values = {("gpu",): plan.gpu_layers, ("cpu",): plan.layers - plan.gpu_layers}
-        yield self._by("layers", "The model's layers, by where they run.", layers, "placement")
+        yield self._labelled(
+            "layers", "The model's layers, by where they run.", layers, "placement"
+        )
 
     def _queue(self) -> Iterator[GaugeMetricFamily]:
-        supervisor = self._state.supervisor
-        running = supervisor.report.running if supervisor else 0
-        waiting = supervisor.waiting if supervisor else 0
-        usage = supervisor.report.cache_usage if supervisor and supervisor.ready else None
+        engine = self._state.engine_client
+        running = engine.report.running if engine else 0
+        waiting = engine.waiting if engine else 0
+        usage = engine.report.cache_usage if engine and engine.ready else None
         for name, alias, help, value in (
             ("requests_running", "num_requests_running", "Requests in the batch.", running),
             ("requests_waiting", "num_requests_waiting", "Requests queued or paused.", waiting),
             ("cache_usage_ratio", "kv_cache_usage_perc", "Cache held by running requests.", usage),
         ):
-            yield self._one(name, help, value)
+            yield self._gauge(name, help, value)
             # Inference Extension routers read these three under vLLM's names.
-            yield self._one(alias, help, value, prefix="vllm:")
+            yield self._gauge(alias, help, value, prefix="vllm:")
 
     def _memory(self) -> Iterator[GaugeMetricFamily]:
         state, plan = self._state, self._state.plan
         planned = [_sizes(memory) for memory in (plan.host, *plan.gpus)]
-        in_use, used = resident(state.pids()), []
-        if state.supervisor and state.supervisor.ready:
-            host, *gpus = state.supervisor.ready.buffers
-            used = [(*host, max(0, in_use - sum(host))), *gpus]
+        resident_bytes, used = resident(state.pids()), []
+        if state.engine_client and state.engine_client.ready:
+            host, *gpus = state.engine_client.ready.buffers
+            # What the host holds beyond llama.cpp's buffers is the use of its reserve.
+            used = [(*host, max(0, resident_bytes - sum(host))), *gpus]
         labels = ("device", "part")
-        yield self._by("memory_planned_bytes", "Memory in the plan.", _by_part(planned), *labels)
-        yield self._by("memory_used_bytes", "Memory in use.", _by_part(used), *labels)
-        yield self._one("host_memory_used_bytes", "Resident in the server's processes.", in_use)
-        yield self._one("host_memory_limit_bytes", "The container's limit.", self._memory_limit)
-        shared = [
+        yield self._labelled(
+            "memory_planned_bytes", "Memory in the plan.", _by_part(planned), *labels
+        )
+        yield self._labelled("memory_used_bytes", "Memory in use.", _by_part(used), *labels)
+        yield self._gauge(
+            "host_memory_used_bytes", "Resident in the server's processes.", resident_bytes
+        )
+        yield self._gauge("host_memory_limit_bytes", "The container's limit.", self._memory_limit)
+        is_shared = [
             gpu.usable_bytes
             < gpu_budget.usable(Gpu(product=gpu.product, total_bytes=gpu.total_bytes))
             for gpu in plan.gpus
         ]
         help = "1 when the plan leaves part of its cards to others."
-        yield self._one("gpu_shared", help, any(shared) if shared else None)
+        yield self._gauge("gpu_shared", help, any(is_shared) if is_shared else None)
 
-    def _one(
+    def _gauge(
         self, name: str, help: str, value: float | None, prefix: str = "kubefit_"
     ) -> GaugeMetricFamily:
-        return self._by(name, help, {(): value}, prefix=prefix)
+        return self._labelled(name, help, {(): value}, prefix=prefix)
 
-    def _by(
+    def _labelled(
         self, name: str, help: str, values: Values, *labels: str, prefix: str = "kubefit_"
     ) -> GaugeMetricFamily:
         family = GaugeMetricFamily(prefix + name, help, labels=["model", *labels])
@@ -104,8 +116,9 @@ def _sizes(memory: PlannedMemory) -> tuple[int, ...]:
 
 
 def _by_part(devices: list[tuple[int, ...]]) -> Values:
+    """Labels the sizes of each device's parts. The host comes first, and then each GPU."""
     return {
         (f"gpu{index - 1}" if index else "host", part): size
         for index, sizes in enumerate(devices)
-        for part, size in zip(_PARTS, sizes, strict=False)
+        for part, size in zip(_MEMORY_PARTS, sizes, strict=False)
     }

@@ -1,4 +1,7 @@
-"""Ollama's requests, and what each asks of the model. `keep_alive` is ignored: it stays loaded."""
+"""The bodies of Ollama's requests, and their translation into a `GenerationRequest`.
+
+`keep_alive` is ignored, because the model stays loaded.
+"""
 
 from typing import Any, ClassVar, Literal, Self
 
@@ -6,7 +9,7 @@ from pydantic import AliasChoices, Field, model_validator
 
 from kubefit_core.http.errors import invalid
 from kubefit_server.advice import ContextBounds
-from kubefit_server.api.body import Body
+from kubefit_server.api.body import Body, without_nulls
 from kubefit_server.api.fields import (
     CacheSalt,
     ContinuationFields,
@@ -20,15 +23,14 @@ from kubefit_server.api.fields import (
     tools_of,
 )
 from kubefit_server.api.known_fields import EMBEDDING, GENERATION
-from kubefit_server.api.ollama_context import decode_context
+from kubefit_server.api.ollama.history import decode_context
 from kubefit_server.api.thinking import ThinkingFields
 from kubefit_server.prompt.messages import Chat, ChatMessage, Prompts
-from kubefit_server.requests.served_model import Model
-from kubefit_server.requests.stream import Completion
+from kubefit_server.requests.served_model import GenerationRequest, ServedModel
 
 
 class Options(SamplingFields):
-    """Those that would size the model, such as `num_gpu` and `num_batch`, are the plan's to set."""
+    """Options that size a model, such as `num_gpu` and `num_batch`, are left to the plan."""
 
     num_predict: int | None = Field(
         None,
@@ -41,22 +43,24 @@ class Options(SamplingFields):
     """Ollama's own clients can send an unknown field only among the options."""
 
 
-class Named(Body):
+class NamedModel(Body):
     model: str | None = None
     name: str | None = None
     """The older spelling. Ollama's command sends both, one of them empty."""
 
     @model_validator(mode="after")
-    def _either(self) -> Self:
+    def _name_as_model(self) -> Self:
         self.model = self.model or self.name
         return self
 
 
-class _WithOptions(Named):
+class _ModelWithOptions(NamedModel):
     options: Options = Options.model_validate({})
 
-    def name_in(self, model: Model) -> str:
-        name, asked, context = model.named(self.model), self.options.num_ctx, model.plan.context
+    def check_against(self, model: ServedModel) -> str:
+        """Raises if it asks for another model or a larger context. Returns the name to use."""
+        name = model.resolve_name(self.model)
+        asked, context = self.options.num_ctx, model.plan.context
         if asked and asked > context:
             bounds = ContextBounds.of(model.spec, model.metadata)
             raise invalid(
@@ -67,7 +71,7 @@ class _WithOptions(Named):
         return name
 
 
-class _Generation(_WithOptions, ThinkingFields):
+class _OllamaGenerationFields(_ModelWithOptions, ThinkingFields):
     stream: bool = True
     format: Literal["json", ""] | dict[str, Any] = ""
     logprobs: bool = False
@@ -84,14 +88,14 @@ class _Generation(_WithOptions, ThinkingFields):
 
         So does a field among the options, where Open WebUI puts `reasoning_effort`.
         """
-        if not isinstance(data, dict) or not isinstance(options := data.get("options") or {}, dict):
+        options = (data.get("options") or {}) if isinstance(data, dict) else None
+        if not isinstance(options, dict):
             return data
-        beside = {key: data[key] for key in Options.declared() & data.keys()}
-        stated = {key: value for key, value in options.items() if value is not None}
-        misplaced = stated.keys() & cls.declared() & Options.refused.keys()
-        fields = {key: stated.pop(key) for key in misplaced}
-        fields |= {key: value for key, value in data.items() if value is not None}
-        return fields | {"options": beside | stated}
+        options = without_nulls(options)
+        stray_options = {key: data[key] for key in Options.declared() & data.keys()}
+        stray_names = options.keys() & cls.declared() & Options.refused.keys()
+        stray_fields = {key: options.pop(key) for key in stray_names}
+        return stray_fields | without_nulls(data) | {"options": stray_options | options}
 
     @property
     def _schema(self) -> dict[str, Any] | None:
@@ -99,59 +103,59 @@ class _Generation(_WithOptions, ThinkingFields):
             return self.format or None
         return {"type": "object"} if self.format else None
 
-    def _chat(self, turns: list[ChatMessage]) -> Chat:
+    def _chat(self, messages: list[ChatMessage]) -> Chat:
         variables = self.template_variables()
-        return Chat(turns, schema=self._schema, variables=variables, drops_oldest=self.truncate)
+        return Chat(messages, schema=self._schema, variables=variables, drops_oldest=self.truncate)
 
-    def _completion(self, prompt: Chat | Prompts) -> Completion:
+    def _request_for(self, prompt: Chat | Prompts) -> GenerationRequest:
         top_logprobs = self.top_logprobs if self.logprobs or self.top_logprobs else None
-        return Completion(
+        return GenerationRequest(
             prompt=prompt,
             sampling=self.options.sampling() | {"top_logprobs": top_logprobs},
             max_tokens=answer_limit(self.options.num_predict),
             stop=self.options.stops(),
+            cache_salt=self.options.cache_salt,
         )
 
 
-class OllamaChatRequest(_Generation, ContinuationFields):
+class OllamaChatRequest(_OllamaGenerationFields, ContinuationFields):
     messages: Items[MessageBody] = Field(default_factory=list)
     tools: ToolDefinitions = Field(default_factory=list)
 
     # Ollama's chat has no `raw`, and older versions of Continue send it with every request.
-    refused: ClassVar = _Generation.refused | {"raw": (True, False)}
+    refused: ClassVar = _OllamaGenerationFields.refused | {"raw": (True, False)}
 
-    def completion(self) -> Completion | None:
-        if not self.messages:
-            return None
-        chat = self._chat([message.turn() for message in self.messages])
+    def to_request(self) -> GenerationRequest:
+        chat = self._chat([message.to_message() for message in self.messages])
         chat.tools, chat.continues = tools_of(self.tools), self.continues(chat.messages)
-        return self._completion(chat)
+        return self._request_for(chat)
 
 
-class OllamaGenerateRequest(_Generation):
+class OllamaGenerateRequest(_OllamaGenerationFields):
     prompt: str = ""
     system: str = ""
     raw: bool = False
     context: TokenIds = Field(default_factory=list)
 
     def conversation(self) -> list[ChatMessage]:
-        """The messages of `context`, and then the prompt. `system` replaces an earlier one."""
+        """Gives the messages of `context` and the prompt. `system` replaces an earlier one."""
         if self.raw and (self.system or self.context):
             name = "system" if self.system else "context"
             raise invalid(f"A `raw` prompt is used as it is, so it cannot have `{name}`.", name)
-        turns = decode_context(self.context)
+        messages = decode_context(self.context)
         if self.system:
-            turns = [ChatMessage("system", self.system), *(t for t in turns if t.role != "system")]
-        return [*turns, ChatMessage("user", self.prompt)]
+            others = [message for message in messages if message.role != "system"]
+            messages = [ChatMessage("system", self.system), *others]
+        return [*messages, ChatMessage("user", self.prompt)]
 
-    def completion(self, turns: list[ChatMessage], is_chat: bool) -> Completion:
-        if self.raw or not (is_chat or turns[0].role == "system"):
-            text = "".join(turn.content for turn in turns)
-            return self._completion(Prompts([text], self._schema))
-        return self._completion(self._chat(turns))
+    def to_request(self, messages: list[ChatMessage], is_chat: bool) -> GenerationRequest:
+        if self.raw or not (is_chat or messages[0].role == "system"):
+            text = "".join(message.content for message in messages)
+            return self._request_for(Prompts([text], self._schema))
+        return self._request_for(self._chat(messages))
 
 
-class OllamaEmbedRequest(_WithOptions):
+class OllamaEmbedRequest(_ModelWithOptions):
     input: str | Items[str] = ""
     truncate: bool = True
     dimensions: int | None = Field(None, ge=0)
@@ -159,7 +163,7 @@ class OllamaEmbedRequest(_WithOptions):
     refused: ClassVar = EMBEDDING
 
 
-class OllamaEmbeddingsRequest(_WithOptions):
+class OllamaEmbeddingsRequest(_ModelWithOptions):
     prompt: str = ""
     truncate: bool = False
 

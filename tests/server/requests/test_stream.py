@@ -9,30 +9,31 @@ from kubefit_server.engine.segments import Prompt
 from kubefit_server.metrics.counters import ServerMetrics
 from kubefit_server.parsing.choice import ChoiceParser
 from kubefit_server.parsing.reader import Reader
-from kubefit_server.requests.inbox import Inbox
-from kubefit_server.requests.memory_budget import Budget, Ticket
-from kubefit_server.requests.stream import Answer
+from kubefit_server.requests.context import RequestContext
+from kubefit_server.requests.memory_budget import MemoryBudget, MemoryLease
+from kubefit_server.requests.stream import AnswerStream
 
 
 def test_the_first_token_is_timed_when_it_comes_even_after_a_long_wait(monkeypatch):
     monkeypatch.setattr("kubefit_server.requests.stream._KEEP_ALIVE_SECONDS", 0.001)
 
     async def scene():
-        ticket, engine = Ticket(Budget(1 << 20)), SimpleNamespace(submit=Mock(), cancel=Mock())
-        answer = Answer(Inbox(engine, ticket), ticket, ServerMetrics("test"))
-        answer.add(
+        context = RequestContext(MemoryLease(MemoryBudget(1 << 20)))
+        engine = SimpleNamespace(submit=Mock(), cancel=Mock())
+        answer = AnswerStream(engine, context, ServerMetrics("test"))
+        answer.add_choice(
             GenerateSequence(1, Prompt([]), 9, Sampling()),
             ChoiceParser(Reader(None, None, {}, False), []),
-            True,
+            new_prompt=True,
         )
         whole = asyncio.create_task(answer.whole())
         await asyncio.sleep(0.02)
-        answer._inbox._alarm.cancel()  # so that nothing but the token wakes it
+        answer._keep_alive.cancel()  # so that nothing but the token wakes it
         await asyncio.sleep(0.01)
         deliver = engine.submit.call_args.args[1]
         deliver(Token(1, 65, b"A", False, b"", None))
         await asyncio.sleep(0.01)
-        assert ticket.first_token_at
+        assert context.first_token_at
         deliver(Token(1, 66, b"B", False, b"", "length"))
         assert (await whole)[0].content == "AB"
 

@@ -1,4 +1,4 @@
-"""The model as Ollama describes one."""
+"""Describes the served model as Ollama would, for `/api/tags` and `/api/show`."""
 
 import json
 from datetime import UTC, datetime
@@ -6,29 +6,25 @@ from typing import Any
 
 from kubefit_core.http import models
 from kubefit_core.tasks import TASKS
-from kubefit_server.requests.served_model import Model
+from kubefit_server.requests.served_model import ServedModel
 
 
-def tags(model: Model) -> list[dict[str, Any]]:
+def tags(model: ServedModel) -> list[dict[str, Any]]:
     return models.tags(model.names, model.plan, model.metadata, model.loaded_at)
 
 
-def running(model: Model) -> dict[str, Any]:
-    return models.running(tags(model)[0], model.plan)
-
-
-def capabilities(model: Model) -> tuple[str, ...]:
-    described = model.described
+def capabilities(model: ServedModel) -> tuple[str, ...]:
+    description = model.description
     known = {
         TASKS[model.plan.task].ollama_capability: True,
-        "tools": described.calls_tools,
-        "thinking": described.reasons,
+        "tools": description.calls_tools,
+        "thinking": description.reasons,
     }
     return tuple(name for name, has in known.items() if has)
 
 
-def show(model: Model) -> dict[str, Any]:
-    described, defaults = model.described, model.defaults
+def show(model: ServedModel) -> dict[str, Any]:
+    description, defaults = model.description, model.defaults
     parameters: list[tuple[str, object]] = [("num_ctx", model.plan.context)]
     for name in ("temperature", "top_k", "top_p", "min_p"):
         parameters.append((name, round(getattr(defaults.sampling, name), 4)))
@@ -41,7 +37,7 @@ def show(model: Model) -> dict[str, Any]:
         "parameters": "\n".join(f"{name} {value}" for name, value in parameters),
         "system": defaults.preset.system or "",
         "messages": [message.to_dict() for message in defaults.preset.messages],
-        "template": described.template or "",
+        "template": description.template or "",
         "details": models.details(model.metadata),
         "model_info": info,
         "capabilities": capabilities(model),

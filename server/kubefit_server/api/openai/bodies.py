@@ -1,4 +1,4 @@
-"""OpenAI's requests, and what each asks of the model."""
+"""The bodies of OpenAI's requests, and their translation into a `GenerationRequest`."""
 
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -6,7 +6,7 @@ from pydantic import AliasChoices, Field, model_validator
 
 from kubefit_core.http.errors import invalid
 from kubefit_core.memory.limits import MAX_CHOICES
-from kubefit_server.api.body import Body
+from kubefit_server.api.body import Body, without_nulls
 from kubefit_server.api.fields import (
     CacheSalt,
     ContinuationFields,
@@ -23,7 +23,7 @@ from kubefit_server.api.fields import (
 from kubefit_server.api.known_fields import EMBEDDING, GENERATION
 from kubefit_server.api.thinking import ThinkingFields
 from kubefit_server.prompt.messages import Chat, Prompts
-from kubefit_server.requests.stream import Completion
+from kubefit_server.requests.served_model import GenerationRequest
 
 _MAX_BIASES = 4096
 
@@ -48,7 +48,8 @@ class ResponseFormat(Body):
     refused: ClassVar = dict.fromkeys(("properties", "required", "items", "$defs"), ())
     advice: ClassVar = "The schema of `response_format` goes in `json_schema.schema`."
 
-    def wanted(self) -> dict[str, Any] | None:
+    def json_schema_to_meet(self) -> dict[str, Any] | None:
+        """Returns None for plain text. The schema may be in `json_schema` or beside it."""
         schema = self.schema_
         if self.json_schema and self.json_schema.schema_ is not None:
             schema = self.json_schema.schema_
@@ -63,7 +64,7 @@ class ResponseFormat(Body):
         return schema or {"type": "object"}
 
 
-class _Generation(SamplingFields):
+class _OpenAIGenerationFields(SamplingFields):
     model: str | None = None
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
@@ -80,18 +81,20 @@ class _Generation(SamplingFields):
     @model_validator(mode="before")
     @classmethod
     def _with_ollamas_options(cls, data: Any) -> Any:
+        """A setting among `options`, where Ollama's protocol has it, counts too."""
         if not (isinstance(data, dict) and isinstance(data.get("options"), dict)):
             return data
-        return data["options"] | {key: value for key, value in data.items() if value is not None}
+        return data["options"] | without_nulls(data)
 
-    def _completion(self, prompt: Chat | Prompts, top_logprobs: int | None) -> Completion:
-        own = {"logit_bias": self._biases(), "ignore_eos": self.ignore_eos}
-        return Completion(
+    def _request_for(self, prompt: Chat | Prompts, top_logprobs: int | None) -> GenerationRequest:
+        only_here = {"logit_bias": self._biases(), "ignore_eos": self.ignore_eos}
+        return GenerationRequest(
             prompt=prompt,
-            sampling=self.sampling() | own | {"top_logprobs": top_logprobs},
-            n=self.n,
+            sampling=self.sampling() | only_here | {"top_logprobs": top_logprobs},
+            choices_per_prompt=self.n,
             max_tokens=answer_limit(self.max_completion_tokens or self.max_tokens),
             stop=self.stops(),
+            cache_salt=self.cache_salt,
         )
 
     def _biases(self) -> dict[int, float]:
@@ -113,7 +116,7 @@ class NamedToolChoice(Body):
     function: FunctionName
 
 
-class ChatCompletionRequest(_Generation, ThinkingFields, ContinuationFields):
+class ChatCompletionRequest(_OpenAIGenerationFields, ThinkingFields, ContinuationFields):
     messages: Items[MessageBody] = Field(min_length=1)
     tools: ToolDefinitions = Field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] | NamedToolChoice = "auto"
@@ -123,37 +126,40 @@ class ChatCompletionRequest(_Generation, ThinkingFields, ContinuationFields):
 
     refused: ClassVar = GENERATION | {"add_special_tokens": (False,)}
 
-    def completion(self) -> Completion:
-        turns = [message.turn() for message in self.messages]
+    def to_request(self) -> GenerationRequest:
+        messages = [message.to_message() for message in self.messages]
         chat = Chat(
-            turns,
+            messages,
             tools_of(self.tools),
             parallel_calls=self.parallel_tool_calls,
-            schema=self.response_format.wanted(),
+            schema=self.response_format.json_schema_to_meet(),
             variables=self.template_variables(),
-            continues=self.continues(turns),
+            continues=self.continues(messages),
         )
         if isinstance(self.tool_choice, str):
             chat.tool_choice = self.tool_choice
         else:
             chat.tool_choice, chat.only_tool = "required", self.tool_choice.function.name
-        allowed = (chat.only_tool in (None, tool.name) for tool in chat.tools)
-        if chat.tool_choice == "required" and not any(allowed):
+        allowed_tools = [tool for tool in chat.tools if chat.only_tool in (None, tool.name)]
+        if chat.tool_choice == "required" and not allowed_tools:
             raise invalid("`tool_choice` asks for a tool that is not in `tools`.", "tool_choice")
-        wanted = self.logprobs or self.top_logprobs
-        return self._completion(chat, self.top_logprobs if wanted else None)
+        wants_logprobs = self.logprobs or self.top_logprobs
+        return self._request_for(chat, self.top_logprobs if wants_logprobs else None)
 
 
-class CompletionRequest(_Generation):
+class CompletionRequest(_OpenAIGenerationFields):
     prompt: Texts
     logprobs: TopLogprobs | None = None
 
     refused: ClassVar = GENERATION | {"add_special_tokens": (True,), "raw": (True, False)}
 
-    def completion(self) -> Completion:
-        if not (prompts := as_list(self.prompt)):
+    def to_request(self) -> GenerationRequest:
+        prompts = as_list(self.prompt)
+        if not prompts:
             raise invalid("`prompt` is empty.", "prompt")
-        return self._completion(Prompts(prompts, self.response_format.wanted()), self.logprobs)
+        return self._request_for(
+            Prompts(prompts, self.response_format.json_schema_to_meet()), self.logprobs
+        )
 
 
 class EmbeddingRequest(Body):

@@ -10,7 +10,7 @@ from kubefit_core import pod
 from kubefit_core.activity import ACTIVITY_PATH, LEAVING, Activity
 from kubefit_core.spec import ModelSpec
 from kubefit_server.api.app import make_app
-from kubefit_server.lifecycle import State
+from kubefit_server.lifecycle import ServerState
 
 pytestmark = pytest.mark.slow
 
@@ -46,10 +46,10 @@ def test_it_tells_the_capabilities_that_the_template_gives(script):
 
 def test_only_a_caller_that_knows_the_pods_name_can_say_that_it_goes_to_sleep(dense):
     spec = ModelSpec(model=str(dense), placement="cpu", context=256)
-    state = State("test", spec, cpu_plan(spec))
+    state = ServerState("test", spec, cpu_plan(spec))
     client = TestClient(make_app(state))
     for guess in ("", "1", "test", "é"):
         client.get(ACTIVITY_PATH, params={LEAVING: guess}).raise_for_status()
-    assert not state.usage.going_to_sleep
+    assert not state.activity.going_to_sleep
     client.get(ACTIVITY_PATH, params={LEAVING: socket.gethostname()})
-    assert state.usage.going_to_sleep
+    assert state.activity.going_to_sleep

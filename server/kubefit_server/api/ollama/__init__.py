@@ -1,0 +1,1 @@
+"""Ollama's protocol. Begin with `routes`, which reads `bodies` and writes `answers`."""

@@ -1,0 +1,1 @@
+"""OpenAI's protocol. Begin with `routes`, which reads `bodies` and writes `answers`."""

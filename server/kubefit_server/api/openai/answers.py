@@ -1,0 +1,133 @@
+"""Writes an answer in OpenAI's shapes, whole or as a stream of server-sent events."""
+
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastapi import Response
+from msgspec import Raw, json, msgpack
+
+from kubefit_core.http.protocols import OPENAI
+from kubefit_server.api.responses import (
+    DeferredResponse,
+    StreamResponse,
+    json_response,
+    token_logprobs,
+)
+from kubefit_server.requests.deltas import Delta
+from kubefit_server.requests.stream import AnswerStream
+
+_KEEP_ALIVE = b":\n\n"  # a comment, which clients skip
+_DONE = b"data: [DONE]\n\n"
+
+
+@dataclass
+class CompletionWriter:
+    """Writes the answer of `/v1/completions`. A chat's differs in `_text` and `_logprobs`."""
+
+    answer: AnswerStream
+    model_name: str
+    streams: bool
+    include_usage: bool
+    """Whether a stream ends with the counts of tokens. A whole answer always has them."""
+    _text_offsets: Counter[int] = field(default_factory=Counter)
+
+    id_prefix = "cmpl"
+    whole_object = chunk_object = "text_completion"
+
+    def response(self) -> Response:
+        head = self._head()
+        if self.streams:
+            return StreamResponse(self._events(head), OPENAI.stream_type)
+
+        async def whole() -> Response:
+            choices = [self._choice(delta) for delta in await self.answer.whole()]
+            return json_response(head | {"choices": choices, "usage": self._usage()})
+
+        return DeferredResponse(whole)
+
+    async def _events(self, head: dict[str, Any]) -> AsyncIterator[bytes]:
+        if self.include_usage:
+            head["usage"] = None
+        async for deltas in self.answer.deltas():
+            events = [OPENAI.event(head | {"choices": [self._choice(delta)]}) for delta in deltas]
+            yield b"".join(events) or _KEEP_ALIVE
+        usage = {"choices": [], "usage": self._usage()}
+        yield (OPENAI.event(head | usage) if self.include_usage else b"") + _DONE
+
+    def _head(self) -> dict[str, Any]:
+        """Gives the fields that every chunk repeats."""
+        head = {
+            "id": f"{self.id_prefix}-{self.answer.context.id}",
+            "object": self.chunk_object if self.streams else self.whole_object,
+            "created": int(time.time()),
+            "model": self.model_name,
+        }
+        if self.answer.dropped_messages:
+            head["dropped_messages"] = self.answer.dropped_messages
+        return head
+
+    def _choice(self, delta: Delta) -> dict[str, Any]:
+        choice = self._text(delta)
+        choice["index"], choice["finish_reason"] = delta.index, delta.finish
+        choice["logprobs"] = self._logprobs(delta) if delta.logprobs else None
+        return choice
+
+    def _text(self, delta: Delta) -> dict[str, Any]:
+        return {"text": delta.content}
+
+    def _logprobs(self, delta: Delta) -> dict[str, Any]:
+        tokens, logprobs, top_logprobs, offsets = [], [], [], []
+        for packed in delta.logprobs:
+            pairs = [(piece.decode(errors="replace"), p) for piece, p in msgpack.decode(packed)]
+            (token, logprob), *likeliest = pairs
+            tokens.append(token)
+            logprobs.append(logprob)
+            top_logprobs.append(Raw(json.encode(dict(likeliest))))
+            offsets.append(self._text_offsets[delta.index])
+            self._text_offsets[delta.index] += len(token)
+        return {
+            "tokens": tokens,
+            "token_logprobs": logprobs,
+            "top_logprobs": top_logprobs,
+            "text_offset": offsets,
+        }
+
+    def _usage(self) -> dict[str, Any]:
+        context = self.answer.context
+        return {
+            "prompt_tokens": context.prompt_tokens,
+            "completion_tokens": context.generated_tokens,
+            "total_tokens": context.prompt_tokens + context.generated_tokens,
+            "prompt_tokens_details": {"cached_tokens": context.cached_tokens},
+        }
+
+
+@dataclass
+class ChatCompletionWriter(CompletionWriter):
+    _begun_choices: set[int] = field(default_factory=set)
+
+    id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
+
+    def _text(self, delta: Delta) -> dict[str, Any]:
+        message: dict[str, Any] = {}
+        if delta.index not in self._begun_choices:
+            self._begun_choices.add(delta.index)
+            message = {"role": "assistant", "content": None if delta.calls else ""}
+        if delta.content:
+            message["content"] = delta.content
+        if delta.reasoning:
+            message["reasoning_content"] = delta.reasoning
+        if delta.calls:
+            message["tool_calls"] = [
+                ({"index": call.index} if self.streams else {})
+                | {"id": call.id, "type": "function"}
+                | {"function": {"name": call.name, "arguments": call.arguments}}
+                for call in delta.calls
+            ]
+        return {"delta" if self.streams else "message": message}
+
+    def _logprobs(self, delta: Delta) -> dict[str, Any]:
+        return {"content": [token_logprobs(each) for each in delta.logprobs]}

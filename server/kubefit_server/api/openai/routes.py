@@ -1,0 +1,84 @@
+"""OpenAI's endpoints. An endpoint's docstring is its description in the OpenAPI document."""
+
+import base64
+import struct
+
+from fastapi import APIRouter, Response
+
+from kubefit_core.http.errors import ApiError, invalid
+from kubefit_core.http.models import card
+from kubefit_server.api.fields import as_list
+from kubefit_server.api.openai.answers import ChatCompletionWriter, CompletionWriter
+from kubefit_server.api.openai.bodies import (
+    ChatCompletionRequest,
+    CompletionRequest,
+    EmbeddingRequest,
+)
+from kubefit_server.api.responses import DeferredResponse, json_response
+from kubefit_server.api.routing import BodyRoute, ContextDep, ModelDep
+from kubefit_server.api.vectors import check_dimensions, normalized, vectors_response
+from kubefit_server.prompt.messages import EmbeddingInputs
+
+router = APIRouter(route_class=BodyRoute)
+
+
+@router.post("/v1/chat/completions")
+async def complete_chat(
+    body: ChatCompletionRequest, model: ModelDep, context: ContextDep
+) -> Response:
+    name = model.resolve_name(body.model)
+    answer = await model.generate(body.to_request(), context)
+    writer = ChatCompletionWriter(answer, name, body.stream, body.stream_options.include_usage)
+    return writer.response()
+
+
+@router.post("/v1/completions")
+async def complete(body: CompletionRequest, model: ModelDep, context: ContextDep) -> Response:
+    name = model.resolve_name(body.model)
+    answer = await model.generate(body.to_request(), context)
+    return CompletionWriter(answer, name, body.stream, body.stream_options.include_usage).response()
+
+
+@router.post("/v1/embeddings")
+async def embed(body: EmbeddingRequest, model: ModelDep, context: ContextDep) -> Response:
+    name = model.resolve_name(body.model)
+    dimensions, encoding = body.dimensions, body.encoding_format
+    texts = as_list(body.input)
+    if not texts:
+        raise invalid("`input` is empty.", "input")
+    check_dimensions(dimensions, model.embedding_length)
+    inputs = await model.tokenize_inputs(EmbeddingInputs(texts, body.truncate), context)
+
+    def item(index: int, vector: bytes) -> object:
+        values = normalized(vector, dimensions)
+        embedding = _as_base64(values) if encoding == "base64" else values
+        return {"object": "embedding", "index": index, "embedding": embedding}
+
+    def document(data: object) -> object:
+        usage = {"prompt_tokens": context.prompt_tokens, "total_tokens": context.prompt_tokens}
+        return {"object": "list", "data": data, "model": name, "usage": usage}
+
+    async def respond() -> Response:
+        return vectors_response(await model.embed(inputs, context), item, document)
+
+    return DeferredResponse(respond)
+
+
+def _as_base64(values: list[float]) -> str:
+    return base64.b64encode(struct.pack(f"<{len(values)}f", *values)).decode()
+
+
+@router.get("/v1/models")
+async def list_models(model: ModelDep) -> Response:
+    cards = [card(name, model.plan, model.loaded_at) for name in model.names]
+    return json_response({"object": "list", "data": cards})
+
+
+@router.get("/v1/models/{name:path}")
+async def get_model(name: str, model: ModelDep) -> Response:
+    return json_response(card(model.resolve_name(name), model.plan, model.loaded_at))
+
+
+@router.post("/v1/rerank", include_in_schema=False)
+async def rerank() -> Response:
+    raise ApiError(400, "unsupported_endpoint", "Reranking is not supported.")

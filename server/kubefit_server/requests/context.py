@@ -1,0 +1,91 @@
+"""The one object that goes with a request from its first byte to its line in the log.
+
+The middleware makes it, each later stage writes down what it learns, and the middleware closes it
+however the request ends. So no other code has to clean up after an error or a disconnect.
+"""
+
+import secrets
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import msgspec
+
+from kubefit_core.http.errors import ApiError
+from kubefit_server.metrics.counters import ServerMetrics
+from kubefit_server.requests.memory_budget import MemoryLease
+
+
+@dataclass(slots=True, eq=False)
+class RequestContext:
+    lease: MemoryLease
+    id: str = field(default_factory=lambda: secrets.token_hex(12))
+    caller: bytes = b""
+    """A digest of the key that the request came with. Callers share no cached prompts."""
+    body: bytearray = field(default_factory=bytearray)
+    """The body as it was sent. It is emptied once it has been parsed."""
+    on_close: Callable[[], None] | None = None
+    """Cancels the request's sequences, if it has any."""
+
+    # These times are read from `time.monotonic`.
+    arrived_at: float = field(default_factory=time.monotonic)
+    started_at: float | None = None
+    """When the engine first ran one of its sequences."""
+    first_token_at: float | None = None
+
+    choices: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    generated_tokens: int = 0
+
+    status: int | None = None
+    """The HTTP status, once it has been sent."""
+    answered: bool = False
+    """Whether the last of the response has been sent."""
+    outcome: str = "ok"
+    error_code: str | None = None
+
+    def fail(self, error: ApiError) -> None:
+        self.outcome, self.error_code = error.outcome, error.code
+
+    def close(self) -> None:
+        """Frees all that the request holds, here and in the engine."""
+        if self.on_close:
+            self.on_close()
+        self.on_close, self.body = None, bytearray()
+        self.lease.close()
+
+    def record(self, endpoint: str, metrics: ServerMetrics) -> None:
+        """Counts the request's end in the metrics, and writes its line in the log."""
+        now = time.monotonic()
+        metrics.requests.labels(metrics.model, endpoint, self.outcome).inc()
+        if self.started_at:
+            metrics.queue_time.observe(self.started_at - self.arrived_at)
+            metrics.duration.observe(now - self.arrived_at)
+        if self.first_token_at and self.generated_tokens > self.choices:
+            tokens_after_first = self.generated_tokens / self.choices - 1
+            metrics.per_token.observe((now - self.first_token_at) / tokens_after_first)
+
+        # The line has only codes and numbers, because an error's message may quote the request.
+        line = {
+            "time": datetime.now(UTC),
+            "id": self.id,
+            "model": metrics.model,
+            "endpoint": endpoint,
+            "status": self.status,
+            "outcome": self.outcome,
+            "error": self.error_code,
+            "queue_seconds": self._since_arrival(self.started_at),
+            "first_token_seconds": self._since_arrival(self.first_token_at),
+            "seconds": self._since_arrival(now),
+            "prompt_tokens": self.prompt_tokens,
+            "cached_tokens": self.cached_tokens,
+            "generated_tokens": self.generated_tokens,
+        }
+        sys.stdout.buffer.write(msgspec.json.encode(line) + b"\n")
+        sys.stdout.buffer.flush()
+
+    def _since_arrival(self, moment: float | None) -> float | None:
+        return None if moment is None else round(moment - self.arrived_at, 4)

@@ -1,0 +1,69 @@
+"""What a protocol is given of an answer: the text, reasoning and calls that each choice gains."""
+
+import secrets
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from kubefit_server.engine.messages import Token
+from kubefit_server.parsing.checking import Checker
+from kubefit_server.parsing.choice import ChoiceParser, Finish
+
+
+@dataclass(slots=True)
+class ToolCall:
+    index: int
+    name: str
+    arguments: str
+    id: str = field(default_factory=lambda: f"call_{secrets.token_hex(12)}")
+
+
+class Delta(Struct):
+    """What one choice has gained from one token, or from all of them in a whole answer."""
+
+    index: int
+    """The number of the choice."""
+    content: str = ""
+    reasoning: str = ""
+    calls: list[ToolCall] = []
+    logprobs: list[bytes] = []
+    """One item for each token, packed as in `Token.logprobs`."""
+    finish: Finish | None = None
+
+
+@dataclass(slots=True)
+class RunningChoice:
+    """Turns the tokens of one sequence into deltas."""
+
+    index: int
+    parser: ChoiceParser
+    counts_cache: bool
+    """Whether its cached tokens are yet to be counted. Of a prompt's choices, the first counts."""
+    calls: int = 0
+    content: bytearray = field(default_factory=bytearray)
+    """The content so far, which is kept only if it must meet a schema."""
+
+    def read(self, token: Token) -> Delta | None:
+        """Returns None if the token shows nothing yet, as the start of a tool call does."""
+        parts = self.parser.feed(token)
+        delta = Delta(self.index, finish=self.parser.finish)
+        for part in parts:
+            if part.kind == "content":
+                delta.content += part.text
+            elif part.kind == "reasoning":
+                delta.reasoning += part.text
+            else:
+                delta.calls.append(ToolCall(self.calls, part.name, part.text))
+                self.calls += 1
+        if token.logprobs and token.finish != "stop":
+            delta.logprobs.append(token.logprobs)
+        return delta if parts or delta.finish or delta.logprobs else None
+
+    async def check(self, delta: Delta, checker: Checker) -> None:
+        """Raises if the delta holds a call, or ends an answer, that breaks its schema."""
+        if checker.reads_content:
+            self.content += delta.content.encode()
+        for call in delta.calls:
+            await checker.check_call(call.name, call.arguments)
+        if delta.finish:
+            await checker.check_ending(self.parser, self.content)
