@@ -1,4 +1,4 @@
-"""A stand-in for the API server, with what a gateway uses: lists, watches and writes to status.
+"""A stand-in for the API server, with what a gateway uses: discovery, lists, watches and status.
 
 Its pods point at `kubefit serve` processes on this machine.
 """
@@ -19,6 +19,21 @@ from kubefit_core.cluster.names import Object, Owner
 from kubefit_core.plan import Plan
 
 Key = tuple[str, str, str]
+
+
+def _resource(kind: str, *, namespaced: bool = True) -> Object:
+    names = {"kind": kind, "name": f"{kind.lower()}s", "singularName": kind.lower()}
+    return names | {"namespaced": namespaced, "verbs": ["list", "watch"]}
+
+
+_VERSION = {"version": "v1alpha1"}
+_GROUP = {"name": "kubefit.dev", "versions": [_VERSION], "preferredVersion": _VERSION}
+_DISCOVERY: dict[str, Object] = {
+    "/api": {"versions": ["v1"]},
+    "/api/v1": {"resources": [_resource("Pod"), _resource("Namespace", namespaced=False)]},
+    "/apis": {"groups": [_GROUP]},
+    "/apis/kubefit.dev/v1alpha1": {"resources": [_resource("ModelDeployment")]},
+}
 
 
 def model(name: str, plan: Plan | None, reason: str = "Serving", **spec: Any) -> Object:
@@ -56,6 +71,8 @@ class ApiServer:
         self._events: list[tuple[Key, Object | None]] = []
         self._loop = asyncio.new_event_loop()
         app = web.Application()
+        for path in _DISCOVERY:
+            app.router.add_get(path, self._discover)
         for root in ("/api/v1", "/apis/kubefit.dev/v1alpha1"):
             app.router.add_get(root + "/{plural}", self._read)
             app.router.add_get(root + "/namespaces/{namespace}/{plural}", self._read)
@@ -82,6 +99,11 @@ class ApiServer:
             if event == "DELETED":
                 del self._objects[key]
             self._events.append((key, None if self.away else {"type": event, "object": item}))
+
+    async def _discover(self, request: web.Request) -> web.Response:
+        if self.away:
+            return web.Response(status=503, text="away")
+        return web.json_response(_DISCOVERY[request.path])
 
     async def _read(self, request: web.Request) -> web.StreamResponse:
         if self.away:

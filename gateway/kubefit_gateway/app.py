@@ -6,7 +6,6 @@ import time
 
 from starlette.types import Receive, Scope, Send
 
-from kubefit_core.cluster.mirror import Mirror
 from kubefit_core.http.errors import ApiError, unavailable
 from kubefit_core.http.receiving import Disconnected, check_size, read_body, while_connected
 from kubefit_gateway import endpoints, streaming
@@ -31,7 +30,6 @@ class App:
         self._relay, self._metrics = relay, metrics
         self.budget = Budget()
         self.seed = Seed()
-        self.unlisted: set[Mirror] = set(directory.mirrors)
         self.draining = False
         self.requests: set[asyncio.Task[None]] = set()
         self.last_answer_at = -float("inf")
@@ -68,13 +66,13 @@ class App:
 
     async def _report(self, call: Call, path: str) -> None:
         status, text = 200, "kubefit is running"
-        if path == "/readyz" and (self.draining or self.unlisted):
+        if path == "/readyz" and (self.draining or not self._directory.is_listed):
             status, text = 503, "shutting down" if self.draining else _LISTING
         await call.reply(status, b"text/plain", f"{text}\n".encode())
 
     async def _answer(self, call: Call, method: str, length: int, receive: Receive) -> None:
         endpoints.check(method, call.endpoint)
-        if self.unlisted:
+        if not self._directory.is_listed:
             raise unavailable(_LISTING)
         namespace = self._directory.namespace(call.namespace)
         if method != "POST":

@@ -84,6 +84,10 @@ class Directory:
         self._pods.listeners.append(self._on_pod)
         self.mirrors = self._models, self._pods
 
+    @property
+    def is_listed(self) -> bool:
+        return self._models.listed.is_set() and self._pods.listed.is_set()
+
     def namespace(self, name: str) -> Namespace:
         return self._namespaces.get(name) or Namespace(name, {})
 

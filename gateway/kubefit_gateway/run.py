@@ -8,7 +8,6 @@ import socket
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -27,7 +26,7 @@ from kubefit_gateway.holding import Holding
 from kubefit_gateway.metrics import Metrics
 from kubefit_gateway.pseudonyms import SEED_SECRET_ENV
 from kubefit_gateway.relay import Relay, new_session
-from kubefit_gateway.watching import follow
+from kubefit_gateway.watching import start_watching
 
 log = logging.getLogger("kubefit")
 
@@ -79,12 +78,9 @@ async def _serve(settings: Settings) -> None:
         # Or the kernel would queue megabytes for each slow client, charged to this pod.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 16 * KIB)
         gc.freeze()
+        start_watching(directory.mirrors)
         async with asyncio.TaskGroup() as group:
-            chores = [
-                group.create_task(follow(cluster, mirror, partial(app.unlisted.discard, mirror)))
-                for mirror in directory.mirrors
-            ]
-            chores.append(group.create_task(_count_keys(access, metrics)))
+            chores = [group.create_task(_count_keys(access, metrics))]
             if secret := os.environ.get(SEED_SECRET_ENV):
                 chores.append(group.create_task(app.seed.share(cluster, secret)))
             group.create_task(http.serve([listener, scraped]))

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import os
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import uvloop
 from prometheus_client import start_http_server
@@ -10,8 +12,8 @@ from prometheus_client import start_http_server
 from kubefit_core.cluster import api
 from kubefit_core.cluster.containment import contained
 from kubefit_core.cluster.mirror import Key
+from kubefit_core.cluster.watch import Watcher
 from kubefit_core.errors import KubefitError
-from kubefit_operator.cluster import watch
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.queue import WorkQueue
 from kubefit_operator.hardware import capacity
@@ -38,19 +40,6 @@ async def _follow_hardware(
         queue.hurry()
 
 
-async def _fill(cluster: api.Api, view: ClusterCache) -> None:
-    """kopf would only warn of a kind that it cannot list, and never watch it."""
-    kind = api.MODELS
-    try:
-        await cluster.request("GET", kind.path(next(iter(view.models.namespaces), "")), limit="1")
-        for mirror in view.mirrors:
-            kind = mirror.kind
-            await mirror.refresh(cluster)
-    except api.KubernetesError as error:
-        message = f"Cannot list {kind.plural} ({error}). Are the CRD and RBAC installed?"
-        raise KubefitError(message) from error
-
-
 async def _operate(settings: OperatorSettings) -> None:
     async def reconcile(key: Key) -> float | None:
         return await reconciler.reconcile(key)
@@ -59,15 +48,22 @@ async def _operate(settings: OperatorSettings) -> None:
     view.on_model(queue.add)
     async with api.connect() as cluster:
         reconciler = Reconciler(cluster, settings, view, metrics, queue.add)
-        await _fill(cluster, view)
-        start_http_server(PORT, registry=metrics.registry)
+        watcher = Watcher(cluster, view.mirrors, asyncio.get_running_loop().call_soon)
+
+        async def serve_metrics() -> None:
+            start_http_server(PORT, registry=metrics.registry)
+
+        async def once_listed(chore: Callable[[], Awaitable[None]]) -> None:
+            await watcher.until_listed()
+            await chore()
+
+        chores = [queue.serve for _ in range(_WORKERS)]
+        chores += [reconciler.scaler.loop.run, serve_metrics]
+        chores.append(partial(_follow_hardware, view, settings, metrics, queue))
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(queue.serve()) for _ in range(_WORKERS)]
-            tasks.append(group.create_task(reconciler.scaler.loop.run()))
-            tasks.append(group.create_task(_follow_hardware(view, settings, metrics, queue)))
-            await watch.follow(
-                cluster, view.mirrors, settings.namespaces, liveness_endpoint=_HEALTH_URL
-            )
+            # They begin before kopf does, or it would wait for them when it stops.
+            tasks = [group.create_task(once_listed(chore)) for chore in chores]
+            await watcher.run(_HEALTH_URL)
             for task in tasks:
                 task.cancel()
 

@@ -1,4 +1,8 @@
-"""The API server, in plain JSON. The client's typed models would refuse fields they do not know."""
+"""Requests to the API server, in plain JSON.
+
+The official client supplies the credentials and the connection. Its typed models are not used,
+since they would refuse fields that they do not know.
+"""
 
 # mypy: allow-untyped-calls
 
@@ -13,12 +17,14 @@ from kubernetes.aio import client, config
 
 from kubefit_core.cluster.names import API_VERSION, Object
 
-_TIMEOUT_SECONDS = 30
+TIMEOUT_SECONDS = 30
 PAGE_SIZE = 250
 FIELD_MANAGER = "kubefit"
 
 
 class Kind(NamedTuple):
+    """One kind of Kubernetes object, as the API server's paths name it."""
+
     api_version: str
     plural: str
 
@@ -46,19 +52,24 @@ CLAIM_TEMPLATES = Kind("resource.k8s.io/v1", "resourceclaimtemplates")
 
 
 class KubernetesError(Exception):
+    """The API server answered with an error."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
     @property
     def is_refusal(self) -> bool:
-        """By validation, a quota or a policy, so that asking again at once would not help."""
+        """Whether validation, a quota or a policy rejected it, so that a retry would not help."""
         return self.status in (400, 403, 422)
 
 
 class Api:
+    """A connection to the API server. `connect` makes one."""
+
     def __init__(self, connection: client.ApiClient) -> None:
         self._connection = connection
+        self.url: str = connection.configuration.host
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Object | None:
         return await self._unless_absent("GET", kind.path(namespace, name))
@@ -66,7 +77,7 @@ class Api:
     async def each(
         self, kind: Kind, namespace: str | None = None, labels: str = "", fields: str = ""
     ) -> AsyncIterator[Object]:
-        """A page at a time. Nothing, too, where the cluster is too old to have that kind."""
+        """Yields the objects, a page at a time, or none if the cluster has no such kind."""
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(PAGE_SIZE)}
         while page := await self._unless_absent("GET", kind.path(namespace), **query):
             for item in page["items"]:
@@ -87,6 +98,7 @@ class Api:
     async def apply(
         self, kind: Kind, body: Object, *subresource: str, manager: str = FIELD_MANAGER
     ) -> Object:
+        """Sends a server-side apply, which takes over whatever fields it sets."""
         path = kind.path(body["metadata"]["namespace"], body["metadata"]["name"], *subresource)
         answer = await self.request("PATCH", path, body, fieldManager=manager, force="true")
         return dict(json.loads(answer))
@@ -103,6 +115,7 @@ class Api:
         return dict(json.loads(answer))
 
     async def delete(self, kind: Kind, body: Object) -> None:
+        """Deletes that very object, and never a later one of the same name."""
         path = kind.path(body["metadata"]["namespace"], body["metadata"]["name"])
         only_it = {"preconditions": {"uid": body["metadata"]["uid"]}}
         await self._unless_absent("DELETE", path, only_it | {"propagationPolicy": "Background"})
@@ -122,13 +135,7 @@ class Api:
             return None
 
     async def request(self, method: str, path: str, body: object = None, **query: str) -> str:
-        response = await self.open(method, path, body, **query)
-        return await response.text(errors="replace")
-
-    async def open(
-        self, method: str, path: str, body: object = None, **query: str
-    ) -> aiohttp.ClientResponse:
-        """Its body is left unread, unless it is an error."""
+        """Returns the answer's text, or raises KubernetesError."""
         patch = "apply-patch+yaml" if isinstance(body, dict) else "json-patch+json"
         media = f"application/{patch if method == 'PATCH' else 'json'}"
         request = await self._connection.param_serialize(
@@ -139,20 +146,40 @@ class Api:
             body=body,
             auth_settings=["BearerToken"],
         )
-        answer = await self._connection.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
+        answer = await self._connection.call_api(*request, _request_timeout=TIMEOUT_SECONDS)
         response: aiohttp.ClientResponse = answer.response
+        text = await response.text(errors="replace")
         if response.status >= 400:
-            text = await response.text(errors="replace")
             is_json = "json" in response.headers.get("Content-Type", "")
             raise KubernetesError(
                 response.status, json.loads(text).get("message") if is_json else text
             )
-        return response
+        return text
+
+    def new_session(self, middleware: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        """Returns a session with this connection's credentials, for kopf's own requests."""
+        configuration = self._connection.configuration
+
+        async def authenticate(
+            request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+        ) -> aiohttp.ClientResponse:
+            # A token expires, so it is asked for each time.
+            if token := await configuration.get_api_key_with_prefix("BearerToken", "authorization"):
+                request.headers["Authorization"] = token
+            request.server_hostname = configuration.tls_server_name
+            return await send(request)
+
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._connection.rest_client.ssl_context),
+            proxy=configuration.proxy,
+            middlewares=[middleware, authenticate],
+            **(configuration.client_session_kwargs or {"trust_env": True}),
+        )
 
 
 @asynccontextmanager
 async def connect() -> AsyncIterator[Api]:
-    """As the pod's service account inside a cluster, else as the kubeconfig's current user."""
+    """Connects as the pod's service account in a cluster, else as the kubeconfig's current user."""
     configuration = client.Configuration()
     if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
         config.load_incluster_config(client_configuration=configuration)

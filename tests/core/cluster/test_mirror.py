@@ -1,7 +1,5 @@
 """A mirror ends up equal to the cluster, in whatever order it hears of things."""
 
-import asyncio
-
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,16 +13,8 @@ def item(name, version, **fields):
     } | fields
 
 
-class Listing:
-    """Answers one list, and calls `meanwhile` after the snapshot was taken."""
-
-    def __init__(self, items, meanwhile=lambda: None):
-        self.items, self.meanwhile = items, meanwhile
-
-    async def each(self, *_):
-        self.meanwhile()
-        for each in self.items:
-            yield each
+def page(version, *items, more=""):
+    return {"metadata": {"resourceVersion": str(version), "continue": more}, "items": items}
 
 
 def versions(items):
@@ -44,19 +34,42 @@ def test_the_newest_version_wins(changes, random):
     )
 
 
-def test_a_refresh_finds_what_a_watch_missed_and_keeps_what_it_heard_meanwhile():
+def test_a_list_finds_what_a_watch_missed_and_keeps_what_it_heard_meanwhile():
     mirror, told = Mirror(api.PODS), []
     for name in ("missed", "kept", "deleted"):
         mirror.put(item(name, 1))
     mirror.listeners.append(lambda each: told.append(each["metadata"]["name"]))
 
-    def meanwhile():
-        mirror.put(item("new", 5))
-        mirror.put(item("deleted", 6), gone=True)
-
-    asyncio.run(mirror.refresh(Listing([item("kept", 1), item("deleted", 2)], meanwhile)))
+    mirror.put(item("new", 5))
+    mirror.put(item("deleted", 6), gone=True)
+    mirror.put_page("", page(4, item("kept", 1), item("deleted", 2)))
     assert versions(mirror) == {"kept": "1", "new": "5"}
     assert told == ["new", "deleted", "missed"]
+
+
+def test_a_list_counts_when_it_is_whole_and_only_for_its_own_namespace():
+    mirror = Mirror(api.PODS, ["team", "other"])
+    mirror.put_page("team", page(2, item("a", 1), item("b", 2), more="never asked for"))
+    mirror.put_page("other", page(3))
+    mirror.put_page("team", page(5, item("b", 2), more="yes"))
+    assert (versions(mirror), mirror.listed.is_set()) == ({"a": "1", "b": "2"}, False)
+    mirror.put_page("team", page(5, item("c", 4)))
+    assert (versions(mirror), mirror.listed.is_set()) == ({"b": "2", "c": "4"}, True)
+
+
+def test_news_that_is_older_than_a_list_brings_nothing_back():
+    mirror = Mirror(api.PODS)
+    mirror.put_page("", page(5))
+    mirror.put(item("late", 3))
+    assert not versions(mirror)
+
+
+def test_a_change_is_told_once_unless_the_object_leaves_a_group():
+    mirror, told = Mirror(api.PODS, groups=lambda pod: [pod["spec"]]), []
+    mirror.listeners.append(lambda pod: told.append(pod["metadata"]["resourceVersion"]))
+    for version, group in enumerate("aab", 1):
+        mirror.put({"metadata": {"name": "pod", "resourceVersion": version}, "spec": group})
+    assert told == [1, 2, 2, 3]
 
 
 def test_a_change_that_is_trimmed_away_is_no_news():

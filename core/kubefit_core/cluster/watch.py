@@ -1,0 +1,146 @@
+"""The one watch loop, which keeps the operator's and the gateway's mirrors up to date.
+
+kopf does the work: it lists each kind, watches it, reconnects, and lists it again when the API
+server has forgotten where the watch was. Our only handler is `kopf.on.event`, so kopf adds no
+finalizer and writes nothing.
+
+kopf tells neither its handlers nor its indices where a list ends. An empty list is silent, and so
+is an object that was deleted while the watch was down. Rather than list each kind a second time,
+we give kopf an HTTP session (`kopf.AiohttpSession`) that also shows each page of its lists to the
+mirror. That is how a mirror knows that it is complete, and what is no longer there.
+
+kopf looks for the kinds once, so one that a later Kubernetes adds is seen after a restart.
+"""
+
+import asyncio
+import itertools
+import logging
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import aiohttp
+import kopf
+
+from kubefit_core.cluster import api
+from kubefit_core.cluster.mirror import Mirror, key_of
+from kubefit_core.errors import KubefitError
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 2
+_WATCH_SECONDS = 25  # under the client's timeout, which then reveals a dead connection
+# The answer to a write can come after the news of the object's deletion, but not after its timeout.
+_REMEMBER_DELETED_SECONDS = 2 * api.TIMEOUT_SECONDS
+_COLLECTION_PATH = re.compile(r"(/namespaces/(?P<namespace>[^/]+))?/(?P<plural>[^/]*)$")
+
+
+class Watcher:
+    """Feeds mirrors from kopf. It changes them only through `call_soon`, that of their own loop."""
+
+    def __init__(
+        self, cluster: api.Api, mirrors: Sequence[Mirror], call_soon: Callable[..., object]
+    ) -> None:
+        self._cluster, self._call_soon = cluster, call_soon
+        self._mirrors = {mirror.kind.plural: mirror for mirror in mirrors}
+
+    async def run(self, liveness_endpoint: str | None = None) -> None:
+        """Runs kopf until it stops, as it does on SIGTERM if this is the main thread.
+
+        The liveness endpoint does not answer until every mirror is listed.
+        """
+        # Or there would be a line for each event and each probe, and a second for each retry.
+        logging.getLogger("kopf.objects").setLevel(logging.WARNING)
+        logging.getLogger("aiohttp.access").setLevel(logging.WARNING)
+        logging.getLogger("kopf._cogs.clients").setLevel(logging.CRITICAL)
+        registry, settings = kopf.OperatorRegistry(), _kopf_settings()
+        kopf.on.login(registry=registry)(self._login)
+        kopf.on.probe(registry=registry)(self.until_listed)
+        for mirror in self._mirrors.values():
+            await self._check(mirror)
+            self._subscribe(mirror, registry, settings)
+        namespaces = {name for mirror in self._mirrors.values() for name in mirror.namespaces}
+        await kopf.operator(
+            registry=registry,
+            settings=settings,
+            standalone=True,
+            identity="kubefit",  # type: ignore[arg-type]  # or it needs a user's and a host's name
+            clusterwide=not namespaces,
+            namespaces=namespaces,
+            liveness_endpoint=liveness_endpoint,
+        )
+
+    async def until_listed(self, **_: Any) -> None:
+        """Returns once every mirror is complete. Call it in the mirrors' loop."""
+        for mirror in self._mirrors.values():
+            await mirror.listed.wait()
+
+    async def _check(self, mirror: Mirror) -> None:
+        """Asks for one object, since kopf would only warn of a kind that it cannot list."""
+        try:
+            await self._cluster.request("GET", mirror.kind.path(mirror.scopes[0]), limit="1")
+        except api.KubernetesError as error:
+            if error.status != 404 or mirror.kind == api.MODELS:
+                message = f"Cannot list {mirror.kind.plural} ({error})."
+                raise KubefitError(f"{message} Are the CRD and RBAC installed?") from error
+            self._call_soon(mirror.listed.set)  # the cluster is too old to have that kind
+
+    def _subscribe(
+        self, mirror: Mirror, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings
+    ) -> None:
+        async def on_event(event: kopf.RawEvent, **_: Any) -> None:
+            item, gone = dict(event["object"]), event["type"] == "DELETED"
+            self._call_soon(lambda: mirror.put(item, gone=gone))
+            if gone:
+                asyncio.get_running_loop().call_later(
+                    _REMEMBER_DELETED_SECONDS, self._call_soon, mirror.expire, key_of(item)
+                )
+
+        group, _, version = mirror.kind.api_version.rpartition("/")
+        resource = group, version, mirror.kind.plural
+        kopf.on.event(*resource, id=mirror.kind.plural, registry=registry)(on_event)
+        if mirror.labels:
+            settings.watching.label_selectors[resource] = mirror.labels
+
+    async def _login(self, **_: Any) -> kopf.AiohttpSession:
+        session = self._cluster.new_session(self._send)
+        return kopf.AiohttpSession(server=self._cluster.url, aiohttp_session=session)
+
+    async def _send(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """Sends one of kopf's requests. If it is for a page of a list, the mirror gets that too."""
+        asked = _COLLECTION_PATH.search(request.url.path)
+        assert asked
+        try:
+            response = await send(request)
+        except aiohttp.ClientConnectionError as error:
+            _warn(asked["plural"], error)
+            raise
+        mirror = self._mirrors.get(asked["plural"])
+        if not response.ok:
+            _warn(asked["plural"], await response.text(errors="replace"))
+        elif mirror is not None and "watch" not in request.url.query:
+            self._call_soon(mirror.put_page, asked["namespace"] or "", await response.json())
+        if response.status == 401:
+            await asyncio.sleep(RETRY_SECONDS)  # kopf would log in again and retry with no pause
+        return response
+
+
+def _warn(plural: str, cause: object) -> None:
+    log.warning("Cannot watch %s, and will try again: %s", plural, cause)
+
+
+def _kopf_settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True  # which would need RBAC on CRDs and namespaces
+    settings.networking.error_backoffs = itertools.repeat(RETRY_SECONDS)  # it never gives up
+    settings.networking.request_timeout = api.TIMEOUT_SECONDS
+    settings.watching.chunk_size = api.PAGE_SIZE
+    settings.watching.server_timeout = _WATCH_SECONDS
+    settings.watching.client_timeout = api.TIMEOUT_SECONDS
+    # An idle worker holds its last object, untrimmed. At kopf's 5 s, a list of 1,000 models and
+    # their pods leaves the process 40 MiB larger.
+    settings.queueing.idle_timeout = 0.05
+    return settings
