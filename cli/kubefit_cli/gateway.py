@@ -24,11 +24,11 @@ def gateway(
     ] = 540,  # so that the reason arrives before OpenAI's clients give up, at 600
 ) -> None:
     """Serve the current cluster's models at one address."""
-    from kubefit_gateway.access import NAMESPACE
-    from kubefit_gateway.run import Settings, run
+    from kubefit_gateway.auth.grants import NAMESPACE
+    from kubefit_gateway.run import GatewaySettings, run
 
     default, *served = (name.strip().lower() for name in (default_namespace, *(namespace or ())))
     for name in (default, *served):
         if not NAMESPACE.fullmatch(name):
             raise typer.BadParameter(f"{name!r} is not the name of a namespace")
-    run(Settings(keys, default, sorted(set(served)), host, port, metrics_port, hold_seconds))
+    run(GatewaySettings(keys, default, sorted(set(served)), host, port, metrics_port, hold_seconds))

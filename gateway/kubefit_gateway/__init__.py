@@ -1,7 +1,10 @@
-"""One address for every model.
+"""The gateway gives every model of a cluster one address.
 
-A request passes through `app` (its key and path), `body` (its model and conversation), `relay`
-(which asks `routing` for a replica, or `holding` to wait for one) and `streaming`. What exists is
-in the `directory`, which `watching` keeps up to date. A key never leaves the gateway: see
-`credentials` for what a replica gets in its place.
+A request comes in through `api`, where `auth` checks its key. All the way it is one
+`request.GatewayRequest`, which takes its memory from the `memory_budget`. Its model is looked up in
+what `discovery` has seen of the cluster, and `proxy` sends it to one of that model's replicas, or
+holds it until there is one. `run` puts these together.
+
+The gateway never translates a request. It asks core's `http.protocols` for the little that it must
+know, so a new inference endpoint or protocol needs no change here.
 """

@@ -15,14 +15,16 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 @dataclass(frozen=True)
-class ModelMetrics:
+class ModelSeries:
+    """One model's series, which are looked up once and not for each request."""
+
     requests: dict[str, Counter]
     routes: dict[str, Counter]
     held: Gauge
     hold_seconds: Histogram
 
 
-class Metrics:
+class GatewayMetrics:
     def __init__(self) -> None:
         registry = self.registry = CollectorRegistry()
         prefix, model = "kubefit_gateway_", ["namespace", "model"]
@@ -56,14 +58,14 @@ class Metrics:
             "Lines of the Secret of keys that are disabled by a mistake.",
             registry=registry,
         )
-        self.without_model = self._outcomes("", "")
+        self.requests_without_model = self._outcomes("", "")
 
     def _outcomes(self, namespace: str, name: str) -> dict[str, Counter]:
         return {outcome: self._requests.labels(namespace, name, outcome) for outcome in _OUTCOMES}
 
-    def of(self, namespace: str, name: str) -> ModelMetrics:
-        """A series must start at zero for `rate` to see its first request."""
-        return ModelMetrics(
+    def series_of(self, namespace: str, name: str) -> ModelSeries:
+        """Makes all of a model's series, since `rate` needs to see each of them begin at zero."""
+        return ModelSeries(
             self._outcomes(namespace, name),
             {route: self._routes.labels(namespace, name, route) for route in _ROUTES},
             self._held.labels(namespace, name),
@@ -71,7 +73,7 @@ class Metrics:
         )
 
     async def page(self) -> Response:
-        """It takes 0.15 s for 1,000 models, which streams must not wait for."""
+        """Writes the page in a thread: it takes 0.15 s for 1,000 models, and streams must go on."""
         text = await asyncio.to_thread(generate_latest, self.registry)
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

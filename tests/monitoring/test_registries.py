@@ -32,8 +32,8 @@ def operator_metrics():
 
 
 def gateway_metrics():
-    metrics = gateway.Metrics()
-    metrics.of("team", "qwen")
+    metrics = gateway.GatewayMetrics()
+    metrics.series_of("team", "qwen")
     return generate_latest(metrics.registry).decode()
 
 

@@ -29,12 +29,13 @@ _LONGEST = 63  # of a label value, a Service's name and a Job's
 
 
 def digest(*parts: object) -> str:
+    """Returns a short hash of JSON values. Such hashes are stored, so it must never change."""
     text = json.dumps(parts, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def annotation(item: Object | None, name: str) -> str:
-    """Empty if there is none."""
+    """Returns an annotation's value, which is empty if it or the object is absent."""
     return str((item or {}).get("metadata", {}).get("annotations", {}).get(name, ""))
 
 
@@ -60,17 +61,18 @@ class Owner:
 
     @property
     def id(self) -> str:
-        """From the name, because a restore from backup changes the uid."""
+        """The label that selects its children. It is not the uid, which a restore changes."""
         return digest(self.name)
 
     @property
     def child_name(self) -> str:
+        """The name of its Deployment and its Service: its own, if a Service may have that."""
         if len(self.name) <= _LONGEST and re.fullmatch("[a-z][-a-z0-9]*", self.name):
             return self.name
         return self.name_with(self.id)
 
     def name_with(self, suffix: str) -> str:
-        """A name that is valid for any kind of child."""
+        """Returns a name with that suffix that is valid for any kind of child."""
         stem = self.name.replace(".", "-")
         stem = stem if stem[0].isalpha() else f"m-{stem}"
         return f"{stem[: _LONGEST - len(suffix) - 1].rstrip('-')}-{suffix}"
@@ -79,7 +81,7 @@ class Owner:
         return {ID: self.id, COMPONENT: component}
 
     def marks(self, component: str) -> Object:
-        """The labels and annotations of every child and pod."""
+        """Returns the labels and annotations that every child and pod carries."""
         model = self.name if len(self.name) <= _LONGEST else self.child_name
         labels = self.selector(component) | {MANAGED_BY: "kubefit", MODEL: model}
         return {"labels": labels, "annotations": {MODEL: self.name}}

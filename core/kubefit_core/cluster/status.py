@@ -7,7 +7,7 @@ from kubefit_core.plan import Plan
 
 
 def plan_of(model: Object) -> Plan | None:
-    """None for a refusal, too."""
+    """Returns the plan in a model's status, or None if it has none or was refused."""
     try:
         return Plan.model_validate(model.get("status", {}).get("plan"))
     except ValidationError:

@@ -50,8 +50,8 @@ class Watcher:
         The liveness endpoint does not answer until every mirror is listed.
         """
         # Or there would be a line for each event and each probe, and a second for each retry.
-        logging.getLogger("kopf.objects").setLevel(logging.WARNING)
-        logging.getLogger("aiohttp.access").setLevel(logging.WARNING)
+        for chatty in ("kopf.objects", "kopf.activities", "aiohttp.access"):
+            logging.getLogger(chatty).setLevel(logging.WARNING)
         logging.getLogger("kopf._cogs.clients").setLevel(logging.CRITICAL)
         registry, settings = kopf.OperatorRegistry(), _kopf_settings()
         kopf.on.login(registry=registry)(self._login)
@@ -119,7 +119,7 @@ class Watcher:
             raise
         mirror = self._mirrors.get(asked["plural"])
         if not response.ok:
-            _warn(asked["plural"], await response.text(errors="replace"))
+            _warn(asked["plural"], (await response.text(errors="replace")).strip())
         elif mirror is not None and "watch" not in request.url.query:
             self._call_soon(mirror.put_page, asked["namespace"] or "", await response.json())
         if response.status == 401:

@@ -21,11 +21,12 @@ def own_address(own_name: str) -> str:
 
 
 def addressed_to(namespace: str, name: str) -> dict[str, str]:
+    """Returns the header that names the model which a request is for."""
     return {HEADER: address_of(namespace, name)}
 
 
 def check_addressee(headers: dict[bytes, bytes], own_name: str) -> None:
-    """Outside a pod there is no namespace to compare."""
+    """Raises if the request is for another model. Outside a pod, only the name is compared."""
     if meant := headers.get(HEADER.encode()):
         namespace, _, name = meant.decode("latin-1").partition("/")
         if (namespace, name) != (os.environ.get(NAMESPACE_ENV, namespace), own_name):

@@ -29,7 +29,7 @@ from kubefit_core.http.errors import invalid
 PATH = "/key-exchange"
 PARAMETER = "point"
 MOST_KEYS = 4096
-"""Each fingerprint in an answer is one guess, if the pod is dishonest."""
+"""An answer may list no more, since each fingerprint is one guess if the pod is dishonest."""
 
 _POINT_BYTES = 32
 _FINGERPRINT_BYTES = 16
@@ -65,7 +65,7 @@ class Initiator:
         self.point = _multiply(self._blind, _point_of(key, address)).hex()
 
     def token(self, answer: bytes) -> str | None:
-        """None if the pod does not have the key. Raises ValueError for a malformed answer."""
+        """Returns None if the pod lacks the key, and raises ValueError for a malformed answer."""
         unblind = sodium.crypto_core_ed25519_scalar_invert(self._blind)
         product = _multiply(unblind, answer[:_POINT_BYTES])
         fingerprint, token = _fingerprint_and_token(self._key, product)

@@ -21,7 +21,7 @@ class Line(NamedTuple):
 
 
 def lines_of(folder: Path) -> Iterator[Line]:
-    """Those that are not blank, stripped."""
+    """Yields the lines of the folder's files, stripped, but for the blank ones."""
     for path in sorted(folder.glob("*")):
         with suppress(OSError):
             for number, text in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
@@ -29,8 +29,17 @@ def lines_of(folder: Path) -> Iterator[Line]:
                     yield Line(path.name, number, text.strip())
 
 
+def wrong_key(message: str) -> ApiError:
+    error = ApiError(401, "invalid_api_key", message)
+    error.headers["WWW-Authenticate"] = "Bearer"
+    return error
+
+
 class Keys(Generic[Grant]):
-    """The kubelet replaces the files when the Secret changes, so they are read again and again."""
+    """The keys in a folder, each with what `parse` says that it grants.
+
+    The kubelet replaces the files when the Secret changes, so they are read again and again.
+    """
 
     def __init__(self, folder: Path, parse: Callable[[Iterable[Line]], dict[bytes, Grant]]) -> None:
         self._folder = folder
@@ -48,9 +57,5 @@ class Keys(Generic[Grant]):
         grants = self.current()
         matches = [known for known in grants if hmac.compare_digest(key, known)]
         if not matches:
-            error = ApiError(
-                401, "invalid_api_key", "Send a valid key: `Authorization: Bearer KEY`."
-            )
-            error.headers["WWW-Authenticate"] = "Bearer"
-            raise error
+            raise wrong_key("Send a valid key: `Authorization: Bearer KEY`.")
         return grants[matches[0]]

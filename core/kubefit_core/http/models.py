@@ -1,4 +1,7 @@
-"""How clients name a model, and how both protocols list one. A plan is all it takes."""
+"""How clients name a model, and how OpenAI's and Ollama's APIs list one.
+
+All of it is made from a plan, so the gateway can list a model that has no replica.
+"""
 
 import hashlib
 import json
@@ -15,7 +18,7 @@ from kubefit_core.plan import Plan
 # Clients turn features on by Ollama's version: this is the one whose API is spoken here.
 OLLAMA_VERSION = "0.12.11"
 
-# GGUF's `general.file_type`.
+# The names of the values of GGUF's `general.file_type`, from 0 on. Some values are not in use.
 _FILE_TYPES = (
     "F32,F16,Q4_0,Q4_1,,,,Q8_0,Q5_0,Q5_1,Q2_K,Q3_K_S,Q3_K_M,Q3_K_L,Q4_K_S,Q4_K_M,Q5_K_S,Q5_K_M,"
     "Q6_K,IQ2_XXS,IQ2_XS,Q2_K_S,IQ3_XS,IQ3_XXS,IQ1_S,IQ4_NL,IQ3_S,IQ3_M,IQ2_S,IQ2_M,IQ4_XS,IQ1_M,"
@@ -31,6 +34,7 @@ def plain(name: str) -> str:
 
 
 def card(name: str, plan: Plan, created: float) -> dict[str, Any]:
+    """Returns an entry of `/v1/models`."""
     return {
         "id": name,
         "object": "model",
@@ -42,6 +46,7 @@ def card(name: str, plan: Plan, created: float) -> dict[str, Any]:
 
 
 def details(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns Ollama's `details`, from the metadata in a GGUF header."""
     family = metadata.get("general.architecture", "")
     return {
         "parent_model": "",
@@ -56,6 +61,7 @@ def details(metadata: Mapping[str, Any]) -> dict[str, Any]:
 def tags(
     names: Iterable[str], plan: Plan, metadata: Mapping[str, Any], modified: float
 ) -> list[dict[str, Any]]:
+    """Returns the entries of `/api/tags` for one model, one for each of its names."""
     main = main_file(plan.files)
     digest = main.sha256 or hashlib.sha256(main.to_json().encode()).hexdigest()
     common = {
@@ -69,6 +75,7 @@ def tags(
 
 
 def running(tag: dict[str, Any], plan: Plan) -> dict[str, Any]:
+    """Returns an entry of `/api/ps`, from the model's entry of `/api/tags`."""
     vram = sum(gpu.planned_bytes for gpu in plan.gpus)
     # `ollama ps` shows the rest as the share on the CPU.
     size = vram if plan.placement == "gpu" else vram + plan.host_bytes
@@ -77,6 +84,7 @@ def running(tag: dict[str, Any], plan: Plan) -> dict[str, Any]:
 
 
 def cannot_pull(asked: str | None, why: str, *, in_cluster: bool = True) -> ApiError:
+    """Returns the error for `/api/pull`, which says how to serve that model with kubefit."""
     asked = (asked or "my-model").strip()[:200]
     name = re.sub(r"[^a-z0-9]+", "-", asked.rpartition("/")[2].lower()).strip("-") or "my-model"
     on_hub = re.fullmatch(r"(?:hf|huggingface)\.co/(.+)", asked)

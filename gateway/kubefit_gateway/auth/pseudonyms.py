@@ -23,7 +23,7 @@ from kubefit_gateway.failures import described
 log = logging.getLogger("kubefit")
 
 SEED_SECRET_ENV = "KUBEFIT_SEED_SECRET"
-"""NAMESPACE/NAME. A gateway without it has a seed of its own."""
+"""It names the Secret, as NAMESPACE/NAME. A gateway without it has a seed of its own."""
 
 _SECRETS = Kind("v1", "secrets")
 _RETRY_SECONDS = 2
@@ -35,7 +35,7 @@ def _keyed_hash(secret: bytes, text: bytes) -> bytes:
 
 
 def pseudonym(caller: bytes, namespace: str, pod_name: str) -> str:
-    """Each pod knows a caller by another, so it cannot pose as that caller to any other pod."""
+    """Returns the caller's name for one pod, so that no pod can pose as that caller to another."""
     return _keyed_hash(caller, f"{namespace}/{pod_name}".encode()).hex()
 
 
@@ -45,11 +45,11 @@ class Seed:
         self._adopt(base64.b64encode(secrets.token_bytes(32)).decode())
 
     def caller(self, key: bytes) -> bytes:
-        """It never leaves the gateway."""
+        """Returns the keyed hash that stands for a key, and that never leaves the gateway."""
         return _keyed_hash(self._digest, key)
 
     async def share(self, cluster: Api, secret: str) -> None:
-        """Never returns."""
+        """Keeps this seed and the one in the Secret equal, until it is cancelled."""
         path, retry_seconds = _SECRETS.path(*secret.split("/")), _RETRY_SECONDS
         while True:
             try:

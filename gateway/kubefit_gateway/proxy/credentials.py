@@ -10,24 +10,28 @@ import aiohttp
 from kubefit_core.http import key_exchange
 from kubefit_core.http.addressing import address_of, addressed_to
 from kubefit_core.http.errors import ApiError
-from kubefit_gateway.call import Call
-from kubefit_gateway.model import Model
-from kubefit_gateway.pseudonyms import pseudonym
-from kubefit_gateway.replica import Replica
+from kubefit_gateway.auth.pseudonyms import pseudonym
+from kubefit_gateway.discovery.model import RoutedModel
+from kubefit_gateway.discovery.replica import Replica
+from kubefit_gateway.request import GatewayRequest
 
 _TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=2)
 
 
-def credential(call: Call, model: Model, replica: Replica) -> str:
-    return replica.tokens.get(call.key) or pseudonym(call.caller, model.namespace, replica.name)
+def credential(request: GatewayRequest, model: RoutedModel, replica: Replica) -> str:
+    return replica.tokens.get(request.key) or pseudonym(
+        request.caller, model.namespace, replica.name
+    )
 
 
-async def renew(session: aiohttp.ClientSession, call: Call, model: Model, replica: Replica) -> bool:
-    """Whether the replica has the caller's key. If so, `credential` now gives its token."""
-    question = key_exchange.Initiator(call.key, address_of(model.namespace, model.name))
+async def renew(
+    session: aiohttp.ClientSession, request: GatewayRequest, model: RoutedModel, replica: Replica
+) -> bool:
+    """Returns whether the replica has the caller's key. If so, `credential` now gives its token."""
+    exchange = key_exchange.Initiator(request.key, address_of(model.namespace, model.name))
     async with session.get(
         replica.url + key_exchange.PATH,
-        params={key_exchange.PARAMETER: question.point},
+        params={key_exchange.PARAMETER: exchange.point},
         headers=addressed_to(model.namespace, model.name),
         timeout=_TIMEOUT,
         allow_redirects=False,
@@ -37,20 +41,14 @@ async def renew(session: aiohttp.ClientSession, call: Call, model: Model, replic
         if response.content_length > key_exchange.LONGEST_ANSWER:
             raise _failed(replica, f"Its apiKeySecret has over {key_exchange.MOST_KEYS} keys.")
         try:
-            token = question.token(await response.read())
+            token = exchange.token(await response.read())
         except ValueError:
             raise _failed(replica, "Its answer was malformed.") from None
     if token:
-        replica.tokens[call.key] = token
+        replica.tokens[request.key] = token
     else:
-        replica.tokens.pop(call.key, None)
+        replica.tokens.pop(request.key, None)
     return bool(token)
-
-
-def not_a_key_of(model: Model) -> ApiError:
-    error = ApiError(401, "invalid_api_key", f"This key is not in {model.name}'s apiKeySecret.")
-    error.headers["WWW-Authenticate"] = "Bearer"
-    return error
 
 
 def _failed(replica: Replica, reason: str) -> ApiError:

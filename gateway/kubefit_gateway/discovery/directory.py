@@ -1,4 +1,8 @@
-"""The models of each namespace, by the names that clients use."""
+"""The models of each namespace, by the names that clients use.
+
+The directory listens to two mirrors, of ModelDeployments and of their server pods, and keeps a
+`RoutedModel` for each model. A request only reads it, and so never waits for the API server.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -9,41 +13,43 @@ from kubefit_core.cluster.names import COMPONENT, MANAGED_BY, Object, selector
 from kubefit_core.http.errors import ApiError, invalid
 from kubefit_core.http.models import plain
 from kubefit_core.memory.limits import max_body_bytes
-from kubefit_gateway.metrics import Metrics
-from kubefit_gateway.model import Model, model_essentials
-from kubefit_gateway.replica import pod_essentials
+from kubefit_gateway.discovery.model import RoutedModel, model_essentials
+from kubefit_gateway.discovery.replica import pod_essentials
+from kubefit_gateway.metrics import GatewayMetrics
 
 _NAMES_IN_AN_ERROR = 100
 
 
 class Namespace:
-    """Never changed: any change to one of its models makes a new one."""
+    """The models of one namespace. Any change to one of them makes a new `Namespace`."""
 
-    def __init__(self, name: str, models: dict[str, Model]) -> None:
+    def __init__(self, name: str, models: dict[str, RoutedModel]) -> None:
         self.name, self.models = name, models
 
     @cached_property
-    def _claims(self) -> dict[str, list[Model]]:
-        claims: dict[str, list[Model]] = {}
+    def _by_name(self) -> dict[str, list[RoutedModel]]:
+        """The models that go by each name. A model's own name wins over another's alias."""
+        by_name: dict[str, list[RoutedModel]] = {}
         for model in self.models.values():
             for alias in set(map(plain, model.names)):
-                claims.setdefault(alias, []).append(model)
-        return claims | {name: [model] for name, model in self.models.items()}
+                by_name.setdefault(alias, []).append(model)
+        return by_name | {name: [model] for name, model in self.models.items()}
 
     @cached_property
     def max_body_bytes(self) -> int:
         contexts = (model.plan.context for model in self.models.values() if model.plan)
         return max_body_bytes(max(contexts, default=0))
 
-    def names(self, model: Model) -> list[str]:
-        """Those that lead to it."""
-        return [name for name in model.names if self._claims[plain(name)] == [model]]
+    def names(self, model: RoutedModel) -> list[str]:
+        """Returns those of the model's names that lead to it alone."""
+        return [name for name in model.names if self._by_name[plain(name)] == [model]]
 
-    def sorted(self) -> Iterable[Model]:
+    def sorted(self) -> Iterable[RoutedModel]:
         return (self.models[name] for name in sorted(self.models))
 
-    def find(self, name: str | None) -> Model:
-        found = self._claims.get(plain(name), []) if name else list(self.models.values())
+    def find(self, name: str | None) -> RoutedModel:
+        """Returns the model of that name or, with no name, the only one."""
+        found = self._by_name.get(plain(name), []) if name else list(self.models.values())
         if len(found) == 1:
             return found[0]
         if not found:
@@ -69,7 +75,7 @@ class Namespace:
 
 
 class Directory:
-    def __init__(self, namespaces: Sequence[str], metrics: Metrics) -> None:
+    def __init__(self, namespaces: Sequence[str], metrics: GatewayMetrics) -> None:
         self._metrics = metrics
         self._namespaces: dict[str, Namespace] = {}
         self._models = Mirror(api.MODELS, namespaces, trim=model_essentials)
@@ -89,19 +95,20 @@ class Directory:
         return self._models.listed.is_set() and self._pods.listed.is_set()
 
     def namespace(self, name: str) -> Namespace:
+        """Returns an empty one for a name that has no models, whether or not it exists."""
         return self._namespaces.get(name) or Namespace(name, {})
 
     def _on_model(self, changed: Object) -> None:
         key = namespace, name = changed["namespace"], changed["name"]
         models = dict(self.namespace(namespace).models)
-        if stated := self._models.get(key):
+        if essentials := self._models.get(key):
             if name not in models:
-                models[name] = Model(namespace, name, self._metrics.of(*key))
-            models[name].update(stated)
+                models[name] = RoutedModel(namespace, name, self._metrics.series_of(*key))
+            models[name].update(essentials)
             models[name].update_pods(self._pods.group(key))
         else:
             deleted = models.pop(name)
-            deleted.stated = {}
+            deleted.essentials = {}
             deleted.update_pods([])
             self._metrics.forget(*key)
         self._namespaces[namespace] = Namespace(namespace, models)

@@ -9,27 +9,30 @@ from collections import Counter
 from kubefit_core.http.errors import ApiError
 from kubefit_core.units import KIB, MIB
 
-TOTAL_BYTES = 256 * MIB
+_TOTAL_BYTES = 256 * MIB
 REQUEST_BYTES = 128 * KIB
-"""Beside its body: two connections, and their buffers if the client reads slowly."""
+"""A request takes this beside its body: two connections, and their buffers if it is read slowly."""
 
 
-def full(what: str) -> ApiError:
-    return ApiError(429, "queue_full", f"The gateway has no room for {what}. Try again shortly.")
+def no_room_for(target: str) -> ApiError:
+    message = f"The gateway has no room for more requests to {target}. Try again shortly."
+    return ApiError(429, "queue_full", message)
 
 
-class Budget:
-    def __init__(self, size: int = TOTAL_BYTES) -> None:
+class NamespaceBudget:
+    """Counts the bytes that requests hold, in all and for each namespace."""
+
+    def __init__(self, size: int = _TOTAL_BYTES) -> None:
         self.size, self.used = size, 0
         self._by_namespace: Counter[str] = Counter()
 
     def room(self, namespace: str) -> int:
-        """How much more it could take."""
+        """Returns how much more the namespace could take."""
         return (self.size - self.used - self._by_namespace[namespace]) // 2
 
     def take(self, namespace: str, count: int) -> None:
         if count > self.room(namespace):
-            raise full(f"more requests to the namespace {namespace}")
+            raise no_room_for(f"the namespace {namespace}")
         self.give_back(namespace, -count)
 
     def give_back(self, namespace: str, count: int) -> None:

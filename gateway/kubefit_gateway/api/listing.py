@@ -7,17 +7,17 @@ from kubefit_core.http import models
 from kubefit_core.http.errors import unavailable
 from kubefit_core.plan import Plan
 from kubefit_core.tasks import TASKS
-from kubefit_gateway.directory import Namespace
-from kubefit_gateway.model import Model
+from kubefit_gateway.discovery.directory import Namespace
+from kubefit_gateway.discovery.model import RoutedModel
 
 Document = dict[str, Any]
 
 
-def _planned(namespace: Namespace) -> list[tuple[Model, Plan]]:
+def _planned(namespace: Namespace) -> list[tuple[RoutedModel, Plan]]:
     return [(model, model.plan) for model in namespace.sorted() if model.plan]
 
 
-def _plan(model: Model) -> Plan:
+def _plan(model: RoutedModel) -> Plan:
     if not model.plan:
         raise unavailable(f"{model.name} has no plan. {model.condition}")
     return model.plan
@@ -32,13 +32,17 @@ def cards(namespace: Namespace) -> Document:
     return {"object": "list", "data": data}
 
 
-def card(model: Model, name: str) -> Document:
+def card(model: RoutedModel, name: str) -> Document:
     return models.card(name, _plan(model), model.created)
 
 
 def tags(namespace: Namespace) -> Document:
-    each = (models.tags(namespace.names(m), plan, {}, m.created) for m, plan in _planned(namespace))
-    return {"models": [tag for some in each for tag in some]}
+    listed = [
+        tag
+        for model, plan in _planned(namespace)
+        for tag in models.tags(namespace.names(model), plan, {}, model.created)
+    ]
+    return {"models": listed}
 
 
 def running(namespace: Namespace) -> Document:
@@ -54,8 +58,11 @@ def version(_: Namespace) -> Document:
     return {"version": models.OLLAMA_VERSION}
 
 
-def show(model: Model) -> Document:
-    """Only a replica knows its template. Status keeps the capabilities that one last told."""
+def show(model: RoutedModel) -> Document:
+    """Answers `/api/show` for a model with no replica, which alone would know the template.
+
+    Status keeps the capabilities that a replica last told.
+    """
     plan = _plan(model)
     return {
         "modelfile": "",
@@ -64,12 +71,13 @@ def show(model: Model) -> Document:
         "details": models.details({}),
         # Clients look the context up under the architecture's name.
         "model_info": {"general.architecture": "unknown", "unknown.context_length": plan.context},
-        "capabilities": model.stated["capabilities"] or [TASKS[plan.task].ollama_capability],
+        "capabilities": model.essentials["capabilities"] or [TASKS[plan.task].ollama_capability],
         "modified_at": datetime.fromtimestamp(model.created, UTC),
     }
 
 
 def unloaded(endpoint: str, name: str) -> Document:
+    """Answers Ollama's request to unload, although a model sleeps only when it has been idle."""
     message = {"role": "assistant", "content": ""}
     nothing: Document = {"message": message} if endpoint == "/api/chat" else {"response": ""}
     ending = {"done": True, "done_reason": "unload"}

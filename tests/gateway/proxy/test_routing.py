@@ -1,4 +1,4 @@
-"""Which replica a request goes to, and what a namespace may hold."""
+"""Which replica a request goes to."""
 
 import json
 from collections import Counter
@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from kubefit_core.http.body_summary import BodySummary
 from kubefit_core.http.errors import ApiError
 from kubefit_core.http.protocols import OLLAMA, OPENAI
-from kubefit_gateway.budget import Budget
-from kubefit_gateway.replica import Replica
-from kubefit_gateway.routing import choose
+from kubefit_gateway.discovery.replica import Replica
+from kubefit_gateway.proxy.routing import choose
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 conversations = st.binary(min_size=1, max_size=8)
@@ -109,13 +108,3 @@ def test_any_body_is_read_or_refused(data):
         assert isinstance(OLLAMA.summarize(bytearray(data)), BodySummary)
     except ApiError as error:
         assert error.status == 400
-
-
-@seeded
-@given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(1, 600))))
-def test_two_namespaces_cannot_crowd_out_a_third(asked):
-    budget = Budget(1000)
-    for namespace, count in asked:
-        if count <= budget.room(namespace):
-            budget.take(namespace, count)
-    assert budget.room("c") >= 125

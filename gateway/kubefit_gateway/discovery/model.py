@@ -7,16 +7,17 @@ from datetime import datetime
 from kubefit_core.cluster.names import Object
 from kubefit_core.cluster.status import plan_of
 from kubefit_core.plan import Plan
-from kubefit_gateway.metrics import ModelMetrics
-from kubefit_gateway.replica import Replica
+from kubefit_gateway.discovery.replica import Replica
+from kubefit_gateway.metrics import ModelSeries
 
 # After OutOfMemory the operator plans again, and gives another reason once it has given up.
 _ON_ITS_WAY = ("Planning", "Starting", "OutOfMemory")
-# From a pod's end until Kubernetes has given its room to the next, and status says so.
-_SUCCESSION_SECONDS = 30
+# This allows for the time from a pod's end until the next has its room, and status says so.
+_HANDOVER_SECONDS = 30
 
 
 def model_essentials(model: Object) -> Object:
+    """Returns what the gateway keeps of a ModelDeployment."""
     metadata, spec, status = model["metadata"], model["spec"], model.get("status", {})
     ready: Object = next((c for c in status.get("conditions", ()) if c["type"] == "Ready"), {})
     current = ready.get("observedGeneration") == metadata["generation"]
@@ -34,50 +35,53 @@ def model_essentials(model: Object) -> Object:
 
 
 @dataclass(eq=False)
-class Model:
+class RoutedModel:
+    """A model that requests can name. Those that are under way keep it after it is deleted."""
+
     namespace: str
     name: str
-    metrics: ModelMetrics
-    stated: Object = field(default_factory=dict)
-    """Its essentials; empty once it is deleted."""
+    metrics: ModelSeries
+    essentials: Object = field(default_factory=dict)
+    """These come from `model_essentials`, and are empty once the model is deleted."""
     names: list[str] = field(default_factory=list)
     created: float = 0
     plan: Plan | None = None
     pods: list[Object] = field(default_factory=list)
+    """These come from `pod_essentials`."""
     replicas: dict[str, Replica] = field(default_factory=dict)
-    """The pods that have an address and are staying, by name."""
     changed: asyncio.Event = field(default_factory=asyncio.Event)
-    held: int = 0
-    taken: int = 0
-    """Of the budget, by its requests, be they held or with a replica."""
-    waking: bool = False
-    """Whether a task is asking the operator for it."""
-    _just_drained: int = 0
-    """How many of its pods have gone so lately that the next may yet get their room."""
+    held_requests: int = 0
+    reserved_bytes: int = 0
+    """Its requests have this much of the budget, be they held or with a replica."""
+    is_being_woken: bool = False
+    _handovers: int = 0
+    """This many of its pods have gone so lately that the next may yet get their room."""
 
-    def update(self, stated: Object) -> None:
-        self.stated, self.names = stated, list(dict.fromkeys([self.name, *stated["aliases"]]))
-        self.created = datetime.fromisoformat(stated["created"]).timestamp()
-        self.plan = stated["plan"]
+    def update(self, essentials: Object) -> None:
+        self.essentials, self.plan = essentials, essentials["plan"]
+        self.names = list(dict.fromkeys([self.name, *essentials["aliases"]]))
+        self.created = datetime.fromisoformat(essentials["created"]).timestamp()
 
     def update_pods(self, pods: list[Object]) -> None:
-        if any(pod["leaving"] for pod in self.pods) and not any(pod["leaving"] for pod in pods):
-            self._just_drained += 1
-            asyncio.get_running_loop().call_later(_SUCCESSION_SECONDS, self._end_succession)
-        self.pods, before, self.replicas = pods, self.replicas, {}
+        """Makes its replicas match the pods, and keeps what is known of those that stay."""
+        if _any_leaving(self.pods) and not _any_leaving(pods):
+            self._handovers += 1
+            asyncio.get_running_loop().call_later(_HANDOVER_SECONDS, self._end_handover)
+        former = self.replicas
+        self.pods, self.replicas = pods, {}
         for pod in pods:
             if pod["url"] and not pod["leaving"]:
-                known = pod["name"] in before and before[pod["name"]].url == pod["url"]
-                replica = before.pop(pod["name"]) if known else Replica(pod["name"], pod["url"])
+                is_known = pod["name"] in former and former[pod["name"]].url == pod["url"]
+                replica = former.pop(pod["name"]) if is_known else Replica(pod["name"], pod["url"])
                 if replica.ready != pod["ready"]:
                     replica.ready = replica.serving = pod["ready"]
                 self.replicas[replica.name] = replica
-        for replica in before.values():
+        for replica in former.values():
             replica.gone = True
         self.announce()
 
-    def _end_succession(self) -> None:
-        self._just_drained -= 1
+    def _end_handover(self) -> None:
+        self._handovers -= 1
         self.announce()
 
     def announce(self) -> None:
@@ -91,28 +95,30 @@ class Model:
 
     @property
     def condition(self) -> str:
-        if not self.stated:
+        """The sentence with which an error tells a client of the model's state."""
+        if not self.essentials:
             return "It was deleted."
-        ready = self.stated["ready"]
+        ready = self.essentials["ready"]
         if not ready:
             return "The operator has not yet looked at its spec."
         return f"Ready is {ready['status']} ({ready['reason']}): {ready['message']}"
 
     @property
-    def _draining(self) -> bool:
-        return bool(self._just_drained) or any(pod["leaving"] for pod in self.pods)
-
-    @property
     def may_come_back(self) -> bool:
         """Whether a replica could serve with no one's help."""
-        if not self.stated:
+        if not self.essentials:
             return False
-        ready = self.stated["ready"]
+        ready = self.essentials["ready"]
         if not ready or ready["status"] == "True" or ready["reason"] in _ON_ITS_WAY:
             return True
-        placed = any(pod["being_made"] for pod in self.pods)
-        if ready["reason"] == "Unschedulable" and (self.stated["autoscales"] or placed):
+        has_placed_pod = any(pod["placed"] for pod in self.pods)
+        if ready["reason"] == "Unschedulable" and (self.essentials["autoscales"] or has_placed_pod):
             return True  # with its turn, a new node, or another pod that did find room
-        if ready["reason"] in ("Unschedulable", "CannotStart") and self._draining:
+        is_handing_over = self._handovers or _any_leaving(self.pods)
+        if ready["reason"] in ("Unschedulable", "CannotStart") and is_handing_over:
             return True  # with the card, or the quota, of its last pod
         return any(pod["running"] and not pod["leaving"] for pod in self.pods)
+
+
+def _any_leaving(pods: list[Object]) -> bool:
+    return any(pod["leaving"] for pod in pods)

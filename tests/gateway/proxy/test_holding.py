@@ -10,7 +10,7 @@ import pytest
 from dev import api_server
 from dev.gateway import Gateway
 from dev.serving import eventually
-from kubefit_gateway.model import Model
+from kubefit_gateway.discovery.model import RoutedModel
 from tests.gateway.conftest import Scene
 
 pytestmark = pytest.mark.slow
@@ -105,8 +105,10 @@ def test_the_hold_lasts_from_a_pods_end_until_the_next_has_its_room(scene, pool,
 
 
 def test_but_not_if_the_room_goes_to_another(monkeypatch):
-    monkeypatch.setattr("kubefit_gateway.model._SUCCESSION_SECONDS", 0.01)
-    model = Model("team", "chat", None, {"ready": {"status": "False", "reason": "CannotStart"}})
+    monkeypatch.setattr("kubefit_gateway.discovery.model._HANDOVER_SECONDS", 0.01)
+    model = RoutedModel(
+        "team", "chat", None, {"ready": {"status": "False", "reason": "CannotStart"}}
+    )
 
     async def until_given_up():
         model.update_pods([{"url": None, "leaving": True}])

@@ -5,8 +5,8 @@ import json
 from types import SimpleNamespace
 
 from kubefit_core.cluster.api import KubernetesError
-from kubefit_gateway import pseudonyms
-from kubefit_gateway.pseudonyms import Seed
+from kubefit_gateway.auth import pseudonyms
+from kubefit_gateway.auth.pseudonyms import Seed
 
 
 class OneSecret:

@@ -1,4 +1,10 @@
-"""Sends a request to a replica, and to another if that one fails before its first byte."""
+"""Sends a request to a replica, and to another if that one fails before its first byte.
+
+Requests go straight to pods, with their bodies unchanged. A replica that answers 503, or whose
+connection fails, gets no more requests until it says that it is ready. One that only declines a
+request is avoided for that request alone, and its answer is passed on if no other is left to try.
+While no replica serves, the request is held.
+"""
 
 import logging
 import socket
@@ -9,19 +15,20 @@ from aiohttp import AddrInfoType
 
 from kubefit_core.http.addressing import addressed_to
 from kubefit_core.http.errors import ApiError
+from kubefit_core.http.keys import wrong_key
 from kubefit_core.http.receiving import LOAD_HEADER
 from kubefit_core.units import KIB
-from kubefit_gateway import credentials, routing, streaming
-from kubefit_gateway.call import Call
+from kubefit_gateway.discovery.model import RoutedModel
+from kubefit_gateway.discovery.replica import Replica
 from kubefit_gateway.failures import described
-from kubefit_gateway.holding import Holding
-from kubefit_gateway.model import Model
-from kubefit_gateway.replica import Replica
+from kubefit_gateway.proxy import credentials, routing, streaming
+from kubefit_gateway.proxy.holding import Holding
+from kubefit_gateway.request import GatewayRequest
 
 log = logging.getLogger("kubefit")
 
 # A request may be what kills its replicas, so it does not get to try them all for ever.
-_MOST_BREAKS = 3
+_MOST_DEATHS = 3
 # Another replica may have room, or already know a new alias.
 _WORTH_ANOTHER = (404, 429)
 _SILENT_SECONDS = 20
@@ -42,6 +49,7 @@ def _socket(address: AddrInfoType) -> socket.socket:
 
 
 def new_session() -> aiohttp.ClientSession:
+    """Returns the HTTP client for all that the gateway sends to replicas."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, socket_factory=_socket),
         timeout=aiohttp.ClientTimeout(sock_connect=2),
@@ -53,7 +61,7 @@ def new_session() -> aiohttp.ClientSession:
 
 
 async def _pieces(body: bytearray) -> AsyncIterator[memoryview]:
-    """aiohttp would make two copies of a whole body, and keep one while the replica reads it."""
+    """Yields views, since aiohttp would copy a whole body twice and keep one copy meanwhile."""
     for start in range(0, len(body), _PIECE_BYTES):
         yield memoryview(body)[start : start + _PIECE_BYTES]
 
@@ -62,63 +70,70 @@ class Relay:
     def __init__(self, session: aiohttp.ClientSession, holding: Holding) -> None:
         self._session, self._holding = session, holding
 
-    async def __call__(self, call: Call, model: Model, *, hold: bool = True) -> None:
-        """Without `hold`, it leaves the call unanswered if no replica serves."""
-        route, breaks = None, 0
+    async def forward(self, request: GatewayRequest, model: RoutedModel, *, hold: bool) -> None:
+        """Answers the request. Without `hold`, it leaves it unanswered if no replica serves."""
+        is_retry, deaths = False, 0
         declined: set[Replica] = set()
         while True:
             serving = model.serving
             if not serving:
                 if not hold:
                     return None
-                await self._holding.until_serving(call, model)
+                await self._holding.until_serving(request, model)
                 continue
             choices = [replica for replica in serving if replica not in declined] or serving
             concurrency = model.plan.concurrency if model.plan else 1
-            replica, spilled = routing.choose(choices, call.conversation, concurrency)
-            model.metrics.routes[route or ("spilled" if spilled else "preferred")].inc()
-            route, has_another = "retried", len(declined) + 1 < len(serving)
+            replica, spilled = routing.choose(choices, request.conversation, concurrency)
+            first_route = "spilled" if spilled else "preferred"
+            model.metrics.routes["retried" if is_retry else first_route].inc()
+            is_retry = True
+            has_another = len(declined) + 1 < len(serving)
             replica.requests += 1
             try:
-                async with await self._post_as_caller(call, model, replica) as response:
-                    if (load := response.headers.get(LOAD_HEADER, "")).isdecimal():
+                async with await self._post_as_caller(request, model, replica) as response:
+                    load = response.headers.get(LOAD_HEADER, "")
+                    if load.isdecimal():
                         replica.report(int(load))
                     if response.status == 503:
-                        self._holding.doubt(model, replica)
+                        self._holding.set_aside(model, replica)
                     elif response.status in _WORTH_ANOTHER and has_another:
                         declined.add(replica)
                     else:
-                        return await streaming.pass_on(response, call)
-            except ApiError:  # another may have the key already, or run a newer release
+                        return await streaming.pass_on(response, request)
+            except ApiError:  # another may have the key already
                 if not has_another:
                     raise
                 declined.add(replica)
             except (aiohttp.ClientError, TimeoutError) as error:
-                self._holding.doubt(model, replica)
+                self._holding.set_aside(model, replica)
                 log.warning("Pod %s/%s failed: %s", model.namespace, replica.name, described(error))
-                breaks += not isinstance(error, _NEVER_SENT)
-                if call.started or breaks == _MOST_BREAKS:
+                if not isinstance(error, _NEVER_SENT):
+                    deaths += 1
+                if request.response_started or deaths == _MOST_DEATHS:
                     message = f"Pod {replica.name} stopped while it was answering. Try again."
                     raise ApiError(502, "replica_failed", message) from None
             finally:
                 replica.requests -= 1
 
     async def _post_as_caller(
-        self, call: Call, model: Model, replica: Replica
+        self, request: GatewayRequest, model: RoutedModel, replica: Replica
     ) -> aiohttp.ClientResponse:
-        response = await self._post(call, model, replica)
+        """Posts the request, and once more with a token if the replica asks for a key."""
+        response = await self._post(request, model, replica)
         if response.status != 401:
             return response
         response.close()
-        if not await credentials.renew(self._session, call, model, replica):
-            raise credentials.not_a_key_of(model)
-        return await self._post(call, model, replica)
+        if not await credentials.renew(self._session, request, model, replica):
+            raise wrong_key(f"This key is not in {model.name}'s apiKeySecret.")
+        return await self._post(request, model, replica)
 
-    async def _post(self, call: Call, model: Model, replica: Replica) -> aiohttp.ClientResponse:
+    async def _post(
+        self, request: GatewayRequest, model: RoutedModel, replica: Replica
+    ) -> aiohttp.ClientResponse:
         headers = addressed_to(model.namespace, model.name) | {
-            "Authorization": f"Bearer {credentials.credential(call, model, replica)}",
+            "Authorization": f"Bearer {credentials.credential(request, model, replica)}",
             "Content-Type": "application/json",
-            "Content-Length": str(len(call.body)),
+            "Content-Length": str(len(request.body)),
         }
-        url, data = replica.url + call.endpoint, _pieces(call.body)
+        url, data = replica.url + request.endpoint, _pieces(request.body)
         return await self._session.post(url, data=data, headers=headers, allow_redirects=False)

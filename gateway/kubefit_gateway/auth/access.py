@@ -1,4 +1,4 @@
-"""Who may use which namespaces."""
+"""Checks that a key may use a namespace, and logs each change to the Secret of keys."""
 
 import logging
 from collections.abc import Iterable
@@ -6,9 +6,8 @@ from pathlib import Path
 
 from kubefit_core.http.errors import ApiError
 from kubefit_core.http.keys import Keys, Line
-from kubefit_gateway import grants
-from kubefit_gateway.grants import ALL, Grants, Namespaces
-from kubefit_gateway.grants import NAMESPACE as NAMESPACE
+from kubefit_gateway.auth import grants
+from kubefit_gateway.auth.grants import ALL, Grants, Namespaces
 
 log = logging.getLogger("kubefit")
 
@@ -25,7 +24,7 @@ class Access:
         return self._grants
 
     def check(self, key: bytes, namespace: str) -> None:
-        """The refusal does not tell whether the namespace exists, nor quote the Secret."""
+        """Raises a 401 or a 403 that hides whether the namespace exists, and quotes no key."""
         allowed = self._keys.check(key)
         if ALL not in allowed and namespace not in allowed:
             raise ApiError(

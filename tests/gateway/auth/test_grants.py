@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubefit_core.http.keys import Line, lines_of
-from kubefit_gateway.grants import parse
+from kubefit_gateway.auth.grants import parse
 
 SECRET, OTHER = "0123456789abcdef", "fedcba9876543210"
 NAMES = ["default", "team-a", "v1", "7", "machine-learning", "ml-k8s-staging2-20260131"]

@@ -25,18 +25,18 @@ _WORD = re.compile(
 _BEFORE_A_SPACE = re.compile(r"([^\s,]+)\s+(?=[^\s,])")
 
 Namespaces = frozenset[str]
-"""Their names, or `ALL` alone."""
+"""The names of the namespaces that a key may use, or `ALL` alone."""
 
 
 class Grants(NamedTuple):
+    """The namespaces of each key, and a message for each line that is disabled."""
+
     namespaces: dict[bytes, Namespaces]
-    """Of each key."""
     faults: list[str]
-    """One for each line that is disabled."""
 
 
 class _LineError(Exception):
-    pass
+    """Says why a line is disabled."""
 
 
 def parse(lines: Iterable[Line]) -> Grants:

@@ -1,0 +1,114 @@
+"""The ASGI application, which every request passes through.
+
+It checks the key before it reads the body, reads the body within the memory budget, and hands the
+request to `endpoints`. However the request ends, the client is told why, its memory is released,
+and it is counted. The gateway parses no request and has no route of its own for inference, so it
+has no use for a web framework.
+"""
+
+import asyncio
+import logging
+import time
+
+from starlette.types import Receive, Scope, Send
+
+from kubefit_core.http.errors import ApiError, unavailable
+from kubefit_core.http.protocols import protocol_of
+from kubefit_core.http.receiving import Disconnected, check_size, read_body, while_connected
+from kubefit_gateway.api import endpoints
+from kubefit_gateway.auth.access import Access
+from kubefit_gateway.auth.pseudonyms import Seed
+from kubefit_gateway.discovery.directory import Directory
+from kubefit_gateway.memory_budget import REQUEST_BYTES, NamespaceBudget
+from kubefit_gateway.metrics import GatewayMetrics
+from kubefit_gateway.proxy.relay import Relay
+from kubefit_gateway.request import GatewayRequest
+
+log = logging.getLogger("kubefit")
+
+_NOT_LISTED = "The gateway has not yet listed the cluster's models; its log says why."
+
+
+class GatewayApp:
+    def __init__(
+        self,
+        default_namespace: str,
+        access: Access,
+        directory: Directory,
+        relay: Relay,
+        metrics: GatewayMetrics,
+    ) -> None:
+        self._default_namespace, self._access = default_namespace, access
+        self._directory, self._relay, self._metrics = directory, relay, metrics
+        self.budget = NamespaceBudget()
+        self.seed = Seed()
+        self.draining = False
+        self.request_tasks: set[asyncio.Task[None]] = set()
+        self.last_answer_at = -float("inf")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path, method, headers = scope["path"], scope["method"], dict(scope["headers"])
+        namespace, endpoint = endpoints.split(path, self._default_namespace)
+        request = GatewayRequest(
+            namespace, endpoint, protocol_of(endpoint), self.budget, send, lambda: self.draining
+        )
+        # Ollama's programs begin by asking for their address itself.
+        greets = endpoint == "/" and (method == "HEAD" or (method == "GET" and path[-1] == "/"))
+        if greets or path in ("/healthz", "/readyz"):
+            return await self._answer_probe(request, path)
+        task = asyncio.current_task()
+        assert task
+        self.request_tasks.add(task)
+        try:
+            request.key = request.protocol.read_key(headers)
+            self._access.check(request.key, namespace)
+            request.caller = self.seed.caller(request.key)
+            await self._answer(request, method, int(headers.get(b"content-length", 0)), receive)
+        except Disconnected:
+            request.outcome = "cancelled"
+        except ApiError as error:
+            await request.fail(error)
+        except asyncio.CancelledError:
+            await request.fail(unavailable("The gateway is shutting down. Try again."))
+        except Exception:
+            log.exception("A request to %r failed", endpoint[:200])
+            await request.fail(
+                ApiError(500, "internal_error", "The gateway failed; its log says how.")
+            )
+        finally:
+            self.request_tasks.discard(task)
+            self._end(request)
+
+    async def _answer_probe(self, request: GatewayRequest, path: str) -> None:
+        status, text = 200, "kubefit is running"
+        if path == "/readyz" and (self.draining or not self._directory.is_listed):
+            status, text = 503, "shutting down" if self.draining else _NOT_LISTED
+        await request.reply(status, b"text/plain", f"{text}\n".encode())
+
+    async def _answer(
+        self, request: GatewayRequest, method: str, length: int, receive: Receive
+    ) -> None:
+        endpoints.check(method, request.endpoint)
+        if not self._directory.is_listed:
+            raise unavailable(_NOT_LISTED)
+        namespace = self._directory.namespace(request.namespace)
+        if method != "POST":
+            await request.reply_json(endpoints.get(request.endpoint, namespace))
+            return
+        check_size(length, namespace.max_body_bytes)
+        if not namespace.models:
+            request.namespace = ""  # made-up names get one share of the memory between them
+        request.reserve(REQUEST_BYTES)
+        await read_body(receive, request.body, namespace.max_body_bytes, request.reserve)
+        async with while_connected(receive, lambda: request.response_ended):
+            # Its models may have changed while the body was read.
+            await endpoints.post(request, self._directory.namespace(namespace.name), self._relay)
+
+    def _end(self, request: GatewayRequest) -> None:
+        self.last_answer_at = time.monotonic()
+        request.release(request.reserved_bytes)
+        model = request.model
+        by_outcome = model.metrics.requests if model else self._metrics.requests_without_model
+        by_outcome[request.outcome].inc()
+        if model and request.held_seconds:
+            model.metrics.hold_seconds.observe(request.held_seconds)

@@ -1,0 +1,89 @@
+"""One request, from its arrival to its end: what it holds, and the way back to its client."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+from starlette.types import Send
+
+from kubefit_core.http.errors import ApiError, outcome_of
+from kubefit_core.http.protocols import ApiProtocol
+from kubefit_gateway.discovery.model import RoutedModel
+from kubefit_gateway.memory_budget import NamespaceBudget, no_room_for
+
+Headers = Iterable[tuple[bytes, bytes]]
+
+
+@dataclass(slots=True, eq=False)
+class GatewayRequest:
+    namespace: str
+    endpoint: str
+    """This is the path without its namespace, as a replica gets it."""
+    protocol: ApiProtocol
+    budget: NamespaceBudget
+    send: Send
+    is_draining: Callable[[], bool]
+
+    key: bytes = b""
+    caller: bytes = b""
+    """This stands for the key in whatever a pod can observe. See `auth.pseudonyms`."""
+    body: bytearray = field(default_factory=bytearray)
+    reserved_bytes: int = 0
+    model: RoutedModel | None = None
+    conversation: bytes | None = None
+    """Requests that have the same one prefer the same replica."""
+    held_seconds: float = 0
+    is_stream: bool = False
+    response_started: bool = False
+    response_ended: bool = False
+    outcome: str = "cancelled"
+
+    def reserve(self, count: int) -> None:
+        """Takes that many bytes from the budget, or raises if there is no room."""
+        self.budget.take(self.namespace, count)
+        self.reserved_bytes += count
+
+    def release(self, count: int) -> None:
+        self.budget.give_back(self.namespace, count)
+        self.reserved_bytes -= count
+        if self.model:
+            self.model.reserved_bytes -= count
+
+    def assign(self, model: RoutedModel) -> None:
+        """Counts its memory as that model's too, and raises if the model then has too much."""
+        self.model = model
+        model.reserved_bytes += self.reserved_bytes
+        if model.reserved_bytes > self.budget.room(self.namespace):
+            raise no_room_for(model.name)
+
+    async def start_response(self, status: int, headers: Headers) -> None:
+        self.response_started = True
+        self.outcome = "unauthorized" if status in (401, 403) else outcome_of(status)
+        if self.is_draining():
+            headers = [*headers, (b"connection", b"close")]
+        await self.send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def end_response(self, data: bytes) -> None:
+        self.response_ended = True
+        await self.send({"type": "http.response.body", "body": data})
+
+    async def reply(self, status: int, media: bytes, data: bytes, headers: Headers = ()) -> None:
+        described = (b"content-type", media), (b"content-length", b"%d" % len(data))
+        await self.start_response(status, [*described, *headers])
+        await self.end_response(data)
+
+    async def reply_json(self, document: object, status: int = 200, headers: Headers = ()) -> None:
+        await self.reply(status, b"application/json", msgspec.json.encode(document), headers)
+
+    async def fail(self, error: ApiError) -> None:
+        """Tells the client of the error, as the response or as the last event of a stream.
+
+        Any other response that has begun is left cut short, which clients report as an error.
+        """
+        if not self.response_started:
+            headers = [(name.encode(), value.encode()) for name, value in error.headers.items()]
+            await self.reply_json(self.protocol.error_document(error), error.status, headers)
+        elif not self.response_ended:
+            self.outcome = error.outcome
+            if self.is_stream:
+                await self.end_response(self.protocol.error_event(error))
