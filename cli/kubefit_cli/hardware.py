@@ -13,13 +13,14 @@ _COUNTED = re.compile(r"(?:(\d{1,9})\s*[x×*]\s*)?(.*)", re.IGNORECASE | re.DOTA
 
 
 def offer(described: Sequence[str]) -> Offer:
-    """Each is a product or a size, perhaps with a count: `L4`, `24Gi`, `8xH100`."""
+    """Reads the flags, each a product or a size with an optional count: `L4`, `24Gi`, `8xH100`."""
     gpus: list[Gpu] = []
     for text in described:
-        count, name = _COUNTED.findall(text.strip())[0]
-        if not 0 < int(count or 1) <= MAX_CARDS - len(gpus):
+        digits, name = _COUNTED.findall(text.strip())[0]
+        count = int(digits or 1)
+        if not 0 < count <= MAX_CARDS - len(gpus):
             raise KubefitError(f"--gpu {text}: one machine has from 1 to {MAX_CARDS} cards")
-        gpus += [cards.find(name) or _by_size(name)] * int(count or 1)
+        gpus += [cards.find(name) or _by_size(name)] * count
     return Offer(id="--gpu", gpus=tuple(gpus))
 
 

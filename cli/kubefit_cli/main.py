@@ -15,7 +15,7 @@ from kubefit_cli.status import status
 from kubefit_core.errors import KubefitError
 
 
-class _Commands(TyperGroup):
+class _OneLineErrors(TyperGroup):
     """Shows whatever a user can put right as one line, with no traceback."""
 
     def invoke(self, ctx: Any) -> Any:
@@ -35,18 +35,15 @@ def _fail(message: str, status: int) -> NoReturn:
 
 
 app = typer.Typer(
-    cls=_Commands,
+    cls=_OneLineErrors,
     help="Serve GGUF models on Kubernetes GPUs: if it is Ready, it fits.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(plan)
-app.command()(serve)
-app.command()(status)
-app.command()(download)
-app.command()(gateway)
+for command in (plan, serve, status, download, gateway):
+    app.command()(command)
 
 
 @app.command()

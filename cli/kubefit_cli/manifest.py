@@ -13,10 +13,10 @@ MAX_BYTES = MIB
 
 
 def specs(path: Path) -> list[tuple[str, dict[str, Any]]]:
-    """The name and spec of each one. `-` is standard input."""
+    """Returns the name and spec of each ModelDeployment. The path `-` is standard input."""
     objects: list[dict[str, Any]] = []
     for document in _documents(path):
-        items = document.get("items") if isinstance(document, dict) else None
+        items = _mapping(document).get("items")  # as `kubectl get -o yaml` lists them
         objects += map(_mapping, items if isinstance(items, list) else [document])
     found = [
         (str(_mapping(each.get("metadata")).get("name", "")), _mapping(each.get("spec")))

@@ -1,8 +1,7 @@
 """The spec's fields as options, declared once for every command that takes them.
 
-@with_spec_options
-def serve(model: str, options: SpecOptions, port: int = 8000) -> None:
-    spec = options.spec(model)
+A command that is decorated with `with_spec_options` takes one `SpecOptions`, and typer sees a flag
+for each of its fields.
 """
 
 import functools
@@ -29,6 +28,8 @@ def _option(text: str, metavar: str, *names: str) -> Any:
 
 @dataclass(frozen=True)
 class SpecOptions:
+    """The flags that were given. None means that one was left out."""
+
     context: Annotated[int | None, _option("Tokens one request may use.", "TOKENS")] = None
     concurrency: Annotated[int | None, _option("Requests decoded together.", "N")] = None
     cache_tokens: Annotated[int | None, _option("Size of the shared KV cache.", "TOKENS")] = None
@@ -42,32 +43,35 @@ class SpecOptions:
     sha256: Annotated[str | None, _option("The digest to insist on.", "HEX", "--sha256")] = None
 
     def spec(self, model: str, **others: Any) -> "ModelSpec":
-        """`others` are further fields of the spec; those that are None are left out."""
+        """Makes a spec of the flags and of `others`, which are further fields unless None."""
         return self.over({"model": model} | _stated(others))
 
     def over(self, spec: dict[str, Any]) -> "ModelSpec":
-        """A manifest's spec, with the options that were given in place of its own values."""
+        """Validates a manifest's spec, with the flags that were given in place of its values."""
         from pydantic import ValidationError
 
         from kubefit_core.spec import ModelSpec
 
         products = self.gpu_products and [name.strip() for name in self.gpu_products.split(",")]
-        gpu = {
-            "products": products and list(filter(None, products)),
-            "maxCount": self.gpu_max_count,
-            "headroom": self.gpu_headroom and str(parse_bytes(self.gpu_headroom)),
-        }
-        own = spec.get("gpu")
+        gpu = _stated(
+            {
+                "products": products and list(filter(None, products)),
+                "maxCount": self.gpu_max_count,
+                "headroom": self.gpu_headroom and str(parse_bytes(self.gpu_headroom)),
+            }
+        )
+        if gpu and isinstance(spec.get("gpu"), dict):
+            gpu = spec["gpu"] | gpu
         given = {
             "context": self.context,
             "concurrency": self.concurrency,
             "cacheTokens": self.cache_tokens,
-            "cacheType": _word(self.cache_type),
-            "placement": _word(self.placement),
-            "task": _word(self.task),
+            "cacheType": _lowered(self.cache_type),
+            "placement": _lowered(self.placement),
+            "task": _lowered(self.task),
             "cpu": self.cpu,
-            "sha256": _word(self.sha256),
-            "gpu": (own if isinstance(own, dict) else {}) | _stated(gpu) if _stated(gpu) else None,
+            "sha256": _lowered(self.sha256),
+            "gpu": gpu or None,
         }
         try:
             return ModelSpec.model_validate(spec | _stated(given))
@@ -96,7 +100,7 @@ def with_spec_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def explain(error: "ValidationError") -> str:
-    """Each wrong field with its value, on one line."""
+    """Lists the first wrong fields with their values, on one line."""
     lines = []
     for wrong in error.errors()[:3]:
         field, text = ".".join(map(str, wrong["loc"])), wrong["msg"].removeprefix("Value error, ")
@@ -112,5 +116,5 @@ def _stated(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _word(text: str | None) -> str | None:
+def _lowered(text: str | None) -> str | None:
     return text and text.strip().lower()

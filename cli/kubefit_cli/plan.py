@@ -36,7 +36,7 @@ def plan(
 ) -> None:
     """Work out the memory that a model needs, and where it fits. Exits with 1 if it does not."""
     if request := os.environ.get(PLAN_REQUEST_ENV):
-        print(_answer(request).to_json(), flush=True)
+        print(_answer_job(request).to_json(), flush=True)
         return
     if (output := output.strip().lower()) not in ("table", "json"):
         raise typer.BadParameter(f"{output!r} is neither table nor json", param_hint="--output")
@@ -51,20 +51,21 @@ def plan(
 
     from kubefit_cli import table
 
-    fits = True
+    all_fit = True
     for index, (name, spec) in enumerate(specs):
         outcome = _outcome(spec, gpu, on_cluster=bool(filename))
-        fits &= outcome.fits
+        all_fit &= outcome.fits
         if output == "json":
             print(outcome.to_json())
         else:
             if len(specs) > 1:
                 print(f"\n# {name}" if index else f"# {name}")
             table.show(outcome)
-    raise typer.Exit(0 if fits else 1)
+    raise typer.Exit(0 if all_fit else 1)
 
 
 def _outcome(spec: "ModelSpec", gpus: list[str] | None, on_cluster: bool) -> "Plan | Refusal":
+    """Plans for the cards of `--gpu`, else for the cluster's nodes, else for this machine."""
     from kubefit_cli import hardware
     from kubefit_core import planner
 
@@ -82,7 +83,7 @@ def _outcome(spec: "ModelSpec", gpus: list[str] | None, on_cluster: bool) -> "Pl
     return planner.plan_on(spec, offers)
 
 
-def _answer(request: str) -> "PlanAnswer":
+def _answer_job(request: str) -> "PlanAnswer":
     from pydantic import ValidationError
 
     from kubefit_core import planner

@@ -44,14 +44,14 @@ def serve(
         spec = options.spec(
             model,
             aliases=alias or None,
-            chatTemplate=chat_template and _read(chat_template),
+            chatTemplate=chat_template and _read_text(chat_template),
             overflow=overflow and overflow.strip().lower().replace("dropoldest", "dropOldest"),
         )
-        plan = _plan(spec)
+        plan = _plan_here(spec)
     elif pod.PLAN_ENV in os.environ:
         spawn_early("engine")
         spawn_early("prompt")
-        spec, plan = _given()
+        spec, plan = _read_from_pod()
     else:
         raise typer.BadParameter("give a MODEL")
 
@@ -59,10 +59,10 @@ def serve(
     from kubefit_server.run import run
 
     with reported():
-        run(name or _file_name(plan), spec, plan, host, port)
+        run(name or _default_name(plan), spec, plan, host, port)
 
 
-def _given() -> "tuple[ModelSpec, Plan]":
+def _read_from_pod() -> "tuple[ModelSpec, Plan]":
     from kubefit_core.plan import Plan
     from kubefit_core.spec import ModelSpec
 
@@ -70,14 +70,15 @@ def _given() -> "tuple[ModelSpec, Plan]":
     return spec, Plan.model_validate_json(os.environ[pod.PLAN_ENV])
 
 
-def _read(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise KubefitError(f"{path} is not UTF-8 text; save it as that") from None
 
 
-def _plan(spec: "ModelSpec") -> "Plan":
+def _plan_here(spec: "ModelSpec") -> "Plan":
+    """Plans for this machine and prints the plan, or prints the refusal and exits."""
     from kubefit_cli import table
     from kubefit_core.planner import plan_here
 
@@ -90,7 +91,7 @@ def _plan(spec: "ModelSpec") -> "Plan":
     return outcome
 
 
-def _file_name(plan: "Plan") -> str:
+def _default_name(plan: "Plan") -> str:
     from kubefit_core.files import main_file
     from kubefit_core.sources.naming import file_name
 

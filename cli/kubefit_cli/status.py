@@ -16,7 +16,7 @@ def _memory(used: float | None, planned: int | None) -> str:
 
 
 def _printable(text: str) -> str:
-    """A message may quote a model file or a pod's log, which must not drive the terminal."""
+    """Blanks control characters, since a message may quote a model file or a pod's log."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 

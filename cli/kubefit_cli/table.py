@@ -1,8 +1,5 @@
 """A plan or a refusal, for a person to read."""
 
-import sys
-from typing import TextIO
-
 from kubefit_core.plan import Plan, PlannedMemory, Refusal
 from kubefit_core.planner.refusal import describe
 from kubefit_core.tasks import TASKS
@@ -11,10 +8,10 @@ from kubefit_core.units import format_bytes
 _COLUMNS = ("Layers", "Weights", "Cache", "Compute", "Reserve", "Total", "Usable")
 
 
-def show(outcome: Plan | Refusal, file: TextIO | None = None) -> None:
-    """Plain text that is never wrapped, so it reads the same in a pod's log."""
+def show(outcome: Plan | Refusal) -> None:
+    """Prints plain text that is never wrapped, so that it reads the same in a pod's log."""
     lines = _plan(outcome) if isinstance(outcome, Plan) else _refusal(outcome)
-    print(*lines, sep="\n", file=file or sys.stdout, flush=True)
+    print(*lines, sep="\n", flush=True)
 
 
 def _refusal(refusal: Refusal) -> list[str]:
@@ -38,7 +35,7 @@ def _plan(plan: Plan) -> list[str]:
     summary = TASKS[plan.task].summary.format_map(dict(plan))
     serving = f"context {plan.context:,}, {plan.concurrency} at once, {summary}"
     where = describe([gpu.product for gpu in plan.gpus]) or "the CPU"
-    threads = f"{plan.cpu} thread{'s' * (plan.cpu > 1)}"
+    threads = f"{plan.cpu} threads" if plan.cpu > 1 else "1 thread"
     needs = f"Needs {format_bytes(plan.host_bytes)} of host memory and {threads}."
     return [f"Fits on {where}: {serving}", "", *table, "", needs, *_notes(plan)]
 

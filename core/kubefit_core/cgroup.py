@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def folders(root: Path = Path("/")) -> Iterator[Path]:
-    """The process's own groups, each followed by those above it."""
+    """Yields the process's own groups, each followed by those above it."""
     for line in (root / "proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         group = Path(path.lstrip("/"))
@@ -15,19 +15,20 @@ def folders(root: Path = Path("/")) -> Iterator[Path]:
 
 
 def numbers(folder: Path, *names: str) -> list[int]:
-    """Those in the files that exist. No limit is written as `max` or -1, and is left out."""
+    """Reads the numbers in those files that exist, without `max` and -1, which mean no limit."""
     paths = [folder / name for name in names if (folder / name).is_file()]
     return [int(word) for path in paths for word in path.read_text().split() if word.isdecimal()]
 
 
 def memory_limit(root: Path = Path("/")) -> int | None:
+    """Returns the tightest limit on this process, if there is any."""
     names = "memory.max", "memory.limit_in_bytes"
     limits = [limit for folder in folders(root) for limit in numbers(folder, *names)]
     return min((limit for limit in limits if limit < 1 << 62), default=None)  # v1's "no limit"
 
 
 def oom_kills() -> int:
-    """How many processes of this one's group the kernel has killed for memory."""
+    """Counts the processes of this one's group that the kernel has killed for memory."""
     for folder in folders():
         for path in (folder / "memory.events", folder / "memory.oom_control"):
             if path.is_file() and (found := re.search(r"oom_kill (\d+)", path.read_text())):

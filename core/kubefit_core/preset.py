@@ -8,12 +8,14 @@ from kubefit_core.record import Record
 
 
 class PresetMessage(Record):
+    """One MESSAGE line."""
+
     role: Literal["system", "user", "assistant"]
     content: str = ""
 
 
 class PresetParameters(Record):
-    """Those that shape an answer. The ones that size a model, such as `num_ctx`, are the plan's."""
+    """The parameters that shape an answer. Sizes, such as `num_ctx`, are left to the plan."""
 
     temperature: float | None = Field(None, ge=0, le=5)
     top_k: int | None = Field(None, ge=-1, lt=1 << 31)
@@ -33,5 +35,5 @@ class Preset(Record):
 
     system: str | None = None
     messages: tuple[PresetMessage, ...] = ()
-    """The start of every chat."""
+    """They come before the messages of every chat."""
     parameters: PresetParameters = PresetParameters.model_validate({})

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from kubefit_core.child.channel import Channel, ChannelClosed, channel_to_parent
 from kubefit_core.files import ModelFile
-from kubefit_core.sources.cache import PARTIAL, SAVED, Entry, is_sealed, saved_bytes, try_lock
+from kubefit_core.sources.cache import PARTIAL, SAVED, CacheEntry, is_sealed, saved_bytes, try_lock
 from kubefit_core.sources.child import DownloadFiles, DownloadProgress
 from kubefit_core.sources.client import connect
 from kubefit_core.sources.transfer import Transfer
@@ -37,7 +37,7 @@ class _ProgressReports:
 
 def fill(files: list[ModelFile], send: Callable[[DownloadProgress], None]) -> None:
     """Fetches whatever the files' cache entry lacks."""
-    entry = Entry(files)
+    entry = CacheEntry(files)
     reports = _ProgressReports(sum(entry.sizes), send)
     with entry.storing(), (entry.folder / ".lock").open("a+") as lock, connect() as client:
         while not try_lock(lock):  # another pod is at it, so its progress is ours
@@ -49,7 +49,9 @@ def fill(files: list[ModelFile], send: Callable[[DownloadProgress], None]) -> No
         entry.make_room()
         for index, (file, path) in enumerate(zip(files, entry.paths, strict=True)):
             if not path.exists():
-                Transfer(client, file, partial(reports.report, sum(entry.sizes[:index]))).to(path)
+                Transfer(client, file, partial(reports.report, sum(entry.sizes[:index]))).save_to(
+                    path
+                )
 
 
 def _distrust(file: ModelFile, path: Path) -> None:

@@ -3,6 +3,9 @@
 An entry has two lock files, which are never deleted: whoever uses the model shares `.use`, and
 whoever downloads it holds `.lock` alone. The kernel frees both when a process dies. `.size` has the
 room that a download was promised.
+
+In a claim, a download that lacks room evicts the entries that no pod holds and none has used for
+ten minutes, the longest unused first. Elsewhere nothing is evicted.
 """
 
 import fcntl
@@ -31,7 +34,7 @@ _TOUCH_SECONDS = 60
 
 
 def saved_bytes(path: Path) -> int:
-    """How much of the file's start is safely on disk."""
+    """Returns how much of the file's start is safely on disk."""
     with suppress(FileNotFoundError):
         return path.stat().st_size
     try:
@@ -43,6 +46,7 @@ def saved_bytes(path: Path) -> int:
 
 
 def is_sealed(path: Path) -> bool:
+    """Says whether the file was verified, and has been neither written to nor copied since."""
     return path.exists() and path.stat().st_mtime == SEAL
 
 
@@ -54,7 +58,9 @@ def try_lock(file: IO[str]) -> bool:
     return True
 
 
-class Entry:
+class CacheEntry:
+    """The folder of one model's files. Two addresses of the same bytes share it."""
+
     def __init__(self, files: Sequence[ModelFile]) -> None:
         pins = "\n".join(f"{file.sha256 or file.to_json()} {file.size}" for file in files)
         self.folder = _root() / hashlib.sha256(pins.encode()).hexdigest()[:32]
@@ -68,6 +74,7 @@ class Entry:
 
     @contextmanager
     def storing(self) -> Iterator[None]:
+        """Turns a failure of the disk into a SourceError."""
         try:
             yield
         except OSError as error:
@@ -77,7 +84,7 @@ class Entry:
             ) from error
 
     def hold(self) -> None:
-        """Keeps it from eviction until this process ends."""
+        """Keeps the entry from eviction until this process ends."""
         with self.storing():
             self.folder.mkdir(parents=True, exist_ok=True)
             use = os.open(self.folder / ".use", os.O_RDWR | os.O_CREAT, 0o666)
@@ -93,7 +100,8 @@ class Entry:
             (self.folder / ".size").unlink(missing_ok=True)
             free = max(0, shutil.disk_usage(root).free - _promised(root))
             victims = []
-            for use in _idle(root) if needed > free and os.environ.get(CACHE_EVICTS_ENV) else ():
+            may_evict = needed > free and os.environ.get(CACHE_EVICTS_ENV)
+            for use in _idle(root) if may_evict else ():
                 if needed > free and try_lock(locks.enter_context(use.open("a+"))):
                     victims += _contents(use.parent)
                     free += _disk_bytes(use.parent)
@@ -122,12 +130,13 @@ def _keep_touching(use: int) -> None:
 
 
 def _idle(root: Path) -> list[Path]:
+    """Returns the `.use` files of the idle entries, the longest unused first."""
     used = sorted((use.stat().st_mtime, use) for use in root.glob(f"{'[0-9a-f]' * 32}/.use"))
     return [use for last, use in used if last < time.time() - IDLE_SECONDS]
 
 
 def _promised(root: Path) -> int:
-    """What the downloads under way have yet to write."""
+    """Returns the bytes that the downloads under way have yet to write."""
     total = 0
     for size in root.glob("*/.size"):
         with size.with_name(".lock").open("a+") as lock:

@@ -17,6 +17,8 @@ class DownloadFiles(WireMessage):
 
 
 class DownloadProgress(WireMessage):
+    """The bytes so far, of all the files together."""
+
     done_bytes: int
 
 

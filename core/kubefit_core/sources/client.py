@@ -10,16 +10,17 @@ from typing import NamedTuple
 import httpx2
 
 from kubefit_core.pod import CA_BUNDLE_ENV
-from kubefit_core.sources.naming import SourceError, TransientError
+from kubefit_core.sources.naming import SourceError, TransientError, cleaned
 
 TIMEOUT_SECONDS = 30
-_BUSY = (408, 429, 500, 502, 503, 504)
+_BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 class Address(NamedTuple):
-    """How to ask for something. `name` is what messages call it, and holds no secret."""
+    """All that is needed to request one file or document."""
 
     name: str
+    """What messages call it. It holds no secret, as `url` may."""
     url: str
     keys: str
     """The keys of `modelSecret` that this source takes."""
@@ -28,10 +29,10 @@ class Address(NamedTuple):
 
 
 def connect() -> httpx2.Client:
-    """It follows the proxy variables, and drops Authorization when a redirect leaves the host."""
+    """Makes a client. It obeys the proxy variables, and sends no credentials to another host."""
     trust = httpx2.create_ssl_context()
     try:
-        if bundle := os.environ.get(CA_BUNDLE_ENV, "").replace("\ufeff", "").strip():
+        if bundle := cleaned(os.environ.get(CA_BUNDLE_ENV, "")):
             trust.load_verify_locations(cadata=bundle.encode("ascii", "ignore").decode())
     except ssl.SSLError as error:
         raise SourceError("the Helm value sources.caBundle must hold PEM certificates") from error
@@ -45,19 +46,20 @@ def connect() -> httpx2.Client:
 
 @contextmanager
 def request(client: httpx2.Client, address: Address, **headers: str) -> Iterator[httpx2.Response]:
-    """A successful response, its body still to be read."""
+    """Yields a successful response whose body is still to be read, or raises SourceError."""
     if address.authorization:
         headers["Authorization"] = address.authorization
     try:
         with client.stream("GET", address.url, headers=headers, auth=address.auth) as response:
             if not response.is_success:
-                raise refusal(address.name, address.keys, response)
+                raise answer_error(address.name, address.keys, response)
             yield response
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise unreachable(address.name, error) from error
+        raise connection_error(address.name, error) from error
 
 
-def unreachable(name: str, error: Exception) -> SourceError:
+def connection_error(name: str, error: Exception) -> SourceError:
+    """Words the error for a request that got no answer."""
     reason = str(error) or type(error).__name__
     if "CERTIFICATE_VERIFY_FAILED" in reason:
         return SourceError(
@@ -68,7 +70,8 @@ def unreachable(name: str, error: Exception) -> SourceError:
     return kind(f"cannot read {name}: {reason}; check the address and the network")
 
 
-def refusal(name: str, keys: str, response: httpx2.Response) -> SourceError:
+def answer_error(name: str, keys: str, response: httpx2.Response) -> SourceError:
+    """Words the error for an answer that is not a success. See `Address` for name and keys."""
     status, headers = response.status_code, response.headers
     answered = f"{name} answered {status}"
     if headers.get("X-Error-Code") == "GatedRepo":
@@ -78,7 +81,7 @@ def refusal(name: str, keys: str, response: httpx2.Response) -> SourceError:
         )
     if status in (301, 400) and (region := headers.get("X-Amz-Bucket-Region")):
         return SourceError(f"{answered}: set AWS_REGION to {region} in modelSecret")
-    if status in _BUSY:
+    if status in _BUSY_STATUSES:
         busy = TransientError(f"{answered}: try again later")
         # The hub says in RateLimit when its count of requests starts again.
         wait = re.fullmatch(r"(\d+)", headers.get("Retry-After", "")) or re.search(

@@ -5,34 +5,31 @@ import json
 import os
 
 from kubefit_core.pod import SECRET_ENV_PREFIX
-from kubefit_core.sources.naming import SourceError
+from kubefit_core.sources.naming import SourceError, cleaned
 
 
-def _value(key: str) -> str | None:
-    """In any letter case, and without what editors and `echo` add."""
+def _secret(key: str) -> str:
+    """Returns the value of a key in any letter case, or nothing."""
     wanted = f"{SECRET_ENV_PREFIX}{key}".upper()
     found = (text for name, text in os.environ.items() if name.upper().replace("-", "_") == wanted)
-    return _clean(next(found, ""))
-
-
-def _clean(text: str) -> str | None:
-    return text.replace("\ufeff", "").strip() or None
+    return cleaned(next(found, ""))
 
 
 def token(key: str, *, or_variable: bool = False) -> str | None:
-    """Fit to be a header, so that no library quotes it in a complaint."""
-    text = _value(key) or (_clean(os.environ.get(key, "")) if or_variable else None)
-    if text and not (text.isascii() and text.isprintable()):
+    """Returns a value that is fit for a header, since a library would quote one that is not.
+
+    With `or_variable`, an environment variable of the key's own name will do.
+    """
+    text = _secret(key) or (cleaned(os.environ.get(key, "")) if or_variable else "")
+    if not (text.isascii() and text.isprintable()):
         raise SourceError(f"{key} holds a line break or a character outside ASCII; enter it again")
-    return text
+    return text or None
 
 
-def bearer() -> str | None:
-    return (text := token("token")) and f"Bearer {text}"
-
-
-def basic() -> str | None:
-    return _basic(_value("username"), _value("password"))
+def for_web_server() -> str | None:
+    """Returns the Authorization header: the token, else the username and password."""
+    bearer = token("token")
+    return f"Bearer {bearer}" if bearer else _basic(_secret("username"), _secret("password"))
 
 
 def _basic(username: str | None, password: str | None) -> str | None:
@@ -41,9 +38,9 @@ def _basic(username: str | None, password: str | None) -> str | None:
 
 
 def for_registry(host: str) -> str | None:
-    """A pull Secret's entry for that host, else the username and password."""
+    """Returns the Authorization header: a pull Secret's for that host, else the password."""
     try:
-        entries = json.loads(_value(".dockerconfigjson") or "{}").get("auths", {})
+        entries = json.loads(_secret(".dockerconfigjson") or "{}").get("auths", {})
         for address, entry in entries.items():
             if address.rpartition("://")[2].partition("/")[0].lower() == host:
                 username, _, password = (
@@ -55,4 +52,4 @@ def for_registry(host: str) -> str | None:
             "modelSecret's .dockerconfigjson is not Docker's format; make it with "
             "`kubectl create secret docker-registry`"
         ) from None
-    return basic()
+    return _basic(_secret("username"), _secret("password"))

@@ -13,6 +13,8 @@ _KEYS = "HF_TOKEN"
 
 
 def resolve(model: str) -> tuple[ModelFile, ...]:
+    """Lists the repository at one commit, and pins the files that the address means."""
+    # It is imported here so that no other source pays for it.
     from huggingface_hub import HfApi, RepoFile, set_client_factory
     from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
@@ -26,16 +28,21 @@ def resolve(model: str) -> tuple[ModelFile, ...]:
         tree = api.list_repo_tree(repository, recursive=True, revision=commit)
         listed = {entry.path: entry for entry in tree if isinstance(entry, RepoFile)}
     except HfHubHTTPError as error:
-        raise client.refusal(where, _KEYS, error.response) from error
-    except (httpx2.HTTPError, HFValidationError, ValueError) as error:  # the last, for no JSON
-        raise client.unreachable(where, error) from error
+        raise client.answer_error(where, _KEYS, error.response) from error
+    except (
+        httpx2.HTTPError,
+        HFValidationError,
+        ValueError,
+    ) as error:  # ValueError: it sent no JSON
+        raise client.connection_error(where, error) from error
 
     entries = [listed[name] for name in hub_names.choose(reference, list(listed))]
     return tuple(
         ModelFile(
             url=f"hf://{repository}@{commit}/{quote(entry.path)}",
             size=entry.size,
-            sha256=_digest(entry.lfs.sha256) if entry.lfs else None,
+            # A gated repository may list asterisks in place of the digest.
+            sha256=entry.lfs.sha256 if entry.lfs and entry.lfs.sha256.isalnum() else None,
         )
         for entry in entries
     )
@@ -49,16 +56,12 @@ def address(url: str) -> Address:
     )
 
 
-def _digest(listed: str) -> str | None:
-    """A gated repository may list asterisks in its place."""
-    return listed if listed.isalnum() else None
-
-
 def _endpoint() -> str:
     return (os.environ.get("HF_ENDPOINT", "").strip() or "https://huggingface.co").rstrip("/")
 
 
 def _token() -> str | None:
+    """Returns the token from modelSecret or HF_TOKEN, else that of `hf auth login`."""
     if stated := credentials.token(_KEYS, or_variable=True) or credentials.token("token"):
         return stated
     from huggingface_hub import get_token

@@ -1,4 +1,9 @@
-"""The ways to name a model on the hub, and which of a repository's files such a name means."""
+"""The ways to name a model on the hub, and which of a repository's files such a name means.
+
+A quantization matches the last such word in a file's name, in any letter case, and Unsloth's `UD-`
+variant if there is no plain one. Among several matches the one with the fewest shards wins, and
+then the shortest path. Projectors and draft models are chosen only by their path.
+"""
 
 import re
 from typing import NamedTuple
@@ -25,7 +30,9 @@ _QUANTIZATION = re.compile(
 )
 
 
-class Reference(NamedTuple):
+class HubReference(NamedTuple):
+    """What an address says, before the repository has been listed."""
+
     repository: str
     revision: str | None = None
     quantization: str | None = None
@@ -33,7 +40,8 @@ class Reference(NamedTuple):
     """A file, or a folder to choose in."""
 
 
-def parse(model: str) -> Reference:
+def parse(model: str) -> HubReference:
+    """Reads an `hf://` address, or the address of one of the hub's pages."""
     shown_file = None
     if address := HUB_ADDRESS.match(model):
         text, _, query = model[address.end() :].partition("#")[0].partition("?")
@@ -51,36 +59,37 @@ def parse(model: str) -> Reference:
     if tag.lower().endswith(".gguf"):  # Ollama takes a file's name as a tag
         tag, path = "latest", tag
     quantization = None if tag.lower() == "latest" else tag.upper()
-    return Reference(found["repository"], revision and unquote(revision), quantization, path)
+    return HubReference(found["repository"], revision and unquote(revision), quantization, path)
 
 
-def choose(reference: Reference, names: list[str]) -> list[str]:
-    """The model's shards, out of all the repository's files."""
+def choose(reference: HubReference, names: list[str]) -> list[str]:
+    """Returns the model's shards, out of all the repository's files."""
     path, where = reference.path, f"hf://{reference.repository}"
     in_folder = [name for name in names if name.startswith(f"{path}/")]
     if path and not in_folder:
         chosen = path
     else:
-        models = _models(in_folder or names)
+        models = _quantizations(in_folder or names)
         wanted = reference.quantization or DEFAULT_QUANTIZATION
         if in_folder and len(labels := set(models.values())) == 1:
             (wanted,) = labels
         found = [name for name, label in models.items() if label in (wanted, f"UD-{wanted}")]
         if not found:
-            raise SourceError(f"{where} has no {wanted} file; {_contents(in_folder or names)}")
+            raise SourceError(f"{where} has no {wanted} file; {_advice(in_folder or names)}")
         chosen = min(found, key=lambda n: (models[n] != wanted, len(shards(n)), len(n), n))
     if missing := sorted(set(shards(chosen)) - set(names)):
-        raise SourceError(f"{where} has no {missing[0]}; {_contents(names)}")
+        raise SourceError(f"{where} has no {missing[0]}; {_advice(names)}")
     return shards(chosen)
 
 
-def _models(names: list[str]) -> dict[str, str]:
-    """Each model file with its quantization, or its name if it tells none."""
+def _quantizations(names: list[str]) -> dict[str, str]:
+    """Maps each model file to its quantization, or its name if it tells none."""
     return {n: (_QUANTIZATION.findall(n.upper()) or [n])[-1] for n in names if is_model(n)}
 
 
-def _contents(names: list[str]) -> str:
-    if choices := sorted(set(_models(names).values())):
+def _advice(names: list[str]) -> str:
+    """Says what the user could name instead, among these files."""
+    if choices := sorted(set(_quantizations(names).values())):
         return f"choose from {', '.join(choices[:40])}"
     if others := [name for name in names if name.lower().endswith(".gguf")]:
         return f"none of {', '.join(others[:8])} looks like a whole model, so name one by its path"

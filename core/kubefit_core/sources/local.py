@@ -1,5 +1,6 @@
 """Models on this machine's disk, or on a volume that the operator has mounted."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,20 +18,22 @@ def resolve(model: str) -> tuple[ModelFile, ...]:
 
 
 def resolve_in_claim(model: str) -> tuple[ModelFile, ...]:
+    """Pins the files of a `pvc://` address to their sizes and times of last change."""
     if not (named := pod.claim_and_path(model)):
         raise SourceError(f"{model} is not a file in a claim; write pvc://claim/path.gguf")
     if not (mount := os.environ.get(pod.SOURCE_DIR_ENV)):
         raise SourceError(f"{model} can be read only by a ModelDeployment; here, name a path")
+    claim, first = named
     files = []
-    for name in shards(named[1]):
+    for name in shards(first):
         path = Path(mount, name)
-        stat = _stat(path, f"put {name} in claim {named[0]}, readable by every user")
+        stat = _stat(path, f"put {name} in claim {claim}, readable by every user")
         files.append(ModelFile(url=str(path), size=stat.st_size, etag=_version(stat)))
     return tuple(files)
 
 
 def verify(files: Sequence[ModelFile]) -> Path:
-    """The first file's path, if all are still what was planned."""
+    """Returns the first file's path, or raises SourceError if any is not what was planned."""
     for file in files:
         stat = _stat(Path(file.url), "put the planned file back")
         same = stat.st_size == file.size and file.etag in (None, _version(stat))
@@ -47,8 +50,6 @@ def _version(stat: os.stat_result) -> str:
 
 
 def _sha256(path: Path) -> str:
-    import hashlib
-
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

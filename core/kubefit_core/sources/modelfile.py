@@ -21,7 +21,10 @@ _WAY_OUT = "serve its GGUF file from another source, and send these settings wit
 
 
 def preset(where: str, parts: dict[str, bytes]) -> Preset:
-    """Refuses settings that cannot be applied, since the model would answer as another one."""
+    """Makes a preset of the layers' bytes, which are keyed by the values of `PARTS`.
+
+    A setting that cannot be applied is an error, since the model would answer as another one.
+    """
     try:
         stated = {
             part: data.decode("utf-8-sig") if part == "system" else json.loads(data)

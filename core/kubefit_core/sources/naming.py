@@ -1,4 +1,4 @@
-"""What every source shares: the names of files and shards, and the error."""
+"""What every source shares: the names of files and shards, and the errors."""
 
 import re
 from collections.abc import Callable
@@ -15,11 +15,12 @@ HUB_ADDRESS = re.compile(
     re.IGNORECASE,
 )
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.DOTALL)
-# What llama.cpp leaves out too. Letter case counts: `Model-MTP-Q4_K_M.gguf` is a whole model.
+# Projectors, importance matrices and draft models, which llama.cpp leaves out too.
+# Letter case counts: `Model-MTP-Q4_K_M.gguf` is a whole model.
 _COMPANION = re.compile(r"(?i:mmproj|projector)|(?:imatrix|(?:mtp|dflash|eagle3|dspark)-)[^/]*$")
 
 Progress = Callable[[int, int], None]
-"""Takes the bytes done and their total."""
+"""It is called with the bytes done and their total."""
 
 
 class SourceError(KubefitError):
@@ -33,12 +34,17 @@ class TransientError(SourceError):
     """The seconds that a busy server asked for; None if no server answered."""
 
 
+def cleaned(text: str) -> str:
+    """Removes what editors and `echo` add: byte order marks and surrounding white space."""
+    return text.replace("\ufeff", "").strip()
+
+
 def is_remote(file: ModelFile) -> bool:
     return not file.url.startswith("/")
 
 
 def is_model(path: str) -> bool:
-    """Not a projector, a draft model or an importance matrix, which are GGUF files too."""
+    """Says whether a GGUF file is a model, and not a projector, a draft or a matrix."""
     return path.lower().endswith(".gguf") and not _COMPANION.search(path)
 
 
@@ -48,7 +54,7 @@ def file_name(file: ModelFile) -> str:
 
 
 def shown(url: str) -> str:
-    """Without the password or the signature that an address may hold."""
+    """Returns the URL as messages show it, without any password or signature."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -58,7 +64,7 @@ def shard_names(stem: str, count: int) -> list[str]:
 
 
 def shards(path: str) -> list[str]:
-    """The paths of all the files that belong with this one, as llama.cpp names them."""
+    """Returns the paths of all of this file's shards, as llama.cpp names them."""
     match = _SHARD.fullmatch(path)
     if not match:
         return [path]

@@ -17,7 +17,7 @@ def line(done: int, total: int) -> str:
 
 @contextmanager
 def shown(log: Callable[[str], None]) -> Iterator[Progress]:
-    """`log` gets each new line, unless there is a terminal to draw in."""
+    """Yields a callback that draws a bar in a terminal, and elsewhere logs each new line."""
     if sys.stderr.isatty():
         with _bar() as draw:
             yield draw
@@ -26,7 +26,8 @@ def shown(log: Callable[[str], None]) -> Iterator[Progress]:
 
     def report(done: int, total: int) -> None:
         nonlocal last
-        if last != (last := line(done, total)):
+        previous, last = last, line(done, total)
+        if last != previous:
             log(last)
 
     yield report

@@ -38,6 +38,8 @@ _REFERENCE = re.compile(
 
 
 class _Layer(Record):
+    """One entry of a manifest."""
+
     media_type: str = ""
     digest: str = Field(pattern=r"^sha256:[0-9a-f]{64}$")
     size: int = Field(ge=0)
@@ -49,7 +51,7 @@ class _Layer(Record):
 
     @property
     def holds_adapter(self) -> bool:
-        """As Ollama's models and Docker's model artifacts mark one."""
+        """Ollama's models and Docker's model artifacts each have a media type for one."""
         return self.media_type.endswith((".adapter", ".lora"))
 
     @property
@@ -64,7 +66,7 @@ class _Manifest(Record):
 
 
 def parse(scheme: str, reference: str) -> tuple[str, str, str]:
-    """The host, the repository, and the tag or digest."""
+    """Returns the host, the repository, and the tag or digest."""
     match = _REFERENCE.fullmatch(reference.strip())
     if not match or (scheme == "oci" and not match["host"]):
         form = "oci://host/name:tag" if scheme == "oci" else "ollama://name:tag"
@@ -77,6 +79,8 @@ def parse(scheme: str, reference: str) -> tuple[str, str, str]:
 
 
 class _Artifact:
+    """What one tag or digest of a repository holds."""
+
     def __init__(self, scheme: str, reference: str) -> None:
         self._host, self._name, self._version = parse(scheme, reference)
         self._where = f"{scheme}://{reference.strip()}"
@@ -99,7 +103,7 @@ class _Artifact:
     def with_preset(
         self, files: tuple[ModelFile, ...], layers: tuple[_Layer, ...]
     ) -> tuple[ModelFile, ...]:
-        """The first file gets one even if it is empty, to show that these layers were read."""
+        """Gives the first file a preset, even an empty one, to show that the layers were read."""
         if any(layer.holds_adapter for layer in layers):
             raise SourceError(
                 f"{self._where} is a base model with a LoRA adapter, and kubefit does not apply "
@@ -116,12 +120,13 @@ class _Artifact:
         return files[0].model_copy(update={"preset": preset}), *files[1:]
 
     def _read(self, path: str, what: str) -> bytes:
-        """A manifest or a small layer. One that is named by its digest is checked against it."""
+        """Fetches a manifest or a small layer, and checks its digest if it is named by one."""
         where = self._where
         body, source = b"", _address(where, self._host, self._name, path)
         with client.connect() as http, client.request(http, source, Accept=_MANIFESTS) as response:
             for chunk in response.iter_bytes():
-                if len(body := body + chunk) > _MAX_DOCUMENT_BYTES:
+                body += chunk
+                if len(body) > _MAX_DOCUMENT_BYTES:
                     raise SourceError(f"{where} has a {what} of over 4 MiB; name a model's tag")
         if "/sha256:" in path and not path.endswith(hashlib.sha256(body).hexdigest()):
             raise SourceError(f"{where} gave a {what} with another digest; check the registry")
@@ -135,7 +140,7 @@ def resolve(scheme: str, reference: str) -> tuple[ModelFile, ...]:
 
 
 def complete(scheme: str, reference: str, files: tuple[ModelFile, ...]) -> tuple[ModelFile, ...]:
-    """A tag that is gone, or has other weights by now, says nothing of the pinned ones."""
+    """Adds the tag's preset to pinned files, unless the tag is gone or has other weights by now."""
     artifact = _Artifact(scheme, reference)
     try:
         layers = artifact.layers()
@@ -166,6 +171,7 @@ def address(url: str) -> Address:
 
 
 def _address(shown: str, host: str, name: str, path: str) -> Address:
+    """Addresses the host's mirror if it has one. A mirror's own path goes before the name."""
     mirrors = json.loads(os.environ.get(REGISTRY_MIRRORS_ENV) or "{}")
     local = host.partition(":")[0] in ("localhost", "127.0.0.1")
     base = mirrors.get(host) or f"{'http' if local else 'https'}://{host}"

@@ -11,11 +11,11 @@ from kubefit_core.sources.naming import SourceError
 
 @cache
 def login(repository: str, basic: str | None) -> httpx2.Auth:
-    """One for each repository, so that its token serves every request until it expires."""
-    return _Login(basic)
+    """Returns the repository's one login, so that a token serves every request until it expires."""
+    return _RegistryLogin(basic)
 
 
-class _Login(httpx2.Auth):
+class _RegistryLogin(httpx2.Auth):
     def __init__(self, basic: str | None) -> None:
         self._basic = basic
         self._authorization: str | None = None

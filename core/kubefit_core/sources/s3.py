@@ -23,6 +23,7 @@ _SIGNED_FOR = timedelta(minutes=15)  # each request is signed afresh
 
 
 def address(url: str) -> Address:
+    """Signs with the keys or the role if there are any, and otherwise reads anonymously."""
     bucket, _, key = unquote(url.removeprefix("s3://")).partition("/")
     if not bucket or not key:
         raise SourceError(f"{url} is not an object; write s3://bucket/path.gguf")
@@ -56,7 +57,7 @@ def _setting(name: str) -> str | None:
 
 @cache
 def _store(bucket: str, **config: Any) -> "S3Store":
-    """Kept, because it holds a role's credentials until they expire."""
+    """The store is kept, because it holds a role's credentials until they expire."""
     from obstore.store import S3Store
 
     return S3Store(bucket, **config)

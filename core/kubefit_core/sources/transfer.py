@@ -1,4 +1,9 @@
-"""One file, over several connections. Each piece carries on from where it was cut."""
+"""Downloads one file over several connections, or over one if the server ignores Range.
+
+The file is cut into pieces, and each piece carries on from where its connection was cut. After a
+failure the piece waits, for at least as long as the server asks. The download gives up after nine
+failures of one piece with no progress on any connection between them.
+"""
 
 import random
 import threading
@@ -14,7 +19,7 @@ import httpx2
 from kubefit_core.files import ModelFile
 from kubefit_core.sources import web
 from kubefit_core.sources.naming import SourceError, TransientError, shown
-from kubefit_core.sources.partial import Partial
+from kubefit_core.sources.partial import PartialFile
 from kubefit_core.units import MIB
 
 CONNECTIONS = 8
@@ -28,6 +33,8 @@ T = TypeVar("T")
 
 
 class Transfer:
+    """One download of one file. `progress` is called with the bytes done so far."""
+
     def __init__(
         self, client: httpx2.Client, file: ModelFile, progress: Callable[[int], None]
     ) -> None:
@@ -36,11 +43,11 @@ class Transfer:
         self._failure: BaseException | None = None
         self._stopped = threading.Event()
 
-    def to(self, path: Path) -> None:
-        with closing(Partial(self._file, path)) as out, ThreadPoolExecutor(CONNECTIONS) as pool:
+    def save_to(self, path: Path) -> None:
+        with closing(PartialFile(self._file, path)) as out, ThreadPoolExecutor(CONNECTIONS) as pool:
             try:
                 self._count(out.saved)
-                for end in pool.map(partial(self._piece, out), self._pieces(out.saved)):
+                for end in pool.map(partial(self._fetch_piece, out), self._pieces(out.saved)):
                     out.check(end)
             except BaseException as error:
                 self._stop(error)
@@ -51,7 +58,7 @@ class Transfer:
     def _pieces(self, start: int) -> list[range]:
         size = self._file.size
         step = min(max(size // _PIECES, _SMALLEST_PIECE), _LARGEST_PIECE)
-        if size - start > step and not self._patiently(self._has_ranges):
+        if size - start > step and not self._with_retries(self._has_ranges):
             step = size
         return [range(first, min(first + step, size)) for first in range(start, size, step)]
 
@@ -59,12 +66,14 @@ class Transfer:
         with web.get(self._client, self._file, 0, 1) as response:
             return web.is_part(response)
 
-    def _piece(self, out: Partial, piece: range) -> int:
+    def _fetch_piece(self, out: PartialFile, piece: range) -> int:
+        """Writes the piece, and returns where it ends."""
         position = piece.start
 
         def carry_on() -> None:
             nonlocal position
             with web.get(self._client, self._file, position, piece.stop) as response:
+                # A server that ignores Range starts from the first byte.
                 unwanted = 0 if web.is_part(response) else position
                 for received in response.iter_bytes():
                     chunk = received[unwanted : unwanted + piece.stop - position]
@@ -78,21 +87,22 @@ class Transfer:
                 raise TransientError(f"{shown(self._file.url)} ended early; try again later")
 
         try:
-            self._patiently(lambda: carry_on() if position < piece.stop else None)
+            self._with_retries(lambda: carry_on() if position < piece.stop else None)
         except Exception as error:
             self._stop(error)
             raise
         return piece.stop
 
-    def _patiently(self, attempt: Callable[[], T]) -> T:
-        """Any connection's progress renews the patience: a server may allow only a few."""
+    def _with_retries(self, attempt: Callable[[], T]) -> T:
+        """Any connection's progress resets the count, since a server may allow only a few."""
         failures, done = 0, self._done
         while True:
             self._raise_if_stopped()
             try:
                 return attempt()
             except TransientError as error:
-                failures, done = (failures + 1 if done == self._done else 1), self._done
+                failures = failures + 1 if done == self._done else 1
+                done = self._done
                 if failures > len(_PAUSES):
                     raise
                 pause = _PAUSES[failures - 1] * random.uniform(0.5, 1)

@@ -11,7 +11,6 @@ import httpx2
 
 from kubefit_core import gguf_header
 from kubefit_core.files import ModelFile
-from kubefit_core.gguf_header import Header
 from kubefit_core.sources import credentials, hub, registry, s3
 from kubefit_core.sources.client import Address, connect, request
 from kubefit_core.sources.naming import SourceError, file_name, shards, shown
@@ -21,7 +20,7 @@ _SOURCES = {"hf": hub.address, "oci": registry.address, "s3": s3.address}
 
 
 def resolve(url: str) -> tuple[ModelFile, ...]:
-    """For sources that list no digests: the size, and the ETag or else the date."""
+    """Pins the files of a source that lists no digests to their size, and their ETag or date."""
     try:
         parts = urlsplit(f"s3://{quote(url[5:])}" if url.startswith("s3://") else url)
     except ValueError as error:
@@ -36,20 +35,23 @@ def resolve(url: str) -> tuple[ModelFile, ...]:
         return tuple(pool.map(partial(_pin, client), urls))
 
 
-def read_headers(files: Sequence[ModelFile]) -> list[Header]:
+def read_headers(files: Sequence[ModelFile]) -> list[gguf_header.Header]:
     with connect() as client, ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
         return list(pool.map(partial(_read_header, client), files))
 
 
 @contextmanager
 def get(client: httpx2.Client, file: ModelFile, start: int, end: int) -> Iterator[httpx2.Response]:
-    """Still the pinned file, as far as headers tell: that part if `is_part`, else the whole."""
+    """Requests a range, and raises SourceError if the headers show that the file has changed.
+
+    The body is that range if `is_part` says so, and otherwise the whole file.
+    """
     span = {} if (start, end) == (0, file.size) else {"Range": f"bytes={start}-{end - 1}"}
     address = _address(file.url)
     with request(client, address, **span) as response:
         (first, size), version = _extent(response), _version(response)
         if size != file.size:
-            _refuse_page(address, response)
+            _reject_web_page(address, response)
         if size not in (None, file.size) or file.etag not in (None, version):
             raise SourceError(
                 f"{address.name} has changed since it was planned ({file.size:,} bytes, version "
@@ -62,7 +64,7 @@ def get(client: httpx2.Client, file: ModelFile, start: int, end: int) -> Iterato
 
 
 def is_part(response: httpx2.Response) -> bool:
-    """rclone's S3 server sends a part with status 200."""
+    """Says whether the server heeded Range. rclone's S3 server does so with status 200."""
     partial_content = response.status_code == httpx2.codes.PARTIAL_CONTENT
     return partial_content or "Content-Range" in response.headers
 
@@ -70,12 +72,13 @@ def is_part(response: httpx2.Response) -> bool:
 def _address(url: str) -> Address:
     if source := _SOURCES.get(url.partition("://")[0]):
         return source(url)
-    authorization = credentials.bearer() or credentials.basic()
-    return Address(shown(url), url, "token, or username and password,", authorization)
+    return Address(
+        shown(url), url, "token, or username and password,", credentials.for_web_server()
+    )
 
 
 def _extent(response: httpx2.Response) -> tuple[int | None, int | None]:
-    """Where the body starts, and the size of the whole file."""
+    """Returns where the body starts, and the size of the whole file."""
     if not is_part(response):
         length = response.headers.get("Content-Length", "")
         return 0, int(length) if length.isdecimal() else None
@@ -89,7 +92,7 @@ def _version(response: httpx2.Response) -> str | None:
     return response.headers.get("ETag") or response.headers.get("Last-Modified") or None
 
 
-def _refuse_page(address: Address, response: httpx2.Response) -> None:
+def _reject_web_page(address: Address, response: httpx2.Response) -> None:
     if not is_part(response) and "text/html" in response.headers.get("Content-Type", "").lower():
         raise SourceError(
             f"{address.name} gave a web page, such as a login, and not the model; link to the "
@@ -100,13 +103,13 @@ def _refuse_page(address: Address, response: httpx2.Response) -> None:
 def _pin(client: httpx2.Client, url: str) -> ModelFile:
     address = _address(url)
     with request(client, address, Range="bytes=0-0") as response:
-        _refuse_page(address, response)
+        _reject_web_page(address, response)
         if (size := _extent(response)[1]) is None:
             raise SourceError(f"{address.name} does not tell its size; link to the .gguf file")
         return ModelFile(url=url, size=size, etag=_version(response))
 
 
-def _read_header(client: httpx2.Client, file: ModelFile) -> Header:
+def _read_header(client: httpx2.Client, file: ModelFile) -> gguf_header.Header:
     whole: Iterator[bytes] | None = None  # the body, from a server that ignores Range
 
     def fetch(start: int, end: int) -> bytes:
@@ -114,16 +117,18 @@ def _read_header(client: httpx2.Client, file: ModelFile) -> Header:
         if whole is None:
             response = stack.enter_context(get(client, file, start, end))
             if is_part(response):
-                return b"".join(_until(response.iter_bytes(), end - start))
+                return b"".join(_at_least(response.iter_bytes(), end - start))
             whole = response.iter_bytes()
-        return b"".join(_until(whole, end - start))
+        return b"".join(_at_least(whole, end - start))
 
     with ExitStack() as stack:
         return gguf_header.parse(fetch, file.size, file_name(file) or shown(file.url))
 
 
-def _until(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
+def _at_least(chunks: Iterator[bytes], count: int) -> Iterator[bytes]:
+    """Yields chunks until they hold `count` bytes, and leaves the rest unread."""
     for chunk in chunks:
         yield chunk
-        if (count := count - len(chunk)) <= 0:
+        count -= len(chunk)
+        if count <= 0:
             return

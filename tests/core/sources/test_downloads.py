@@ -17,7 +17,7 @@ import pytest
 from kubefit_core import sources
 from kubefit_core.sources import SourceError, transfer
 from kubefit_core.sources.__main__ import fill
-from kubefit_core.sources.cache import IDLE_SECONDS, Entry, saved_bytes, try_lock
+from kubefit_core.sources.cache import IDLE_SECONDS, CacheEntry, saved_bytes, try_lock
 from kubefit_core.sources.naming import is_model
 from kubefit_core.units import MIB
 
@@ -29,7 +29,7 @@ def no_pauses(monkeypatch):
 
 def here(files):
     """Downloads in this process, and does not hold the result."""
-    entry = Entry(files)
+    entry = CacheEntry(files)
     entry.folder.mkdir(parents=True, exist_ok=True)
     fill(list(files), lambda progress: None)
     return entry.paths[0]
@@ -54,7 +54,7 @@ def test_a_busy_server_is_asked_again_until_patience_ends(web, files, content):
 
 @pytest.mark.slow
 def test_a_download_killed_at_random_points_resumes(web, files, content):
-    path, web.bytes_per_second = Entry(files).paths[0], MIB // 2
+    path, web.bytes_per_second = CacheEntry(files).paths[0], MIB // 2
     for point in sorted(random.Random(2).sample(range(MIB, len(content) - MIB), 3)):
         web.stall_after = point
 
@@ -82,7 +82,7 @@ def test_a_download_that_gave_up_fetches_only_the_rest(web, files, content, monk
     web.instead = lambda request: f"={7 * MIB}-" in request.headers["Range"] and (404, {}, b"")
     with pytest.raises(SourceError, match="404"):
         here(files)
-    assert saved_bytes(Entry(files).paths[0]) == 7 * MIB
+    assert saved_bytes(CacheEntry(files).paths[0]) == 7 * MIB
     web.instead, web.sent = lambda request: None, []
     assert here(files).read_bytes() == content
     assert sum(web.sent) == len(content) - 7 * MIB + 1
@@ -111,7 +111,7 @@ def test_a_disk_that_fills_gives_an_error_and_then_resumes(web, files, content, 
     with monkeypatch.context() as full, pytest.raises(SourceError, match="No space left"):
         full.setattr(os, "pwrite", pwrite)
         here(files)
-    assert not Entry(files).complete
+    assert not CacheEntry(files).complete
     assert here(files).read_bytes() == content
 
 
@@ -132,7 +132,7 @@ def test_eight_at_once_download_one_copy_that_outlasts_the_source(web, files, co
 
 def test_only_what_no_pod_uses_is_evicted_and_only_from_a_claim(files, cache, monkeypatch):
     def entry(digit, idle, held=False):
-        made = Entry([files[0].model_copy(update={"sha256": digit * 64})])
+        made = CacheEntry([files[0].model_copy(update={"sha256": digit * 64})])
         made.folder.mkdir(parents=True)
         made.paths[0].write_bytes(b"x" * MIB)
         made.hold() if held else (made.folder / ".use").touch()
@@ -140,7 +140,7 @@ def test_only_what_no_pod_uses_is_evicted_and_only_from_a_claim(files, cache, mo
         return made.paths[0]
 
     def make_room(size):
-        wanted = Entry([files[0].model_copy(update={"size": size})])
+        wanted = CacheEntry([files[0].model_copy(update={"size": size})])
         wanted.hold()
         wanted.make_room()
 
@@ -170,7 +170,7 @@ def test_a_terminal_shows_a_bar(files):
 
 
 def test_room_promised_to_one_download_is_not_given_to_another(files, monkeypatch):
-    first, second = (Entry([files[0].model_copy(update={"sha256": d * 64})]) for d in "12")
+    first, second = (CacheEntry([files[0].model_copy(update={"sha256": d * 64})]) for d in "12")
     usage = psutil.disk_usage("/")._replace(free=files[0].size * 3 // 2)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     first.hold(), second.hold()
@@ -186,8 +186,8 @@ def test_a_cached_file_that_was_touched_is_checked_again(web, files, content):
     path = here(files)
     web.sent.clear()
     path.touch()
-    assert not Entry(files).complete
-    assert here(files) == path and Entry(files).complete and not web.sent
+    assert not CacheEntry(files).complete
+    assert here(files) == path and CacheEntry(files).complete and not web.sent
     path.write_bytes(content[:-1] + b"?")
     with pytest.raises(SourceError, match="not the planned"):
         here(files)
@@ -208,9 +208,9 @@ def test_resolving_outlasts_a_hiccup_and_reports_a_spent_quota(web, content):
     web.instead = lambda request: next(answers, None)
     assert sources.resolve(f"{web.url}/m.gguf")[0].size == len(content)
     web.instead = lambda request: (429, {"RateLimit": '"resolvers";r=0;t=55'}, b"")
-    with pytest.raises(SourceError) as refusal:
+    with pytest.raises(SourceError) as answer_error:
         sources.resolve(f"{web.url}/m.gguf")
-    assert refusal.value.retry_after == 55
+    assert answer_error.value.retry_after == 55
 
 
 @pytest.mark.parametrize("path", ["mmproj/m-F16.gguf", "m-Projector-f16.gguf", "x/mtp-m-F16.gguf"])

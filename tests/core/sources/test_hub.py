@@ -9,7 +9,7 @@ from dev.hub import COMMIT, serving
 from kubefit_core import sources
 from kubefit_core.sources import SourceError, web
 from kubefit_core.sources.client import connect
-from kubefit_core.sources.hub_names import Reference, choose, parse
+from kubefit_core.sources.hub_names import HubReference, choose, parse
 
 SHARDS = ["Q6_K/m-Q6_K-00001-of-00002.gguf", "Q6_K/m-Q6_K-00002-of-00002.gguf"]
 MODELS = ["model-Q4_K_M", "m.q8_0", "m-UD-Q2_K_XL", "m-BF16", "the-model-F16", "m-MTP-IQ4_XS"]
@@ -50,7 +50,7 @@ def hub(served, monkeypatch):
     ],
 )
 def test_every_way_to_write_a_name(model, fields):
-    assert parse(model) == Reference("o/r", *fields)
+    assert parse(model) == HubReference("o/r", *fields)
 
 
 @given(st.sampled_from(["hf://", "hf.co/", "hf://o/r"]), st.text("or/:@%?#. \ngufQ4_", max_size=30))

@@ -13,7 +13,7 @@ from kubefit_core.planning_job import PlanRequest
 from kubefit_core.preset import Preset
 from kubefit_core.sources import SourceError
 from kubefit_core.spec import ModelSpec
-from tests.sources.test_stores import OLLAMA, described
+from tests.core.sources.test_stores import OLLAMA, described
 
 TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}"
 
