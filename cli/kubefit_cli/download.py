@@ -2,12 +2,16 @@
 
 import os
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kubefit_cli.plan import MODEL_HELP
 from kubefit_core import pod
+from kubefit_core.errors import KubefitError
+
+_LONGEST_ERROR = 1000  # characters; the kubelet cuts a termination message at 4,096 bytes
 
 
 def download(
@@ -25,6 +29,12 @@ def download(
         files = Plan.model_validate_json(os.environ[pod.PLAN_ENV]).files
     else:
         raise typer.BadParameter("give a MODEL")
-    with progress.shown(partial(typer.echo, err=True)) as report:
-        paths = sources.download_all(files, report)
+    try:
+        with progress.shown(partial(typer.echo, err=True)) as report:
+            paths = sources.download_all(files, report)
+    except KubefitError as error:
+        if termination_log := os.environ.get(pod.TERMINATION_LOG_ENV):
+            failure = progress.DownloadFailure(error=str(error)[:_LONGEST_ERROR])
+            Path(termination_log).write_text(failure.to_json(), encoding="utf-8")
+        raise
     print(*paths.values(), sep="\n")

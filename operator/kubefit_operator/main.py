@@ -14,6 +14,7 @@ from kubefit_core.cluster.containment import contained
 from kubefit_core.cluster.mirror import Key
 from kubefit_core.cluster.watch import Watcher
 from kubefit_core.errors import KubefitError
+from kubefit_operator.clock import Clock
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.queue import WorkQueue
 from kubefit_operator.hardware import capacity
@@ -47,7 +48,7 @@ async def _operate(settings: OperatorSettings) -> None:
     view, metrics, queue = ClusterCache(settings), OperatorMetrics(), WorkQueue(reconcile)
     view.on_model(queue.add)
     async with api.connect() as cluster:
-        reconciler = Reconciler(cluster, settings, view, metrics, queue.add)
+        reconciler = Reconciler(cluster, settings, view, metrics, queue.add, Clock())
         watcher = Watcher(cluster, view.mirrors, asyncio.get_running_loop().call_soon)
 
         async def serve_metrics() -> None:

@@ -15,7 +15,7 @@ from kubefit_core.cluster.status import plan_of
 from kubefit_core.plan import Plan
 from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.records.stored import Stored
-from kubefit_operator.state import Situation
+from kubefit_operator.state import Outcome
 from kubefit_operator.status import build
 from kubefit_operator.status.conditions import OWN
 
@@ -73,11 +73,11 @@ class OperatorMetrics(Collector):
         self._models.pop(key, None)
         self._placed.pop(key, None)
 
-    def place(self, key: Key, now: Situation, inventory: Inventory) -> None:
+    def place(self, key: Key, outcome: Outcome, inventory: Inventory) -> None:
         """Note the GPU memory of each replica that has a node."""
         placed = []
-        if now.stored and (size := _gpu_bytes(now.stored.plan)):
-            sites = build.sites_in_use(now.stored, now.pods, inventory)
+        if outcome.stored and (size := _gpu_bytes(outcome.stored.plan)):
+            sites = build.targets_in_use(outcome.stored, outcome.pods, inventory)
             placed = [(site.offer.gpus[0].product, size) for site in sites]
         self._placed[key] = placed
 

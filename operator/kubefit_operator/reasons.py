@@ -61,6 +61,8 @@ _NORMAL = {
 
 
 class Finding(NamedTuple):
+    """What a condition or an Event says."""
+
     reason: Reason
     message: str
 
@@ -70,5 +72,5 @@ class Finding(NamedTuple):
 
 
 def sentence(text: str) -> str:
-    """Another program's words, on one line and with a full stop."""
+    """Puts another program's words on one line, with a full stop."""
     return " ".join(text.split()).rstrip(".") + "."

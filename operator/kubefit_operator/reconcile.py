@@ -1,35 +1,41 @@
-"""One level-triggered pass over one ModelDeployment: look, learn, plan, deploy, report."""
+"""One level-triggered pass over one ModelDeployment: observe, decide, apply, report.
+
+A pass is not told what has changed. It reads the model and its children from the cache, works out
+what they should be, and writes only what differs, so it can be repeated or cut short at any point.
+It never waits for a Job or a pod: their next change brings the model here again. Where only time
+can change the answer, the pass returns how soon to look again.
+
+Begin at `Reconciler._pass`. `state.py` has the two values that its steps hand on.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Key
 from kubefit_core.cluster.names import API_VERSION, KIND, Object, Owner
 from kubefit_operator.autoscale.scaler import Scaler
+from kubefit_operator.clock import Clock
+from kubefit_operator.cluster import polling
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.children import Children, NameTakenError, OwnerGoneError
-from kubefit_operator.cluster.pods import Pods, age, is_being_set_up
-from kubefit_operator.manifests.scheduling import SERVER
+from kubefit_operator.cluster.pods import Pods
+from kubefit_operator.cluster.polling import Startup
 from kubefit_operator.metrics import OperatorMetrics
 from kubefit_operator.planning import oom
-from kubefit_operator.planning.decide import Choice
-from kubefit_operator.planning.job import Progress
 from kubefit_operator.planning.job_slots import JobSlots
-from kubefit_operator.planning.request import Asker
+from kubefit_operator.planning.step import PlanningStep
 from kubefit_operator.reasons import Finding, Reason, sentence
-from kubefit_operator.records import pins
-from kubefit_operator.records.pins import Pin
 from kubefit_operator.records.stored import Stored
-from kubefit_operator.rollout.apply import Deploy, live_template
-from kubefit_operator.rollout.remedies import Remedies
-from kubefit_operator.rollout.unschedulable import Remedy
-from kubefit_operator.rollout.upgrades import Upgrades
+from kubefit_operator.rollout import apply
+from kubefit_operator.rollout.template import TemplateStep
+from kubefit_operator.rollout.unschedulable import Remedies
+from kubefit_operator.rollout.upgrades import UpgradeSlots
 from kubefit_operator.settings import OperatorSettings
-from kubefit_operator.state import Situation
-from kubefit_operator.status import build, diagnosis, downloads, events
+from kubefit_operator.state import Observed, Outcome, PlanningState, template_of
+from kubefit_operator.status import build, events
 
 _UNWATCHED_SECONDS = 30  # for what no watch tells of, such as a quota or a stranger's Service
 # Any model that is not at rest is looked at again this seldom, and whenever the hardware changes.
@@ -41,126 +47,143 @@ class Reconciler:
         self,
         cluster: api.Api,
         settings: OperatorSettings,
-        view: ClusterCache,
+        cache: ClusterCache,
         metrics: OperatorMetrics,
         wake: Callable[[Key], None],
+        clock: Clock,
     ) -> None:
-        self._cluster, self._settings, self._view, self._metrics = cluster, settings, view, metrics
-        self._slots = JobSlots(view.jobs, settings.planning_jobs, wake)
-        self._upgrades = Upgrades(view.deployments, settings.upgrades_at_once, wake)
-        self._remedies = Remedies(cluster, settings, view)
-        self.scaler = Scaler(cluster, settings, view, wake)
+        """`wake` queues a model for a pass."""
+        self._cluster, self._settings, self._cache = cluster, settings, cache
+        self._metrics, self._clock = metrics, clock
+        self._job_slots = JobSlots(cache.jobs, settings.planning_jobs, wake, clock)
+        self._upgrade_slots = UpgradeSlots(cache.deployments, settings.upgrades_at_once, wake)
+        self._remedies = Remedies(cluster, settings, cache)
+        self.scaler = Scaler(cluster, settings, cache, wake, clock)
 
     async def reconcile(self, key: Key) -> float | None:
         """Returns how soon to look again, or None for a model at rest."""
-        self._slots.leave(key)
-        self._upgrades.leave(key)
-        planning = False
+        self._job_slots.stop_waiting(key)
+        self._upgrade_slots.stop_waiting(key)
+        is_planning = False
         try:
-            model = self._view.models.get(key)
+            model = self._cache.models.get(key)
             if model is None or "deletionTimestamp" in model["metadata"]:
-                self._remedies.stopwatches.reset(key)
+                self._remedies.forget(key)
                 self._metrics.forget(key)
                 self.scaler.forget(key)
                 return None  # Kubernetes deletes the children
             self._metrics.see(key, model)  # writing its status brings the model here again
             with self._metrics.duration.time(), self._metrics.errors.count_exceptions():
                 try:
-                    now, delay = await self._pass(model, datetime.now(UTC))
+                    outcome, delay = await self._pass(model, self._clock.now())
                 except OwnerGoneError as gone:
-                    self._view.models.put(gone.successor or model, gone=not gone.successor)
+                    self._cache.models.put(gone.successor or model, gone=not gone.successor)
                     return None
-            planning = now.progress.is_under_way
+            is_planning = outcome.planning.job is not None
             return delay
         finally:
-            self._slots.call_next(key)
-            self._upgrades.call_next(key, still_planning=planning)
+            self._job_slots.wake_next(key)
+            self._upgrade_slots.wake_next(key, still_planning=is_planning)
 
-    async def _pass(self, model: Object, time: datetime) -> tuple[Situation, float | None]:
-        children = Children(self._cluster, self._view, Owner.of(model))
-        deploy = Deploy(model, children, self._settings, self._upgrades, self.scaler, time)
-        found = Situation(Progress(), None, Pods([], [], [], []), {}, 0)
+    async def _pass(self, model: Object, now: datetime) -> tuple[Outcome, float | None]:
+        children = Children(self._cluster, self._cache, Owner.of(model))
+        observed = Observed(model, now)  # what is reported if the children are a stranger's
         try:
             if children.deployment:  # its pods are fenced, whatever stops the rest of this pass
-                await deploy.fence()
-            if not build.awaits_first_plan(model):  # then they were free a moment ago
+                await apply.network_policy(children, self._settings)
+            if not build.awaits_first_plan(model):  # then the names were free a moment ago
                 await children.check_names()
-            found = self._look(model, children, time)
-            if self.scaler.waits_for_turn(key := children.owner.key):
-                self._remedies.stopwatches.reset(key)
-            due, wait = await self._remedies.due(key, found, time)
-            now = oom.learn(found, self._view.inventory)
-            asker = Asker(children, self._settings, self._slots, time, Pin.on(model))
-            now = await Choice(model, asker, self._upgrades).make(now, move=due is Remedy.MOVE)
-            await self._announce_weights(model, found.stored, now.stored, time)
-            now = await deploy.apply(now, found.stored, due)
+            observed = self._observe(model, children, now)
+            outcome = await self._decide(observed, children)
+            await events.announce_weights(self._cluster, observed, outcome)
+            outcome = await self._apply(observed, outcome, children)
         except NameTakenError as error:
-            return await self._stop(model, found, Finding(Reason.NAME_TAKEN, str(error)), time)
+            outcome = _stopped(observed, Finding(Reason.NAME_TAKEN, str(error)))
         except api.KubernetesError as error:
             if not error.is_refusal:
                 raise
-            refused = Finding(Reason.REJECTED, f"The API server refused: {sentence(str(error))}")
+            why = Finding(Reason.REJECTED, f"The API server refused: {sentence(str(error))}")
+            observed = self._observe(model, children, now)  # some writes may have gone through
+            outcome = _stopped(observed, why)
             # The plan that the Deployment has must still scale, sleep and wake.
-            found = replace(self._look(model, children, time), progress=Progress(refused))
             with suppress(api.KubernetesError, NameTakenError):
-                found = await deploy.apply(found, found.stored, None)
-            return await self._stop(model, found, refused, time)
+                outcome = await self._apply(observed, outcome, children)
+        else:
+            self._metrics.count_replan(observed.stored, outcome.stored)
+            startup = await polling.startup(self._cluster, outcome.pods, now)
+            await self._report(observed, outcome, startup)
+            await children.prune(self._cache.jobs, but=outcome.planning.job)
+            return outcome, _recheck_seconds(outcome, startup)
 
-        self._metrics.count_replan(found.stored, now.stored)
-        if now.progress.plans and now.stored and now.stored.question:
-            self._slots.answered(now.stored.question)
-        now, poll = await self._inquire(now, time)
-        await self._report(model, now, time)
-        await children.prune(self._view.jobs, but=now.progress.job)
-        delays = [wait, poll, now.progress.seconds_to_wait(time)]
-        delays.append(now.scaling.recheck if now.scaling else None)
-        if not now.is_rolled_out or now.progress != Progress():
-            # Time alone ends a drain on a dead node, and a budget's patience with a replica.
-            is_timed = now.pods.draining or (now.replicas > 1 and now.pods.trouble(SERVER))
-            delays.append(_UNWATCHED_SECONDS if is_timed else _UNSETTLED_SECONDS)
-        return now, min(filter(None, delays), default=None)
+        # The pass was stopped. Its Job stays, so that the next try need not plan again.
+        await self._report(observed, outcome, Startup())
+        return outcome, _UNWATCHED_SECONDS
 
-    def _look(self, model: Object, children: Children, time: datetime) -> Situation:
-        live = children.deployment
-        pods = Pods.sort(children.pods(), live_template(live), time)
+    def _observe(self, model: Object, children: Children, now: datetime) -> Observed:
+        deployment = children.deployment
+        pods = Pods.sort(children.pods(), template_of(deployment), now)
         replicas = model.get("spec", {}).get("replicas", 1)
-        return self.scaler.look(model, Situation(Progress(), Stored.on(live), pods, live, replicas))
+        observed = Observed(model, now, deployment, Stored.on(deployment), pods, replicas)
+        return self.scaler.observe(observed)
 
-    async def _announce_weights(
-        self, model: Object, before: Stored | None, after: Stored | None, time: datetime
-    ) -> None:
-        """Before the Deployment is written, so that no crash in between leaves a change untold."""
-        known = Pin.on(model) or (Pin.of(before) if before else None)
-        if after and (finding := pins.news(known, Pin.of(after))):
-            occasion = model["metadata"]["generation"], after.inputs.source
-            await events.post_once(self._cluster, Owner.of(model), finding, time, occasion)
+    async def _decide(self, observed: Observed, children: Children) -> Outcome:
+        """Decides which plan the model is to serve, and starts a planning Job if it needs one."""
+        if self.scaler.waits_for_turn(observed.owner.key):
+            self._remedies.forget(observed.owner.key)  # room is on its way, so the pod is not stuck
+        outcome = await self._remedies.decide(observed, Outcome.unchanged(observed))
+        outcome = oom.learn(outcome, self._cache.inventory)
+        step = PlanningStep(
+            observed, children, self._settings, self._job_slots, self._upgrade_slots
+        )
+        return await step.decide(outcome)
 
-    async def _inquire(self, now: Situation, time: datetime) -> tuple[Situation, float | None]:
-        """Adds what only a pod's log or Events tell, and says when to ask again."""
-        if downloads.may_be_downloading(now.pods):
-            download = await downloads.under_way(self._cluster, now.pods)
-            return replace(now, download=download), downloads.POLL_SECONDS
-        pod = next((pod for pod in now.pods.current if is_being_set_up(pod, SERVER)), None)
-        if pod is None:
-            return now, None
-        warning = await diagnosis.last_warning(self._cluster, pod, age(pod, time))
-        waiting = warning and diagnosis.not_set_up(pod["metadata"]["name"], warning)
-        return replace(now, not_set_up=waiting), diagnosis.poll_seconds(age(pod, time))
+    async def _apply(self, observed: Observed, outcome: Outcome, children: Children) -> Outcome:
+        """Gives the plan a volume, a pod template and replicas, and writes the children."""
+        if outcome.stored is None:
+            return outcome
+        templates = TemplateStep(observed, children, self._settings, self._upgrade_slots)
+        # A first claim replaces the pods, so it is made only once the template may change.
+        may_add = templates.mounted_claim is not None
+        outcome = await self.scaler.provide_volume(observed, outcome, children, may_add=may_add)
+        outcome = templates.decide(outcome)
+        if outcome.volume.is_due:
+            outcome = await self.scaler.provide_volume(observed, outcome, children, may_add=True)
+            outcome = templates.decide(outcome)
 
-    async def _stop(
-        self, model: Object, found: Situation, why: Finding, time: datetime
-    ) -> tuple[Situation, float]:
-        """Its Job stays, so that the next try reads the answer and does not plan again."""
-        await self._report(model, now := replace(found, progress=Progress(why)), time)
-        return now, _UNWATCHED_SECONDS
+        # The scaler comes after the template is accepted, so that a rejected one wakes nothing.
+        await apply.before_scaling(observed, outcome, children, self._settings)
+        outcome = self.scaler.decide(observed, outcome)
+        await apply.after_scaling(observed, outcome, children, self._settings)
+        return outcome
 
-    async def _report(self, model: Object, now: Situation, time: datetime) -> None:
-        owner, inventory = Owner.of(model), self._view.inventory
-        self._metrics.place(owner.key, now, inventory)
-        before, after = build.written(model), build.status(model, now, inventory, time)
+    async def _report(self, observed: Observed, outcome: Outcome, startup: Startup) -> None:
+        owner, inventory = observed.owner, self._cache.inventory
+        self._metrics.place(owner.key, outcome, inventory)
+        before = build.written(observed.model)
+        after = build.status(observed, outcome, startup, inventory)
         if after != before:
             identity = {"namespace": owner.namespace, "name": owner.name, "uid": owner.uid}
             body = {"apiVersion": API_VERSION, "kind": KIND, "metadata": identity, "status": after}
-            self._view.models.put(await self._cluster.apply(api.MODELS, body, "status"))
-        for finding in dict([*events.changes(before, after), *now.news]).items():
-            await events.post(self._cluster, owner, Finding(*finding), time)
+            self._cache.models.put(await self._cluster.apply(api.MODELS, body, "status"))
+        news = [*events.changes(before, after), *outcome.news, *apply.news(observed, outcome)]
+        for finding in {finding.reason: finding for finding in news}.values():
+            await events.post(self._cluster, owner, finding, observed.now)
+
+
+def _stopped(observed: Observed, why: Finding) -> Outcome:
+    return replace(Outcome.unchanged(observed), planning=PlanningState(why))
+
+
+def _recheck_seconds(outcome: Outcome, startup: Startup) -> float | None:
+    """Returns the shortest wait after which time alone may have changed a decision."""
+    waits = [
+        outcome.remedy_recheck_seconds,
+        outcome.planning.recheck_seconds,
+        outcome.volume.recheck_seconds,
+        startup.recheck_seconds,
+    ]
+    if not outcome.is_rolled_out or outcome.planning != PlanningState():
+        # Time alone ends a drain on a dead node, and a budget's patience with a replica.
+        is_timed = outcome.pods.draining or (outcome.replicas > 1 and outcome.pods.trouble())
+        waits.append(_UNWATCHED_SECONDS if is_timed else _UNSETTLED_SECONDS)
+    return min(filter(None, waits), default=None)

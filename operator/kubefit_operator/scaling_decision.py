@@ -35,7 +35,6 @@ class ScalingDecision:
     just_placed: bool = False
     """It is too soon to call a node's warning a fault."""
     capabilities: tuple[str, ...] = ()
-    recheck: float | None = None
 
     def ready(self, usual: Finding) -> Finding:
         """The Ready condition, given what it would be without `autoscale`."""

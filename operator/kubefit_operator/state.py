@@ -1,47 +1,138 @@
-"""What one pass of `reconcile` has found out about a model. Each step adds to it."""
+"""The two values that the steps of a pass of `reconcile` hand on.
 
-from dataclasses import dataclass
+`Observed` is the cluster as the pass found it. It is read once, and no step changes it. `Outcome`
+is what the pass has decided so far. It starts as "leave everything as it is", and each step returns
+a copy with its own decision in it. So `observed.stored` is the plan that the Deployment has, and
+`outcome.stored` is the one that it is to have.
+"""
 
-from kubefit_core.cluster.names import Object
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, StrEnum
+
+from kubefit_core.cluster.names import HOLD, Object, Owner
+from kubefit_operator.cluster.messages import ExceededQuota, Rejection
 from kubefit_operator.cluster.pods import Pods
-from kubefit_operator.planning.job import Progress
 from kubefit_operator.reasons import Finding
 from kubefit_operator.records.autoscale import AutoscaleRecord
+from kubefit_operator.records.failure import PlanningFailure
 from kubefit_operator.records.stored import Stored
 from kubefit_operator.scaling_decision import ScalingDecision
 
 
 @dataclass(frozen=True)
-class Situation:
-    progress: Progress
-    stored: Stored | None
-    pods: Pods
-    deployment: Object
-    """As it was read; empty if there is none."""
-    replicas: int
+class Observed:
+    model: Object
+    now: datetime
+    deployment: Object = field(default_factory=dict)
+    """It is empty if there is none."""
+    stored: Stored | None = None
+    pods: Pods = field(default_factory=Pods)
+    replicas: int = 0
+    """The spec's number, or under `autoscale` the one that was last decided."""
     scaling: ScalingDecision | None = None
-    """Under `autoscale`."""
-    download: str | None = None
-    """How far a pod is with it."""
-    not_set_up: str | None = None
-    """What a node's Events say that a pod waits for."""
-    upgrade: str | None = None
-    """Why an upgrade waits."""
-    news: tuple[Finding, ...] = ()
-    """What was done, to be told in Events."""
+    """What the scaler decided in the last pass."""
 
     @property
-    def refusal(self) -> str | None:
-        """The API server's words, while it will not create a pod."""
+    def owner(self) -> Owner:
+        return Owner.of(self.model)
+
+    @property
+    def template(self) -> Object:
+        return template_of(self.deployment)
+
+    @property
+    def rejection(self) -> Rejection | None:
+        """Why the API server will not create the Deployment's pods, while it will not."""
         for condition in self.deployment.get("status", {}).get("conditions", ()):
             if (condition["type"], condition["status"]) == ("ReplicaFailure", "True"):
-                return str(condition["message"])
+                return Rejection.of(condition["message"])
         return None
+
+    @property
+    def exceeded_quota(self) -> ExceededQuota | None:
+        return self.rejection.quota if self.rejection else None
 
     @property
     def is_working(self) -> bool:
         """Whether it has a ready pod, or can be expected to have one whenever it is woken."""
         return bool(self.pods.ready or AutoscaleRecord.on(self.deployment).proven)
+
+
+def template_of(deployment: Object) -> Object:
+    return dict(deployment.get("spec", {}).get("template", {}))
+
+
+@dataclass(frozen=True)
+class PlanningState:
+    """How far planning has got. The default says that the spec has its plan."""
+
+    finding: Finding | None = None
+    """Why the spec has no plan."""
+    failure: PlanningFailure | None = None
+    job: str | None = None
+    """The name of the Job that is running, or that waits for a slot."""
+    recheck_seconds: float | None = None
+    """How long it is until a retry is due, or until the Job's Events should be read again."""
+
+
+class Remedy(Enum):
+    """What is done for a pod that no node has room for."""
+
+    MAKE_ROOM = "an old pod goes first"
+    MOVE = "other cards are tried"
+
+
+class UpgradeWait(StrEnum):
+    """Why an upgrade waits, in the words that status shows."""
+
+    HELD = f"An upgrade waits until the annotation {HOLD} is removed."
+    NO_SLOT = "An upgrade waits for other models to finish theirs."
+
+
+@dataclass(frozen=True)
+class CacheVolume:
+    """The claim that keeps a sleeping model's files. The default is for a model that needs none."""
+
+    claim: Object | None = None
+    obstacle: str | None = None
+    """Why the model needs a claim and has none."""
+    is_due: bool = False
+    """Whether the only obstacle is that its pods would have to be replaced."""
+    recheck_seconds: float | None = None
+    """While a pod waits for the claim, this is how long it is until the claim is given up."""
+
+    @property
+    def name(self) -> str | None:
+        return self.claim["metadata"]["name"] if self.claim else None
+
+    @property
+    def note(self) -> str | None:
+        return self.obstacle and f"Waking will download the model, because {self.obstacle}"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    stored: Stored | None
+    pods: Pods
+    """The observed pods, sorted against `template`."""
+    replicas: int
+    template: Object = field(default_factory=dict)
+    scaling: ScalingDecision | None = None
+    remedy: Remedy | None = None
+    remedy_recheck_seconds: float | None = None
+    planning: PlanningState = PlanningState()
+    volume: CacheVolume = CacheVolume()
+    upgrade_wait: UpgradeWait | None = None
+    has_upgrade_slot: bool = False
+    news: tuple[Finding, ...] = ()
+    """What was done, to be told in Events."""
+
+    @classmethod
+    def unchanged(cls, observed: Observed) -> "Outcome":
+        return cls(
+            observed.stored, observed.pods, observed.replicas, observed.template, observed.scaling
+        )
 
     @property
     def is_rolled_out(self) -> bool:

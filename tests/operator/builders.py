@@ -1,8 +1,10 @@
 """Plans, stored plans and pods, with only what a test cares about spelled out."""
 
 from datetime import UTC, datetime
+from itertools import count
 
-from kubefit_core.cluster.names import REVISION, Owner
+from kubefit_core.cluster.names import MODEL, REVISION, Owner
+from kubefit_core.cluster.pod import Pod
 from kubefit_core.files import ModelFile
 from kubefit_core.plan import GpuMemory, Plan, PlannedMemory
 from kubefit_core.spec import ModelSpec
@@ -14,6 +16,7 @@ from kubefit_operator.records.stored import PlanInputs, Stored
 from kubefit_operator.settings import OperatorSettings
 
 OWNER = Owner("team", "qwen", "uid-1")
+VERSIONS = count(1)
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 PARTS = {"weights_bytes": 4 * GIB, "cache_bytes": GIB, "compute_bytes": 0, "reserve_bytes": 0}
 
@@ -97,4 +100,16 @@ def pod(name, revision="new", *, node=None, ready=False, gpus=1, container=None,
 
 
 def pods(*each):
-    return Pods.sort(list(each), {"metadata": {"annotations": {REVISION: "new"}}}, NOW)
+    return Pods.sort(map(Pod.of, each), {"metadata": {"annotations": {REVISION: "new"}}}, NOW)
+
+
+def item(key, annotations=()):
+    """A model, or a child of the model of that name, with nothing but metadata."""
+    metadata = {
+        "namespace": key[0],
+        "name": key[1],
+        "resourceVersion": str(next(VERSIONS)),
+        "creationTimestamp": datetime.now(UTC).isoformat(),
+        "annotations": {MODEL: key[1]} | dict(annotations),
+    }
+    return {"metadata": metadata}

@@ -5,14 +5,14 @@ import pytest
 
 from kubefit_core.cluster import api
 from kubefit_core.units import GIB, MIB
+from kubefit_operator.clock import Clock
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.hardware.capacity import bytes_by_product
 from kubefit_operator.manifests.server import server_template
 from kubefit_operator.metrics import OperatorMetrics
-from kubefit_operator.planning.job import Progress
 from kubefit_operator.reconcile import Reconciler
 from kubefit_operator.settings import OperatorSettings
-from kubefit_operator.state import Situation
+from kubefit_operator.state import Outcome
 from tests.operator import builders as b
 from tests.operator import machines as m
 
@@ -45,7 +45,7 @@ def test_memory_is_planned_on_the_cards_that_the_scheduler_chose():
     metrics, inventory = OperatorMetrics(), b.inventory(*nodes)
     metrics.offered = bytes_by_product(inventory, OperatorSettings())
     pods = b.pods(b.pod("a", node="large"), b.pod("b", node="large"), b.pod("waiting"))
-    metrics.place(KEY, Situation(Progress(), b.stored(*nodes), pods, {}, 3), inventory)
+    metrics.place(KEY, Outcome(b.stored(*nodes), pods, 3), inventory)
     assert read(metrics, "cluster_gpu_planned_bytes", product="L4") == 10 * GIB
     assert read(metrics, "cluster_gpu_planned_bytes", product="T4") == 0
     metrics.forget(KEY)
@@ -62,7 +62,7 @@ def test_a_model_with_no_pod_and_no_plan_is_visible_until_it_is_deleted():
     assert read(metrics, "model_planned_bytes", **MODEL, memory="host") is None
     asyncio.run(
         Reconciler(
-            None, OperatorSettings(), ClusterCache(OperatorSettings()), metrics, print
+            None, OperatorSettings(), ClusterCache(OperatorSettings()), metrics, print, Clock()
         ).reconcile(KEY)
     )
     assert read(metrics, "model_replicas_desired", **MODEL) is None
@@ -77,7 +77,9 @@ def test_a_failed_pass_is_counted_and_timed():
     identity = {"namespace": "team", "name": "qwen", "uid": "1", "resourceVersion": "1"}
     view.models.put({"metadata": identity})
     with pytest.raises(api.KubernetesError):
-        asyncio.run(Reconciler(cluster, OperatorSettings(), view, metrics, print).reconcile(KEY))
+        asyncio.run(
+            Reconciler(cluster, OperatorSettings(), view, metrics, print, Clock()).reconcile(KEY)
+        )
     assert read(metrics, "reconcile_errors_total") == 1
     assert read(metrics, "reconcile_duration_seconds_count") == 1
 

@@ -9,8 +9,8 @@ import yaml
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import HOLD, PLAN, annotation
 from kubefit_core.planning_job import PlanAnswer
-from kubefit_operator.planning.job import Failure
 from kubefit_operator.records.autoscale import AUTOSCALE_ANNOTATION, AutoscaleRecord
+from kubefit_operator.records.failure import PlanningFailure
 from kubefit_operator.settings import SETTINGS_ENV
 from tests.operator.autoscale.sleepers import ASLEEP, WAKING, Sleepers
 
@@ -69,8 +69,11 @@ def upgraded(*, held=False, without=()):
 def test_held_a_model_keeps_its_pods_its_plan_and_its_status(name):
     world, before = upgraded(held=True), released("Deployment", name)
     assert world.deployment(name)["spec"] == before["spec"]
-    plans = (json.loads(annotation(each, PLAN)) for each in (world.deployment(name), before))
-    assert next(plans) == next(plans)
+    plan, released_plan = (
+        json.loads(annotation(d, PLAN)) for d in (world.deployment(name), before)
+    )
+    del released_plan["question"]  # by which 0.2.0 shared plans between models
+    assert plan == released_plan
 
     was, now = released("ModelDeployment", name)["status"], world.model(name)["status"]
     for field in was.keys() - {"conditions"}:
@@ -94,7 +97,7 @@ def test_held_the_sleeper_keeps_its_claim_and_wakes_only_on_request():
 
 def test_a_refusal_is_read_and_stands():
     model = released("ModelDeployment", "refused")
-    assert Failure.on(model).to_dict() == model["status"]["planning"]
+    assert PlanningFailure.on(model).to_dict() == model["status"]["planning"]
     assert upgraded().reason("refused", "Stalled") == "DoesNotFit"
 
 

@@ -13,6 +13,7 @@ from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import key_of
 from kubefit_core.files import ModelFile
 from kubefit_core.planning_job import PlanAnswer, PlanRequest
+from kubefit_operator.clock import Clock
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.metrics import OperatorMetrics
 from kubefit_operator.reconcile import Reconciler
@@ -46,7 +47,9 @@ class World:
         view = ClusterCache(settings)
         view.on_model(self.queue.setdefault)
         self.mirrors = {mirror.kind: mirror for mirror in view.mirrors}
-        self.reconciler = Reconciler(self, settings, view, OperatorMetrics(), self.queue.setdefault)
+        self.reconciler = Reconciler(
+            self, settings, view, OperatorMetrics(), self.queue.setdefault, Clock()
+        )
         for (kind, _), item in self.objects.items():
             self.mirrors[kind].put(item)
 

@@ -16,6 +16,7 @@ import aiohttp
 from kubernetes.aio import client, config
 
 from kubefit_core.cluster.names import API_VERSION, Object
+from kubefit_core.cluster.pod import Pod
 
 TIMEOUT_SECONDS = 30
 PAGE_SIZE = 250
@@ -120,8 +121,8 @@ class Api:
         only_it = {"preconditions": {"uid": body["metadata"]["uid"]}}
         await self._unless_absent("DELETE", path, only_it | {"propagationPolicy": "Background"})
 
-    async def log(self, pod: Object, container: str, lines: int) -> str:
-        path = PODS.path(pod["metadata"]["namespace"], pod["metadata"]["name"], "log")
+    async def log(self, pod: Pod, container: str, lines: int) -> str:
+        path = PODS.path(pod.namespace, pod.name, "log")
         return await self.request("GET", path, container=container, tailLines=str(lines))
 
     async def _unless_absent(

@@ -96,14 +96,14 @@ class Pod:
     node_message: str
     """Why its node refused or evicted it, in the kubelet's words."""
     containers: dict[str, Container]
-    """The containers that the kubelet has reported, by name, init containers included."""
+    """The containers that the kubelet has reported, by name."""
+    init_containers: dict[str, Container]
 
     @classmethod
     def of(cls, pod: Object) -> "Pod":
         metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
         conditions = {each["type"]: each for each in status.get("conditions", ())}
         ready, scheduled = conditions.get("Ready", {}), conditions.get("PodScheduled", {})
-        containers = *status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())
         node = spec.get("nodeName", "")
         return cls(
             namespace=metadata.get("namespace", ""),
@@ -123,11 +123,16 @@ class Pod:
             scheduler_message=scheduled.get("message", ""),
             has_ended=status.get("phase") in ("Failed", "Succeeded"),
             node_message=status.get("message", ""),
-            containers={each["name"]: Container.of(each) for each in containers},
+            containers=_by_name(status.get("containerStatuses", [])),
+            init_containers=_by_name(status.get("initContainerStatuses", [])),
         )
 
     def container(self, name: str) -> Container:
-        return self.containers.get(name) or Container(name)
+        return self.containers.get(name) or self.init_containers.get(name) or Container(name)
+
+
+def _by_name(statuses: list[Object]) -> dict[str, Container]:
+    return {status["name"]: Container.of(status) for status in statuses}
 
 
 def requests_in(spec: Object) -> tuple[dict[str, str], ...]:

@@ -1,18 +1,49 @@
-"""A download's progress: a bar in a terminal, else log lines, which the operator reads."""
+"""How a download is going: a bar in a terminal, and otherwise lines in the log.
 
-import re
+Each line has words for people and then a record as JSON. The operator reads the record from a pod's
+log, and never the words.
+"""
+
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from pydantic import Field, ValidationError
+
+from kubefit_core.record import Record
 from kubefit_core.sources.naming import Progress
 from kubefit_core.units import format_bytes
 
-LINE = re.compile(r"downloading the model \(\d+% of [\d.]+ [MG]iB\)")
+
+class DownloadProgress(Record):
+    percent: int = Field(ge=0)
+    total_bytes: int = Field(ge=0, lt=1 << 63)
+
+    @classmethod
+    def of(cls, done: int, total: int) -> "DownloadProgress":
+        return cls(percent=100 * done // max(total, 1), total_bytes=total)
+
+    @classmethod
+    def last_in(cls, log: str) -> "DownloadProgress | None":
+        for line in reversed(log.splitlines()):
+            with suppress(ValidationError):
+                return cls.model_validate_json(line[line.rfind("{") :])
+        return None
+
+    def __str__(self) -> str:
+        return f"downloading the model ({self.percent}% of {format_bytes(self.total_bytes)})"
 
 
-def line(done: int, total: int) -> str:
-    return f"downloading the model ({100 * done // max(total, 1)}% of {format_bytes(total)})"
+class DownloadFailure(Record):
+    """The termination message of a pod's download container, when the source was at fault."""
+
+    error: str
+
+    @classmethod
+    def told_in(cls, message: str) -> "DownloadFailure | None":
+        with suppress(ValidationError):
+            return cls.model_validate_json(message)
+        return None
 
 
 @contextmanager
@@ -22,13 +53,14 @@ def shown(log: Callable[[str], None]) -> Iterator[Progress]:
         with _bar() as draw:
             yield draw
         return
-    last = ""
+    last = None
 
     def report(done: int, total: int) -> None:
         nonlocal last
-        previous, last = last, line(done, total)
-        if last != previous:
-            log(last)
+        progress = DownloadProgress.of(done, total)
+        if progress != last:
+            last = progress
+            log(f"{progress} {progress.to_json()}")
 
     yield report
 

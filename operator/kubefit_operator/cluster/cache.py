@@ -9,12 +9,12 @@ from kubefit_core.cluster.mirror import Key, Mirror, key_of
 from kubefit_core.cluster.names import (
     MANAGED_BY,
     MODEL,
-    QUESTION,
     UPGRADING,
     Object,
     annotation,
     digest,
 )
+from kubefit_core.cluster.pod import Pod
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import dra, nodes
 from kubefit_operator.hardware.offers import ClusterOffers, Inventory, offers_for
@@ -64,12 +64,11 @@ def _slice(devices: Object) -> Object:
 
 
 def _deployment_groups(deployment: Object) -> list[Hashable]:
-    question = key_of(deployment)[0], annotation(deployment, QUESTION)
-    groups: list[Hashable] = [question, (MODEL, owner_of(deployment))]  # so a former owner is told
+    groups: list[Hashable] = [(MODEL, owner_of(deployment))]  # so a former owner is told
     return [*groups, UPGRADING] if annotation(deployment, UPGRADING) else groups
 
 
-async def neighbours(cluster: api.Api, namespaces: Sequence[str], names: set[str]) -> list[Object]:
+async def neighbours(cluster: api.Api, namespaces: Sequence[str], names: set[str]) -> list[Pod]:
     """Every pod that takes room on those nodes, in the namespaces that we may see."""
     running = "status.phase!=Failed,status.phase!=Succeeded"
     lists = [
@@ -77,7 +76,7 @@ async def neighbours(cluster: api.Api, namespaces: Sequence[str], names: set[str
         for node in names
         for namespace in namespaces or [""]
     ]
-    return [pod for found in await asyncio.gather(*lists) for pod in found]
+    return [Pod.of(pod) for found in await asyncio.gather(*lists) for pod in found]
 
 
 class ClusterCache:

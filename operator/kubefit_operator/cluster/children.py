@@ -1,12 +1,20 @@
-"""Reads and writes the objects that a ModelDeployment owns. At rest it asks the API nothing."""
+"""Reads and writes the objects that a ModelDeployment owns.
+
+Reads come from the cache, and a child is written only if it differs from what is wanted, so a model
+at rest asks the API server nothing. The answer to each write goes into the cache at once, or the
+next pass could act on a stale plan. An object that is not the model's is never adopted.
+"""
 
 from dataclasses import dataclass
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Mirror, key_of
 from kubefit_core.cluster.names import COMPONENT, Object, Owner
+from kubefit_core.cluster.pod import Pod
+from kubefit_core.spec import ModelSpec
 from kubefit_operator.cluster import drift
 from kubefit_operator.cluster.cache import ClusterCache
+from kubefit_operator.manifests import source
 from kubefit_operator.manifests.scheduling import SERVER
 
 # An apply puts our port beside one whose number was edited, and the two then clash by name. So
@@ -14,6 +22,7 @@ from kubefit_operator.manifests.scheduling import SERVER
 _MERGED = {api.SERVICES: "ports", api.DEPLOYMENTS: "template"}
 # No stored object has this version, so an apply that names it can only create.
 _ONLY_IF_ABSENT = {"resourceVersion": "1"}
+_MANY_NODES = {"ReadWriteMany", "ReadOnlyMany"}
 
 
 class NameTakenError(Exception):
@@ -32,28 +41,34 @@ class OwnerGoneError(Exception):
 
 @dataclass(frozen=True)
 class Children:
-    """Each write's answer goes into the view, or the next pass could act on a stale plan."""
-
     cluster: api.Api
-    view: ClusterCache
+    cache: ClusterCache
     owner: Owner
 
     @property
     def deployment(self) -> Object:
-        """Empty if there is none."""
-        return self.view.deployments.get((self.owner.namespace, self.owner.child_name)) or {}
+        """It is empty if there is none."""
+        return self.cache.deployments.get((self.owner.namespace, self.owner.child_name)) or {}
 
-    def pods(self, component: str = SERVER) -> list[Object]:
-        found = self.view.pods.group(self.owner.key)
-        return [pod for pod in found if pod["metadata"]["labels"].get(COMPONENT) == component]
+    def pods(self, component: str = SERVER) -> list[Pod]:
+        found = map(Pod.of, self.cache.pods.group(self.owner.key))
+        return [pod for pod in found if pod.labels.get(COMPONENT) == component]
+
+    def shared_claims(self, spec: ModelSpec) -> frozenset[str]:
+        """Returns those of the spec's claims that several nodes may mount at once."""
+        name = source.source_claim(spec) or source.cache_claim(spec)
+        claim = self.cache.volume_claims.get((self.owner.namespace, name)) if name else None
+        if name and claim and _MANY_NODES.intersection(claim["spec"].get("accessModes", ())):
+            return frozenset([name])
+        return frozenset()
 
     async def check_names(self) -> None:
-        """Before planning, so that a name that is taken is told at once."""
-        for mirror in (self.view.deployments, self.view.services):
+        """Raises NameTakenError before any planning, so that the user is told at once."""
+        for mirror in (self.cache.deployments, self.cache.services):
             await self._own(mirror, self.owner.child_name)
 
     async def apply(self, mirror: Mirror, wanted: Object) -> None:
-        """The API server refuses it if another object has taken the name since we looked."""
+        """Writes a child that differs. It fails if a stranger has taken the name meanwhile."""
         wanted = drift.stamped(wanted)
         metadata = wanted["metadata"]
         live = await self._own(mirror, metadata["name"])
@@ -75,7 +90,7 @@ class Children:
         await self._become_sole_manager(mirror, written)
 
     async def create(self, mirror: Mirror, wanted: Object) -> Object:
-        """For what is never edited, and named by its content."""
+        """Makes a child that is named by its content and never edited, unless it exists."""
         if not (live := mirror.get(key_of(wanted))):
             await self._check_owner()
             mirror.put(live := await self.cluster.create(mirror.kind, wanted))
@@ -89,7 +104,7 @@ class Children:
                 mirror.forget(key_of(child))
 
     async def _become_sole_manager(self, mirror: Mirror, child: Object) -> None:
-        """Of the fields just applied, so that a later apply can remove them."""
+        """Drops other owners of the fields just applied, so that a later apply can remove them."""
         managers = child["metadata"].get("managedFields", [])
         kept = [entry for entry in managers if not drift.is_duplicate_manager(entry)]
         if kept != managers:
@@ -106,7 +121,7 @@ class Children:
             raise OwnerGoneError(live)
 
     async def _own(self, mirror: Mirror, name: str) -> Object | None:
-        """The view has only what bears our labels, so it cannot say that a name is free."""
+        """Returns our child of that name. Only the API server can say that the name is free."""
         key = self.owner.namespace, name
         live = mirror.get(key)
         if not live or not self.owner.owns(live):

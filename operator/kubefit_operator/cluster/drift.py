@@ -17,14 +17,14 @@ _KEPT_WHEN_EMPTY = "namespaceSelector", "podSelector"
 
 
 def stamped(wanted: Object) -> Object:
-    """The same manifest, with a hash of itself among its annotations."""
+    """Returns the same manifest, with a hash of itself among its annotations."""
     metadata = wanted["metadata"]
     annotations = metadata["annotations"] | {APPLIED: digest(wanted)}
     return wanted | {"metadata": metadata | {"annotations": annotations}}
 
 
 def covers(live: object, wanted: object) -> bool:
-    """Whether `live` has every field of `wanted`.
+    """Says whether `live` has every field of `wanted`.
 
     The API server adds defaults and drops empty values. What others add to a list of named things,
     such as a sidecar, is theirs.
@@ -47,7 +47,7 @@ def _covers_field(key: str, live: object, wanted: object) -> bool:
 
 
 def is_duplicate_manager(entry: Object) -> bool:
-    """Whether this entry of `managedFields` stands for a copy of our own fields.
+    """Says whether this entry of `managedFields` stands for a copy of our own fields.
 
     A restore from backup makes the whole child under its own name, so it owns even the label that
     only we set. Our own JSON patches are recorded apart from our applies. Either entry would keep

@@ -24,7 +24,7 @@ def _term(requirements: tuple[Requirement, ...]) -> Object:
 
 def _affinity(stored: Stored) -> Object:
     """Kubernetes takes a node that matches any one term, and all that is in that term."""
-    targets, affinity = stored.plan_sites, Object()
+    targets, affinity = stored.targets, Object()
     terms = []
     if all(target.requirements for target in targets):  # or else one of them allows any node
         terms = unique([_term(target.requirements) for target in targets])
@@ -49,7 +49,7 @@ def claim_template(owner: Owner, stored: Stored) -> Object | None:
 
     It is named by its content, because Kubernetes does not let one be edited.
     """
-    targets = stored.plan_sites
+    targets = stored.targets
     selectors = sorted({f"({target.devices})" for target in targets if target.devices})
     if not selectors:
         return None
@@ -68,7 +68,7 @@ def claim_template(owner: Owner, stored: Stored) -> Object | None:
 
 def resources(stored: Stored) -> Object:
     """There is no CPU limit: throttling one thread would stall all the others at their barrier."""
-    plan, target = stored.plan, stored.plan_sites[0]
+    plan, target = stored.plan, stored.targets[0]
     limits = {"memory": quantity(plan.host_bytes)}
     if plan.units and not target.devices:
         limits[target.offer.resource] = str(plan.units)
@@ -81,7 +81,7 @@ def resources(stored: Stored) -> Object:
 def pod_fields(owner: Owner, stored: Stored) -> Object:
     """Return the fields of a server pod's spec that decide where it runs."""
     on_gpus = bool(stored.plan.gpus)
-    of_pools = [toleration for target in stored.plan_sites for toleration in target.tolerations]
+    of_pools = [toleration for target in stored.targets for toleration in target.tolerations]
     fields: Object = {
         "affinity": _affinity(stored),
         # Replicas spread over the nodes, not counting the pods of older templates. A single replica

@@ -3,8 +3,6 @@
 from kubefit_core import pod
 from kubefit_core.cluster.names import (
     PLAN,
-    PLANNED_AT,
-    QUESTION,
     REVISION,
     UPGRADING,
     Object,
@@ -110,8 +108,7 @@ def deployment(
     }
     metadata = owner.metadata(owner.child_name, SERVER)
     notes = {PLAN: stored.annotation(), REVISION: annotation(template, REVISION)}
-    notes |= {QUESTION: stored.question or "", UPGRADING: upgrading}
-    notes[PLANNED_AT] = stored.planned_at.isoformat() if stored.planned_at else ""
+    notes[UPGRADING] = upgrading
     metadata["annotations"] |= notes
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
 

@@ -1,126 +1,57 @@
-"""What is learnt from a pod that ran out of memory. Pure functions.
+"""Learns from a pod that ran out of memory, and says what came of it. Pure functions.
 
-The lesson is stored at once, and the next plan is asked for with it. Only pods of the newest
-template teach, and none while that plan is awaited, so each failed plan counts once.
+A shortage usually becomes a correction, which is stored at once. The stored plan then lacks it,
+which is a reason to plan again. Only pods of the newest template count, and none counts while that
+plan is awaited, so each plan that failed is one try. After `MOST_TRIES` a person must step in.
+
+When one node's card falls short and the model has several replicas, the node may be at fault
+rather than the plan. Then the node is avoided, and the plan is kept.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 
-from kubefit_core.cluster.names import REFRESH, Object
+from kubefit_core.cluster.names import REFRESH
+from kubefit_core.cluster.pod import Pod
 from kubefit_core.correction import Correction
-from kubefit_core.shortage import Shortage
 from kubefit_core.units import format_bytes
-from kubefit_operator.cluster.pods import is_ready, last_run, node_of, shortage
+from kubefit_operator.cluster.diagnosis import OutOfMemory, active_container, out_of_memory
+from kubefit_operator.cluster.pods import Pods
 from kubefit_operator.hardware.offers import Inventory
-from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.reasons import Finding, Reason
 from kubefit_operator.records.stored import PlanInputs, Recovery, Stored
-from kubefit_operator.rollout.unschedulable import usable_nodes
-from kubefit_operator.rollout.upgrades import HELD
-from kubefit_operator.state import Situation
+from kubefit_operator.state import Outcome, UpgradeWait
 
 MOST_TRIES = 4  # which the steps of a Correction are sized for
 _MOST_AVOIDED = 8
 _LONG_RUN = timedelta(days=1)
 
 
-def outline(stored: Stored) -> dict[str, str]:
-    plan = stored.plan
-    return {
-        "the memory limit": format_bytes(plan.host_bytes),
-        "the cache": f"{plan.cache_tokens:,} tokens",
-        "the cards": stored.plan_sites[0].cards(plan.units),
-        "the layers on them": str(plan.gpu_layers),
-        "the layers with experts on the CPU": str(plan.cpu_expert_layers),
-        "the micro-batch": f"{plan.micro_batch:,} tokens",
-        "the context": f"{plan.context:,} tokens",
-    }
+def learn(outcome: Outcome, inventory: Inventory) -> Outcome:
+    """Returns the outcome with what a new shortage teaches, if there is one."""
+    stored = outcome.stored
+    if not stored or stored.awaits_correction:
+        return outcome
+    if not (short := _new_shortage(outcome.pods, stored)):
+        return outcome
+    known = _known_before(short.pod, stored)
+    if known.tries >= MOST_TRIES:
+        return outcome
 
-
-def account(stored: Stored) -> str | None:
-    """What has changed and why, if a shortage has changed anything."""
-    if not (recovery := stored.recovery) or not recovery.before:
-        return None
-    changes = [
-        f"{what} went from {recovery.before[what]} to {now}"
-        for what, now in outline(stored).items()
-        if recovery.before.get(what, now) != now
-    ]
-    changes += [f"node {name} is avoided" for name in recovery.avoided]
-    return f"{recovery.cause} So {'; '.join(changes) or 'it was planned with more to spare'}."
-
-
-def _one_bad_node(now: Situation, stored: Stored, inventory: Inventory) -> Recovery | None:
-    """Several replicas do not all shrink for one node's cards, while another node could serve.
-
-    With no replica serving elsewhere that is a guess, which costs a try and is made only once.
-    """
-    known = stored.recovery or Recovery()
-    bad = {node_of(pod) for pod in now.pods.current if shortage(pod, SERVER)}
-    others = usable_nodes(inventory.nodes.keys() - bad - set(known.avoided), stored, inventory)
-    good = {node_of(pod) for pod in now.pods.current if is_ready(pod)} & others
-    proven = known.proven or bool(good)
-    is_a_fair_guess = not known.tries and len(bad) == 1
-    if now.replicas < 2 or not others or not (proven or is_a_fair_guess):
-        return None
-    if len(avoided := (*known.avoided, *sorted(bad))) > _MOST_AVOIDED:
-        return None
-    tries = known.tries + (not proven)
-    return known.model_copy(update={"avoided": avoided, "proven": proven, "tries": tries})
-
-
-def _news(now: Situation, stored: Stored) -> Iterator[tuple[Object, Shortage, str]]:
-    """The shortages since the plan was made. A pod that outlives a refresh still shows its last."""
-    for pod in now.pods.current:
-        run = last_run(pod, SERVER)
-        if stored.planned_at:
-            is_old = run and run[1] < stored.planned_at.replace(microsecond=0)
-        else:
-            is_old = not stored.question and is_ready(pod)  # the plan's age is not known
-        if not is_old and (told := shortage(pod, SERVER)):
-            yield pod, *told
-
-
-def _known(stored: Stored, pod: Object) -> Recovery:
-    """After a long run, the tries before it are taken to have worked."""
-    known, run = stored.recovery or Recovery(), last_run(pod, SERVER)
-    if not run or run[1] - run[0] < _LONG_RUN:
-        return known
-    correction = known.correction and known.correction.for_new_sizing()
-    return known.model_copy(update={"tries": 0, "correction": correction})
-
-
-def learn(now: Situation, inventory: Inventory) -> Situation:
-    if not (stored := now.stored) or stored.awaits_correction:
-        return now
-    if not (ailing := next(_news(now, stored), None)):
-        return now
-    pod, short, cause = ailing
-    if (known := _known(stored, pod)).tries >= MOST_TRIES:
-        return now
-
-    avoiding = _one_bad_node(now, stored, inventory) if short.memory == "gpu" else None
-    if not (learnt := avoiding):
-        cards = stored.site_of(inventory.labels(node_of(pod))).offer.gpus
-        product = cards[0].product if len({card.product for card in cards}) == 1 else None
-        correction = (known.correction or Correction()).after(short, stored.plan, product)
-        avoided = known.avoided if known.proven else ()
-        learnt = known.model_copy(
-            update={"correction": correction, "tries": known.tries + 1, "avoided": avoided}
-        )
+    on_a_card = short.shortage.memory == "gpu"
+    avoiding = _avoid_bad_nodes(outcome, stored, inventory) if on_a_card else None
+    learnt = avoiding or _correct(known, short, stored, inventory)
     stored = stored.model_copy(update={"recovery": learnt}).with_recovery(
-        cause=cause, before=known.before or outline(stored), spares_last_pod=bool(avoiding)
+        cause=short.message, before=known.before or outline(stored), spares_last_pod=bool(avoiding)
     )
-    news = [Finding(Reason.OUT_OF_MEMORY, cause)]
+    news = [Finding(Reason.OUT_OF_MEMORY, short.message)]
     if avoiding:
         news.append(Finding(Reason.RECOVERING, str(account(stored))))
-    return replace(now, stored=stored, news=(*now.news, *news))
+    return replace(outcome, stored=stored, news=(*outcome.news, *news))
 
 
 def carried_over(stored: Stored | None, inputs: PlanInputs) -> Recovery | None:
-    """What a plan for these inputs starts from. Another model, or a refresh, forgets all."""
+    """Returns what a plan for these inputs starts from. Another source or a refresh forgets all."""
     if not stored or not stored.recovery or stored.inputs.source != inputs.source:
         return None
     correction = stored.recovery.correction
@@ -129,17 +60,18 @@ def carried_over(stored: Stored | None, inputs: PlanInputs) -> Recovery | None:
     return stored.with_recovery(refusal=None, spares_last_pod=False).recovery
 
 
-def failure(now: Situation) -> Finding | None:
-    """Once nothing more will be tried."""
-    if not now.stored or not (recovery := now.stored.recovery):
+def failure(outcome: Outcome) -> Finding | None:
+    """Returns why recovery has failed, once nothing more will be tried."""
+    stored = outcome.stored
+    if not stored or not (recovery := stored.recovery):
         return None
-    if not now.stored.awaits_correction:
-        last = next(_news(now, now.stored), None)
-        if not last or recovery.tries < MOST_TRIES:
+    if not stored.awaits_correction:
+        short = _new_shortage(outcome.pods, stored)
+        if not short or recovery.tries < MOST_TRIES:
             return None
-        why = f"{last[2]} It still does after {MOST_TRIES} tries, so no more are made."
-    elif now.upgrade == HELD:
-        why = f"{recovery.cause} Planning again takes the new engine. {HELD}"
+        why = f"{short.message} It still does after {MOST_TRIES} tries, so no more are made."
+    elif outcome.upgrade_wait is UpgradeWait.HELD:
+        why = f"{recovery.cause} Planning again takes the new engine. {UpgradeWait.HELD}"
         return Finding(Reason.RECOVERY_FAILED, why)
     elif recovery.refusal:
         why = f"{recovery.cause} No plan avoids that. {recovery.refusal}"
@@ -147,3 +79,88 @@ def failure(now: Situation) -> Finding | None:
         return None
     advice = f"Lower context or concurrency, or remove the cause and set the annotation {REFRESH}."
     return Finding(Reason.RECOVERY_FAILED, f"{why} {advice}")
+
+
+def outline(stored: Stored) -> dict[str, str]:
+    """Returns the parts of a plan that a correction can change. The keys are stored."""
+    plan = stored.plan
+    return {
+        "the memory limit": format_bytes(plan.host_bytes),
+        "the cache": f"{plan.cache_tokens:,} tokens",
+        "the cards": stored.cards,
+        "the layers on them": str(plan.gpu_layers),
+        "the layers with experts on the CPU": str(plan.cpu_expert_layers),
+        "the micro-batch": f"{plan.micro_batch:,} tokens",
+        "the context": f"{plan.context:,} tokens",
+    }
+
+
+def account(stored: Stored) -> str | None:
+    """Says what has changed and why, if a shortage has changed anything."""
+    if not (recovery := stored.recovery) or not recovery.before:
+        return None
+    changes = [
+        f"{what} went from {recovery.before[what]} to {value}"
+        for what, value in outline(stored).items()
+        if recovery.before.get(what, value) != value
+    ]
+    changes += [f"node {name} is avoided" for name in recovery.avoided]
+    return f"{recovery.cause} So {'; '.join(changes) or 'it was planned with more to spare'}."
+
+
+def _new_shortage(pods: Pods, stored: Stored) -> OutOfMemory | None:
+    """Returns the first shortage since the plan was made."""
+    found = filter(None, map(out_of_memory, pods.current))
+    return next((short for short in found if not _predates(short.pod, stored)), None)
+
+
+def _predates(pod: Pod, stored: Stored) -> bool:
+    """A pod that outlives a refresh still shows its last exit, which teaches nothing new."""
+    if not stored.planned_at:
+        return pod.is_ready
+    ended = active_container(pod).last_exit
+    planned_at = stored.planned_at.replace(microsecond=0)  # the kubelet's times are in seconds
+    return bool(ended and ended.finished_at and ended.finished_at < planned_at)
+
+
+def _known_before(pod: Pod, stored: Stored) -> Recovery:
+    """Returns what was learnt so far. After a long run, the earlier tries count as a success."""
+    known, ended = stored.recovery or Recovery(), active_container(pod).last_exit
+    if not (ended and ended.started_at and ended.finished_at):
+        return known
+    if ended.finished_at - ended.started_at < _LONG_RUN:
+        return known
+    correction = known.correction and known.correction.for_new_sizing()
+    return known.model_copy(update={"tries": 0, "correction": correction})
+
+
+def _correct(known: Recovery, short: OutOfMemory, stored: Stored, inventory: Inventory) -> Recovery:
+    """Blames the plan. Nodes that were avoided on a guess may be used again."""
+    products = {
+        gpu.product for gpu in stored.target_of(inventory.labels(short.pod.node)).offer.gpus
+    }
+    product = products.pop() if len(products) == 1 else None
+    correction = (known.correction or Correction()).after(short.shortage, stored.plan, product)
+    avoided = known.avoided if known.proven else ()
+    return known.model_copy(
+        update={"correction": correction, "tries": known.tries + 1, "avoided": avoided}
+    )
+
+
+def _avoid_bad_nodes(outcome: Outcome, stored: Stored, inventory: Inventory) -> Recovery | None:
+    """Blames the nodes, so that several replicas do not all shrink for one node's cards.
+
+    With no replica serving elsewhere that is a guess, which costs a try and is made only once.
+    """
+    known, current = stored.recovery or Recovery(), outcome.pods.current
+    bad = {pod.node for pod in current if out_of_memory(pod)}
+    others = stored.usable_nodes(inventory.nodes.keys() - bad, inventory)
+    proven = known.proven or any(pod.is_ready and pod.node in others for pod in current)
+    is_a_fair_guess = not known.tries and len(bad) == 1
+    if outcome.replicas < 2 or not others or not (proven or is_a_fair_guess):
+        return None
+    avoided = (*known.avoided, *sorted(bad))
+    if len(avoided) > _MOST_AVOIDED:
+        return None
+    tries = known.tries if proven else known.tries + 1
+    return known.model_copy(update={"avoided": avoided, "proven": proven, "tries": tries})

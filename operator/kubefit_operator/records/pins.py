@@ -21,34 +21,33 @@ from kubefit_core.spec import ModelSpec
 from kubefit_operator.reasons import Finding, Reason
 from kubefit_operator.records.stored import PlanInputs, Stored, source_hash
 
-# Where the view keeps the pin that it found in kubectl's annotation. It is never written back.
+# Where the cache keeps the pin that it found in kubectl's annotation. It is never written back.
 _RESTORED = "restoredPin"
 
 
 class Pin(Record):
-    """`status.pin`."""
+    """This is `status.pin`."""
 
     source: str | None = None
-    """`PlanInputs.source`. None for a neighbour's files, until the source has been read again."""
+    """`PlanInputs.source`. A status from 0.2.0 may not say, and then the files are not kept."""
     files: tuple[ModelFile, ...] = Field(min_length=1)
 
     @classmethod
     def of(cls, stored: Stored) -> "Pin":
-        source = None if stored.is_borrowed else stored.inputs.source
-        return cls(source=source, files=stored.plan.files)
+        return cls(source=stored.inputs.source, files=stored.plan.files)
 
     @classmethod
     def on(cls, model: Object) -> "Pin | None":
-        """The pin that the ModelDeployment itself holds."""
+        """Returns the pin that the ModelDeployment itself holds."""
         return _in_status(model) or _parsed(model.get(_RESTORED))
 
     def files_for(self, inputs: PlanInputs) -> tuple[ModelFile, ...] | None:
-        """None if the user has named another source since, or asked for a refresh."""
+        """Returns None if the user has named another source since, or asked for a refresh."""
         return self.files if self.source == inputs.source else None
 
 
 def model_essentials(model: Object) -> Object:
-    """What the view keeps of a model: of kubectl's copy, only the pin."""
+    """Trims a model for the cache. Of kubectl's copy of it, only the pin is kept."""
     kept = without_bookkeeping(model)
     # Anyone who may edit the model can put anything in that annotation.
     with suppress(ValueError, TypeError, AttributeError, LookupError, RecursionError):
@@ -69,7 +68,7 @@ def _in_status(model: Object) -> Pin | None:
 
 
 def _in_plan(model: Object) -> Pin | None:
-    """For a status from 0.2.0 or before, which has the files but does not say of which source.
+    """Reads a status from 0.2.0 or before, which has the files but does not name their source.
 
     They are of the present source if the status says that the present spec has a plan. A restore
     sets the generation back to 1, whatever the status has observed.
@@ -86,7 +85,7 @@ def _in_plan(model: Object) -> Pin | None:
 
 
 def _contents(pin: Pin) -> list[object]:
-    """Equal for the same bytes. Without a digest, only the same address can show that."""
+    """Identifies the bytes. For a file with no digest, only its address and version can."""
     return [file.sha256 or (file.url, file.size, file.etag) for file in pin.files]
 
 
@@ -98,7 +97,7 @@ def _described(pin: Pin) -> str:
 
 
 def news(before: Pin | None, after: Pin) -> Finding | None:
-    """What an Event must say before a model serves the files of `after`.
+    """Returns what an Event must say before a model serves the files of `after`.
 
     A model that was restored with no pin looks like a new one, so every first pin is told too.
     """

@@ -1,5 +1,12 @@
-"""The sticky plan. It is kept on the Deployment, because a restore from backup drops status."""
+"""The sticky plan: all that a model's Deployment is built from.
 
+It is kept in an annotation of the Deployment, because a restore from backup drops status, and so
+that a plan and the pods that serve it change in one write. It holds a plan for every shape that
+fits, so a pod that finds no room can try other cards with no new Job. Fields that an older release
+wrote and this one does not know are ignored.
+"""
+
+from collections.abc import Set
 from datetime import datetime
 
 from pydantic import ValidationError
@@ -13,11 +20,13 @@ from kubefit_core.units import format_bytes
 from kubefit_operator.hardware import nodes
 from kubefit_operator.hardware.offers import ClusterOffers, Inventory
 from kubefit_operator.hardware.target import Labels, Target
-from kubefit_operator.settings import OperatorSettings
+from kubefit_operator.settings import OperatorSettings, Patience
+
+_MOST_DOUBLINGS = 4
 
 
 def source_hash(spec: ModelSpec, refresh: str) -> str:
-    """Of all that decides which files a model serves. They stay pinned until it changes."""
+    """Hashes all that decides which files a model serves. They stay pinned until it changes."""
     addresses, digests = zip(*spec.sources().values(), strict=True)
     return digest(*addresses, refresh, *digests)
 
@@ -27,13 +36,10 @@ class PlanInputs(Record):
 
     source: str
     sizing: str
+    """It covers the sizes that the spec states, and the nodes that it allows."""
     engine: str
+    """It covers the operator's images and the plan's format."""
     correction: Correction | None = None
-
-    @property
-    def asked(self) -> tuple[str, str]:
-        """The part that the user states."""
-        return self.source, self.sizing
 
     @classmethod
     def of(cls, spec: ModelSpec, refresh: str, settings: OperatorSettings) -> "PlanInputs":
@@ -51,38 +57,37 @@ class Recovery(Record):
 
     correction: Correction | None = None
     avoided: tuple[str, ...] = ()
-    """Nodes whose cards had less room than others of their kind."""
+    """The nodes whose cards had less room than others of their kind."""
     proven: bool = False
     """Whether the plan was seen to serve on another node than those."""
     spares_last_pod: bool = False
-    """Set while avoiding them is all that a rollout is for, which is not worth an outage."""
+    """It is set while avoiding them is all that a rollout is for, which is not worth an outage."""
     tries: int = 0
     refusal: str | None = None
     """Why there is no plan with the correction."""
     cause: str = ""
     before: dict[str, str] | None = None
-    """The plan that first failed, in the words of `recovery.outline`."""
+    """The plan that first failed, in the words of `oom.outline`."""
 
 
 class Stored(Record):
-    """All that the Deployment is built from, so it stays as it is while an edit has no plan."""
+    """It has its own copy of the spec, which stays as it is while an edit has no plan."""
 
     inputs: PlanInputs
     spec: ModelSpec
     image: str
     plans: tuple[Plan, ...]
-    """One for each shape that fits, the best first."""
+    """There is one for each shape that fits, the best first."""
     sites: tuple[Target, ...]
+    """How a pod asks for each offer that a plan names."""
     market: str
     """A hash of the offers that the plans were chosen among."""
     moves: int = 0
     """How often the pod was unschedulable and the next shape was tried."""
     runtime_class: str | None = None
     recovery: Recovery | None = None
-    question: str | None = None
-    """By which another model of the namespace finds these plans, and spares a Job."""
     planned_at: datetime | None = None
-    """When the source was read. None for borrowed plans, until it has been read again."""
+    """When the Job's answer was read. Releases up to 0.2.0 did not always store it."""
 
     @classmethod
     def new(
@@ -90,7 +95,7 @@ class Stored(Record):
         inputs: PlanInputs,
         spec: ModelSpec,
         plans: tuple[Plan, ...],
-        market: ClusterOffers,
+        offered: ClusterOffers,
         settings: OperatorSettings,
     ) -> "Stored":
         used = {offer for plan in plans for offer in plan.offers}
@@ -99,13 +104,13 @@ class Stored(Record):
             spec=spec,
             image=settings.image if spec.placement == "cpu" else settings.cuda_image,
             plans=plans,
-            sites=tuple(site for site in market.targets if site.offer.id in used),
-            market=market.digest,
+            sites=tuple(target for target in offered.targets if target.offer.id in used),
+            market=offered.digest,
         )
 
     @classmethod
     def on(cls, deployment: Object | None) -> "Stored | None":
-        """None, too, for a plan in a format that this version cannot read: it is made again."""
+        """Returns None, too, for a plan that this release cannot read, so that it is made again."""
         try:
             stored = cls.model_validate_json(annotation(deployment, PLAN))
         except ValidationError:
@@ -113,11 +118,11 @@ class Stored(Record):
         return stored.with_known_offers()
 
     def with_known_offers(self) -> "Stored | None":
-        """Without the offers that have no site, and the plans that are then left with no offer.
+        """Drops the offers that have no target, and the plans that are then left with no offer.
 
-        No pod could ask for those. None if no plan remains.
+        No pod could ask for those. It returns None if no plan remains.
         """
-        known = {site.offer.id for site in self.sites}
+        known = {target.offer.id for target in self.sites}
         if self.plans and all(plan.offers and known.issuperset(plan.offers) for plan in self.plans):
             return self
         usable = {
@@ -136,42 +141,86 @@ class Stored(Record):
 
     @property
     def plan(self) -> Plan:
+        """The plan in use."""
         return self.plans[self.moves % len(self.plans)]
 
     @property
-    def plan_sites(self) -> list[Target]:
+    def targets(self) -> list[Target]:
         """Where the plan in use fits, the preferred first. Pools keep their declared order."""
-        by_id = {site.offer.id: site for site in self.sites}
+        by_id = {target.offer.id: target for target in self.sites}
         ranked = [by_id[offer] for offer in self.plan.offers]
-        pools = iter([site for site in self.sites if site.pool is not None and site in ranked])
-        return [site if site.pool is None else next(pools) for site in ranked]
+        pools = (target for target in self.sites if target.pool is not None and target in ranked)
+        return [target if target.pool is None else next(pools) for target in ranked]
+
+    @property
+    def cards(self) -> str:
+        """The preferred cards of the plan in use, such as `2×L4`."""
+        return self.targets[0].cards(self.plan.units)
+
+    @property
+    def shape(self) -> tuple[str, int]:
+        """The resource that a pod asks for, and how many of it."""
+        return self.targets[0].offer.resource, self.plan.units
 
     @property
     def memory(self) -> str:
-        """On the cards of one replica, or on the host if it has none."""
+        """What one replica takes on its cards, or on the host if it has none."""
         plan = self.plan
         return format_bytes(sum(gpu.planned_bytes for gpu in plan.gpus) or plan.host_bytes)
 
     @property
-    def is_borrowed(self) -> bool:
-        return bool(self.question) and not self.planned_at
-
-    @property
     def awaits_correction(self) -> bool:
+        """Whether something was learnt from a shortage that the plans do not have yet."""
         return self.inputs.correction != (self.recovery and self.recovery.correction)
 
-    @property
-    def shape(self) -> tuple[str, int]:
-        return self.plan_sites[0].offer.resource, self.plan.units
+    def target_of(self, labels: Labels) -> Target:
+        """Returns the target of the node that a pod is on. The scheduler may choose any of them."""
+        targets = self.targets
+        return next((target for target in targets if target.includes(labels)), targets[0])
+
+    def usable_nodes(self, names: Set[str], inventory: Inventory) -> set[str]:
+        """Returns those of the nodes that a pod of the plan in use could be scheduled on."""
+        targets, avoided = self.targets, self.recovery.avoided if self.recovery else ()
+        return {
+            name
+            for name in inventory.nodes.keys() & names
+            for target in targets
+            if name not in avoided
+            and target.includes(inventory.labels(name))
+            and not nodes.obstacle(inventory.nodes[name], self.spec, target.tolerations)
+        }
+
+    def patience_seconds(self, patience: Patience, *, over_quota: bool = False) -> int:
+        """Returns how long a pod may wait for room. It is longer if a pool could add a node.
+
+        It doubles each time that every shape has been tried, since a full cluster may stay full.
+        """
+        may_grow = not over_quota and any(target.pool is not None for target in self.targets)
+        laps = min(self.moves // len(self.plans), _MOST_DOUBLINGS)
+        return (patience.pool_seconds if may_grow else patience.unschedulable_seconds) << laps
+
+    def differs_from(self, spec: ModelSpec) -> bool:
+        """Says whether the spec was edited in more than its counts of replicas."""
+        return self.spec.without_counts() != spec.without_counts()
+
+    def with_spec(self, spec: ModelSpec) -> "Stored":
+        """An edit is worth an outage, so it ends the sparing of the last pod."""
+        stored = self.with_recovery(spares_last_pod=False) if self.differs_from(spec) else self
+        return stored.model_copy(update={"spec": spec})
+
+    def with_next_shape(self) -> "Stored":
+        """Moves on to the next plan. An avoided node may be the only one with room, so none is."""
+        stored = self
+        if self.recovery and self.recovery.avoided:
+            before = self.recovery.before if self.recovery.correction else None
+            stored = self.with_recovery(avoided=(), proven=False, before=before)
+        moves = self.moves + 1 if len(self.plans) > 1 else self.moves
+        return stored.model_copy(update={"moves": moves})
 
     def with_recovery(self, **changes: object) -> "Stored":
+        """Changes fields of the recovery, if there is one."""
         known = self.recovery and self.recovery.model_copy(update=changes)
         return self.model_copy(update={"recovery": known})
-
-    def site_of(self, labels: Labels) -> Target:
-        """Of a node that a pod is on. The scheduler may have chosen any site of the plan."""
-        sites = self.plan_sites
-        return next((site for site in sites if site.includes(labels)), sites[0])
 
     def with_runtime_class(
         self, settings: OperatorSettings, inventory: Inventory, *, running: bool

@@ -1,22 +1,27 @@
-"""Gives a model that may sleep a claim of its own, so that waking is not downloading."""
+"""Gives a model that may sleep a claim of its own, so that waking is not downloading.
 
-import time
+The claim is a convenience, so it must never keep the model from starting. One that holds up the
+pod for longer than the patience is given up. If it was bound, its volume is somewhere that the pod
+cannot go, and a new claim is made. If it never was, the StorageClass does not work, and the model
+does without a claim until its source or the default class changes.
+"""
+
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import Object, annotation, digest
-from kubefit_core.spec import CacheSpec
-from kubefit_operator.autoscale.snapshot import ScalingRules
+from kubefit_operator.clock import Clock
 from kubefit_operator.cluster.children import Children
-from kubefit_operator.cluster.pods import Pods, node_of, scheduler_says
+from kubefit_operator.cluster.messages import SchedulerReport
+from kubefit_operator.cluster.pods import Pods
 from kubefit_operator.manifests import claim, source
 from kubefit_operator.reasons import sentence
 from kubefit_operator.records.autoscale import AutoscaleRecord
 from kubefit_operator.records.stored import Stored
+from kubefit_operator.state import CacheVolume
 
 _IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
-_PROVISIONING = "volume.kubernetes.io/selected-node"
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 _SEVERAL = "it may have several replicas. Name a ReadWriteMany claim in cache.claim."
 _NO_CLASS = "the cluster has no default StorageClass. Make one, or name a claim in cache.claim."
@@ -24,115 +29,96 @@ _LATER = "it gets its claim with its next upgrade. See the Planned condition."
 _RETRY = "Name a claim in cache.claim, or change kubefit.dev/refresh to try again."
 
 
-class Cache(NamedTuple):
-    claim: Object | None = None
-    obstacle: str | None = None
-    """Why it needs one and has none."""
-    recheck: float | None = None
-    """While its pod waits for the claim: how long until that is given up."""
-    is_due: bool = False
-    """It could have one, if its pods might be replaced."""
-
-    @property
-    def name(self) -> str | None:
-        return self.claim["metadata"]["name"] if self.claim else None
-
-    @property
-    def note(self) -> str | None:
-        return self.obstacle and f"Waking will download the model, because {self.obstacle}"
-
-
-def mounting(stored: Stored, name: str | None) -> Stored:
-    """For the pod's template: as if the spec named that claim."""
-    if not name or stored.spec.cache:
-        return stored
-    spec = stored.spec.model_copy(update={"cache": CacheSpec(claim=name)})
-    return stored.model_copy(update={"spec": spec})
-
-
-def _default_class(classes: list[Object]) -> str | None:
-    """Of several, Kubernetes takes the newest."""
-    marked = [each["metadata"] for each in classes if annotation(each, _IS_DEFAULT) == "true"]
-    return max(marked, key=lambda each: each["creationTimestamp"])["name"] if marked else None
-
-
-def _holds_up(own: Object, pods: Pods) -> bool:
-    if not pods.current or any(map(node_of, pods.current)):
-        return False
-    provisioning = not _is_bound(own) and annotation(own, _PROVISIONING)
-    return bool(provisioning) or any("volume" in scheduler_says(p).lower() for p in pods.current)
-
-
-def _is_bound(own: Object) -> bool:
-    return bool(own.get("status", {}).get("phase") == "Bound")
-
-
 @dataclass
-class Keeper:
-    """Of one model's claim."""
+class VolumeProvider:
+    """Makes one model's claim, and gives it up if need be. The scaler keeps one for each model."""
 
-    memo: AutoscaleRecord
+    record: AutoscaleRecord
+    """It remembers the claims that were given up. The scaler stores it on the Deployment."""
     patience: float
+    clock: Clock
     _stuck_since: float | None = None
 
     async def provide(
         self,
         children: Children,
         stored: Stored,
-        terms: ScalingRules,
         pods: Pods,
         *,
-        for_turn: bool = False,
-        may_add: bool = True,
-    ) -> Cache:
+        may_sleep: bool,
+        max_replicas: int,
+        waits_for_turn: bool,
+        may_add: bool,
+    ) -> CacheVolume:
+        """Returns the claim to mount. Without `may_add`, it only says that one is due."""
         if stored.spec.cache or source.source_claim(stored.spec):
-            return Cache()
-        if terms.max_replicas > 1:
-            return Cache(obstacle=None if terms.min_replicas else _SEVERAL)
-        owner, files, view = children.owner, stored.plan.files, children.view
-        name = claim.claim_name(owner, files, self.memo.claims_lost)
-        own = view.volume_claims.get((owner.namespace, name))
-        storage_class = _default_class(list(view.storage_classes))
+            return CacheVolume()
+        if max_replicas > 1:
+            return CacheVolume(obstacle=_SEVERAL if may_sleep else None)
+        owner, files, claims = children.owner, stored.plan.files, children.cache.volume_claims
+        storage_class = _default_class(list(children.cache.storage_classes))
         attempt = digest(stored.inputs.source, storage_class)
 
-        # A claim that is not needed any more is kept, since dropping it would restart the pod.
-        if not own and terms.min_replicas:
-            return Cache()
-        if self.memo.claimless and self.memo.claimless[0] == attempt:
-            return Cache(obstacle=self.memo.claimless[1])
-        if not own and not storage_class:
-            return Cache(obstacle=_NO_CLASS)
-        if not may_add:
-            return Cache(obstacle=_LATER, is_due=True)
-        if not own:
-            assert storage_class
-            try:
-                wanted = claim.claim(owner, name, files, storage_class)
-                own = await children.create(view.volume_claims, wanted)
-            except api.KubernetesError as error:
-                if not error.is_refusal:
-                    raise
-                return self._do_without(attempt, f"its claim was refused: {sentence(str(error))}")
+        while True:  # once more after a bound claim is given up
+            name = claim.claim_name(owner, files, self.record.claims_lost)
+            own = claims.get((owner.namespace, name))
+            # A claim that is not needed any more is kept, since dropping it would restart the pod.
+            if not own and not may_sleep:
+                return CacheVolume()
+            if self.record.claimless and self.record.claimless[0] == attempt:
+                return CacheVolume(obstacle=self.record.claimless[1])
+            if not own and not storage_class:
+                return CacheVolume(obstacle=_NO_CLASS)
+            if not may_add:
+                return CacheVolume(obstacle=_LATER, is_due=True)
+            if not own:
+                assert storage_class
+                try:
+                    wanted = claim.claim(owner, name, files, storage_class)
+                    own = await children.create(claims, wanted)
+                except api.KubernetesError as error:
+                    if not error.is_refusal:
+                        raise
+                    why = f"its claim was refused: {sentence(str(error))}"
+                    return self._do_without(attempt, why)
 
-        left = self._patience_left(own, pods, for_turn=for_turn)
-        if "deletionTimestamp" not in own["metadata"] and (left is None or left > 0):
-            return Cache(own, recheck=left)
-        self.memo = self.memo.model_copy(update={"claims_lost": self.memo.claims_lost + 1})
-        self._stuck_since = None
-        if _is_bound(own) or "deletionTimestamp" in own["metadata"]:
-            return await self.provide(children, stored, terms, Pods([], [], [], []))
-        return self._do_without(attempt, f"StorageClass {storage_class} gave its claim no volume.")
+            left = self._patience_left(own, pods, waits_for_turn=waits_for_turn)
+            is_deleted = "deletionTimestamp" in own["metadata"]
+            if not is_deleted and (left is None or left > 0):
+                return CacheVolume(own, recheck_seconds=left)
+            lost = self.record.claims_lost + 1
+            self.record = self.record.model_copy(update={"claims_lost": lost})
+            self._stuck_since = None
+            if not (_is_bound(own) or is_deleted):
+                why = f"StorageClass {storage_class} gave its claim no volume."
+                return self._do_without(attempt, why)
+            pods = Pods()  # no pod has waited for the next claim yet
 
-    def _patience_left(self, own: Object, pods: Pods, *, for_turn: bool) -> float | None:
-        """A bound volume holds a pod up if it is where the pod cannot go, and will not soon."""
-        if not _holds_up(own, pods) or (for_turn and _is_bound(own)):
+    def _patience_left(self, own: Object, pods: Pods, *, waits_for_turn: bool) -> float | None:
+        """Returns how much longer the claim may hold up the pod, or None if it does not."""
+        is_being_made = not _is_bound(own) and annotation(own, _SELECTED_NODE)
+        is_blamed = any(SchedulerReport.on(pod).mentions_volume for pod in pods.current)
+        holds_up = pods.current and not pods.is_placed and (is_being_made or is_blamed)
+        # A bound volume's node will have room when the model's turn comes.
+        if not holds_up or (waits_for_turn and _is_bound(own)):
             self._stuck_since = None
             return None
-        now = time.monotonic()
+        now = self.clock.monotonic()
         self._stuck_since = self._stuck_since or now
-        is_being_made = not _is_bound(own) and annotation(own, _PROVISIONING)
-        return self.patience * (2 if is_being_made else 1) - (now - self._stuck_since)
+        patience = 2 * self.patience if is_being_made else self.patience
+        return patience - (now - self._stuck_since)
 
-    def _do_without(self, attempt: str, why: str) -> Cache:
-        self.memo = self.memo.model_copy(update={"claimless": (attempt, f"{why} {_RETRY}")})
-        return Cache(obstacle=f"{why} {_RETRY}")
+    def _do_without(self, attempt: str, why: str) -> CacheVolume:
+        obstacle = f"{why} {_RETRY}"
+        self.record = self.record.model_copy(update={"claimless": (attempt, obstacle)})
+        return CacheVolume(obstacle=obstacle)
+
+
+def _default_class(classes: list[Object]) -> str | None:
+    """Of several defaults, Kubernetes takes the newest."""
+    marked = [each["metadata"] for each in classes if annotation(each, _IS_DEFAULT) == "true"]
+    return max(marked, key=lambda each: each["creationTimestamp"])["name"] if marked else None
+
+
+def _is_bound(own: Object) -> bool:
+    return bool(own.get("status", {}).get("phase") == "Bound")

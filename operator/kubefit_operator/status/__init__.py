@@ -1,1 +1,5 @@
-"""Reports what a pass of reconcile found, as status, conditions and Events."""
+"""Reports a pass of `reconcile` to the user.
+
+Begin at `build`, which makes the model's status. `conditions` chooses each condition's reason and
+message, and `events` posts what has changed.
+"""

@@ -1,9 +1,8 @@
-"""A model's status, from what one pass of `reconcile` found. Pure functions."""
+"""A model's status, from what a pass observed and decided. Pure functions."""
 
-from datetime import datetime
-
-from kubefit_core.cluster.names import Object, Owner, selector
-from kubefit_operator.cluster.pods import Pods, node_of
+from kubefit_core.cluster.names import Object, selector
+from kubefit_operator.cluster.pods import Pods
+from kubefit_operator.cluster.polling import Startup
 from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.hardware.target import Target
 from kubefit_operator.manifests.scheduling import SERVER
@@ -11,14 +10,14 @@ from kubefit_operator.manifests.server import url
 from kubefit_operator.reasons import Reason
 from kubefit_operator.records.pins import Pin
 from kubefit_operator.records.stored import Stored
-from kubefit_operator.state import Situation
+from kubefit_operator.state import Observed, Outcome
 from kubefit_operator.status.conditions import conditions
 
 _GATEWAYS_FIELD = "wantedAt"
 
 
 def written(model: Object) -> Object:
-    """The part of its status that is the operator's."""
+    """Returns the part of its status that is the operator's."""
     return {name: part for name, part in model.get("status", {}).items() if name != _GATEWAYS_FIELD}
 
 
@@ -33,36 +32,33 @@ def desired_replicas(model: Object) -> int:
     return int(model.get("status", {}).get("desiredReplicas", stated))
 
 
-def sites_in_use(stored: Stored, pods: Pods, inventory: Inventory) -> list[Target]:
-    """Of each current pod that has a node."""
-    return [stored.site_of(inventory.labels(node_of(pod))) for pod in pods.current if node_of(pod)]
+def targets_in_use(stored: Stored, pods: Pods, inventory: Inventory) -> list[Target]:
+    """Returns the target of each current pod that has a node."""
+    return [stored.target_of(inventory.labels(pod.node)) for pod in pods.current if pod.node]
 
 
-def _cards_in_use(stored: Stored, pods: Pods, inventory: Inventory) -> str:
-    sites = sites_in_use(stored, pods, inventory) or stored.plan_sites[:1]
-    return ",".join(sorted({site.cards(stored.plan.units) for site in sites}))
-
-
-def status(model: Object, now: Situation, inventory: Inventory, time: datetime) -> Object:
-    owner, stored, failure = Owner.of(model), now.stored, now.progress.failure
+def status(observed: Observed, outcome: Outcome, startup: Startup, inventory: Inventory) -> Object:
+    model, owner = observed.model, observed.owner
+    stored, failure = outcome.stored, outcome.planning.failure
     result = {
         "observedGeneration": model["metadata"]["generation"],
-        "conditions": conditions(model, now, time),
-        "replicas": len(now.pods.alive),
-        "readyReplicas": len(now.pods.ready),
+        "conditions": conditions(observed, outcome, startup),
+        "replicas": len(outcome.pods.alive),
+        "readyReplicas": len(outcome.pods.ready),
         "selector": selector(owner.selector(SERVER)),
     }
-    if now.scaling:
-        result["desiredReplicas"] = now.replicas
-        result |= {"capabilities": [*now.scaling.capabilities]} if now.scaling.capabilities else {}
-        result |= {"autoscaleNote": now.scaling.note} if now.scaling.note else {}
+    if scaling := outcome.scaling:
+        result["desiredReplicas"] = outcome.replicas
+        result |= {"capabilities": [*scaling.capabilities]} if scaling.capabilities else {}
+        result |= {"autoscaleNote": scaling.note} if scaling.note else {}
     if failure:
         result["planning"] = failure.to_dict()
     if pin := Pin.of(stored) if stored else Pin.on(model):
         result["pin"] = pin.to_dict()
     if stored:
         result["plan"], result["url"] = stored.plan.to_dict(), url(owner)
-        result["gpu"] = _cards_in_use(stored, now.pods, inventory)
+        targets = targets_in_use(stored, outcome.pods, inventory) or stored.targets[:1]
+        result["gpu"] = ",".join(sorted({target.cards(stored.plan.units) for target in targets}))
         result["memory"] = stored.memory
     elif failure and failure.refusal:
         result["plan"] = failure.refusal.to_dict()

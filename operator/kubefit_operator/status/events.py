@@ -1,4 +1,8 @@
-"""Events: one each time that a condition gets a new reason, for each remedy and for new weights."""
+"""Posts Events: for each new reason of a condition, for each remedy, and for new weights.
+
+Most are a courtesy, and a failure to post one holds nothing up. The one for new weights is a
+promise: it is posted before the Deployment is written, so that no crash leaves a change untold.
+"""
 
 import logging
 from datetime import datetime
@@ -7,6 +11,9 @@ from http import HTTPStatus
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import Object, Owner, digest
 from kubefit_operator.reasons import Finding, Reason
+from kubefit_operator.records import pins
+from kubefit_operator.records.pins import Pin
+from kubefit_operator.state import Observed, Outcome
 from kubefit_operator.status.conditions import OWN
 
 logger = logging.getLogger(__name__)
@@ -15,6 +22,7 @@ _LONGEST_MESSAGE = 1024
 
 
 def changes(before: Object, after: Object) -> list[Finding]:
+    """Returns the reasons that the status `after` has and `before` had not."""
     known = {c.get("reason") for c in before.get("conditions", ()) if c["type"] in OWN}
     news = {
         condition["reason"]: condition["message"]
@@ -26,25 +34,27 @@ def changes(before: Object, after: Object) -> list[Finding]:
     return [Finding(Reason(reason), message) for reason, message in news.items()]
 
 
-async def post(cluster: api.Api, owner: Owner, finding: Finding, time: datetime) -> None:
-    """Such an Event is a courtesy: failing to post it holds nothing up."""
+async def post(cluster: api.Api, owner: Owner, finding: Finding, now: datetime) -> None:
     try:
-        await _create(cluster, owner, finding, time, {"generateName": f"{owner.child_name}-"})
+        await _create(cluster, owner, finding, now, {"generateName": f"{owner.child_name}-"})
     except api.KubernetesError as error:
         logger.warning("Could not post that Event: %s", error)
 
 
-async def post_once(
-    cluster: api.Api, owner: Owner, finding: Finding, time: datetime, occasion: object
-) -> None:
-    """For an Event that must not be lost. A failure that may pass is raised, to be tried again.
+async def announce_weights(cluster: api.Api, observed: Observed, outcome: Outcome) -> None:
+    """Posts an Event if the weights are new. A failure that may pass is raised, for another try.
 
     Its name comes from its content and its occasion, so that a second try does not repeat it. A
     quota or a policy that forbids Events leaves only the line in the log.
     """
+    owner, live, stored = observed.owner, observed.stored, outcome.stored
+    known = Pin.on(observed.model) or (Pin.of(live) if live else None)
+    if not stored or not (finding := pins.news(known, Pin.of(stored))):
+        return
+    occasion = observed.model["metadata"]["generation"], stored.inputs.source
     name = owner.name_with(digest(owner.uid, finding, occasion))
     try:
-        await _create(cluster, owner, finding, time, {"name": name})
+        await _create(cluster, owner, finding, observed.now, {"name": name})
     except api.KubernetesError as error:
         if error.is_refusal:
             logger.warning("Could not post that Event: %s", error)
@@ -53,10 +63,10 @@ async def post_once(
 
 
 async def _create(
-    cluster: api.Api, owner: Owner, finding: Finding, time: datetime, naming: Object
+    cluster: api.Api, owner: Owner, finding: Finding, now: datetime, naming: Object
 ) -> None:
     logger.info("%s/%s: %s: %s", owner.namespace, owner.name, *finding)
-    stamp = f"{time:%Y-%m-%dT%H:%M:%SZ}"
+    stamp = f"{now:%Y-%m-%dT%H:%M:%SZ}"
     event = {
         "metadata": {"namespace": owner.namespace} | naming,
         "involvedObject": owner.reference() | {"namespace": owner.namespace},

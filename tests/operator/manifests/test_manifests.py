@@ -53,7 +53,7 @@ def test_affinity_requires_any_offer_and_prefers_the_smallest():
 
 def test_pools_are_preferred_in_their_declared_order():
     pools = [{"product": name, "nodeSelector": {"pool": name}} for name in ("H100", "T4")]
-    sites = stored(settings={"gpuPools": pools}).plan_sites
+    sites = stored(settings={"gpuPools": pools}).targets
     assert [site.offer.gpus[0].product for site in sites] == ["H100", "T4"]
 
 

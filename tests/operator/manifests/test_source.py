@@ -1,13 +1,8 @@
 import json
-from dataclasses import replace
 
-from kubefit_operator.cluster import pods
 from kubefit_operator.manifests import job, server
-from kubefit_operator.planning.job import Progress
 from kubefit_operator.records.stored import PlanInputs
 from kubefit_operator.settings import OperatorSettings
-from kubefit_operator.state import Situation
-from kubefit_operator.status import build
 from tests.operator import builders as b
 from tests.operator import machines as m
 
@@ -58,24 +53,3 @@ def test_a_new_digest_resolves_again_and_a_new_secret_does_not():
     assert inputs(modelSecret="login") == inputs()
     assert inputs(sha256="0" * 64).source != inputs().source
     assert inputs(cache={"claim": "models"}).source == inputs().source
-
-
-def test_a_failed_download_is_the_reason_until_the_next_one_gets_somewhere():
-    ended = {"exitCode": 1, "message": "downloading\nerror: hf://o/r answered 401: fix it\n"}
-    download = {"name": "download", "state": {"running": {}}, "lastState": {"terminated": ended}}
-    pod = {
-        "metadata": {"name": "p"},
-        "spec": {"nodeName": "a"},
-        "status": {"initContainerStatuses": [download]},
-    }
-    stored = b.stored(m.whole("a", "L4"))
-    now = Situation(Progress(), stored, pods.Pods([pod], [], [], []), {}, 1)
-    model = {"metadata": {"namespace": "team", "name": "qwen", "uid": "1", "generation": 1}}
-
-    def ready(share):
-        going = replace(now, download=f"downloading the model ({share}% of 4.0 GiB)")
-        condition = build.status(model, going, b.inventory(), b.NOW)["conditions"][1]
-        return condition["reason"], condition["message"]
-
-    assert ready(0) == ("SourceError", "hf://o/r answered 401: fix it.")
-    assert ready(7) == ("Starting", "The server is downloading the model (7% of 4.0 GiB).")

@@ -1,7 +1,6 @@
 """A model keeps its weights when its source moves on, and an Event tells of every change."""
 
 import json
-from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -9,7 +8,6 @@ import pytest
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import PLAN, REFRESH
 from kubefit_core.planning_job import PlanAnswer
-from kubefit_operator.planning import request
 from tests.operator.world import World, fits
 
 FIRST, SECOND = "1" * 64, "2" * 64
@@ -73,7 +71,7 @@ def test_it_outlasts_a_plan_that_cannot_be_read(world):
     assert weights(world) == FIRST
 
 
-def test_a_neighbour_with_newer_weights_does_not_lend_them(world):
+def test_a_neighbour_with_newer_weights_changes_nothing(world):
     world.declare("b", model="hf://org/a", annotations={REFRESH: "1"})
     world.remove(api.DEPLOYMENTS, world.deployment("a"))
     world.declare("c", model="hf://org/a")
@@ -115,12 +113,6 @@ def test_a_refresh_that_finds_the_same_bytes_tells_of_no_change(world):
     world.planner = partial(fits, sha256=FIRST)
     world.declare("a", {REFRESH: "1"})
     assert (len(world.told("Pinned")), world.told("WeightsChanged")) == (1, [])
-
-
-def test_borrowed_weights_that_turn_out_stale_change_with_an_event(world, monkeypatch):
-    monkeypatch.setattr(request, "_FRESH", timedelta())
-    world.declare("b", model="hf://org/a")
-    assert (weights(world, "b"), len(world.told("WeightsChanged"))) == (SECOND, 1)
 
 
 def test_the_weights_wait_for_their_event(world):

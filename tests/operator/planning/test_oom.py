@@ -3,9 +3,8 @@
 from kubefit_core.shortage import Shortage, ShortageError, termination_message
 from kubefit_operator.manifests import scheduling
 from kubefit_operator.planning import oom
-from kubefit_operator.planning.job import Progress
-from kubefit_operator.records.stored import Stored
-from kubefit_operator.state import Situation
+from kubefit_operator.records.stored import Recovery, Stored
+from kubefit_operator.state import Outcome
 from tests.operator import builders as b
 from tests.operator.machines import whole
 
@@ -25,7 +24,7 @@ def short_card(node):
 
 
 def learn(*pods, stored=STORED, replicas=1):
-    return oom.learn(Situation(Progress(), stored, b.pods(*pods), {}, replicas), CLUSTER)
+    return oom.learn(Outcome(stored, b.pods(*pods), replicas), CLUSTER)
 
 
 def planned_again(stored):
@@ -35,11 +34,11 @@ def planned_again(stored):
 
 def test_a_kill_teaches_once_even_if_the_pod_serves_again():
     killed = ended("a", ready=True, reason="OOMKilled")
-    now = learn(killed)
-    assert now.stored.awaits_correction
-    assert now.stored.recovery.correction.host_bytes > 0
-    assert [finding.reason for finding in now.news] == ["OutOfMemory"]
-    assert learn(killed, stored=now.stored).stored == now.stored
+    outcome = learn(killed)
+    assert outcome.stored.awaits_correction
+    assert outcome.stored.recovery.correction.host_bytes > 0
+    assert [finding.reason for finding in outcome.news] == ["OutOfMemory"]
+    assert learn(killed, stored=outcome.stored).stored == outcome.stored
 
 
 def test_another_crash_or_an_old_pod_teaches_nothing():
@@ -52,12 +51,12 @@ def test_another_crash_or_an_old_pod_teaches_nothing():
 def test_it_stops_after_a_few_tries():
     stored = STORED
     for _ in range(oom.MOST_TRIES):
-        now = learn(short_card("a"), stored=stored)
-        assert oom.failure(now) is None
-        stored = planned_again(now.stored)
-    now = learn(short_card("a"), stored=stored)
-    assert now.stored == stored
-    assert "4 tries" in oom.failure(now).message
+        outcome = learn(short_card("a"), stored=stored)
+        assert oom.failure(outcome) is None
+        stored = planned_again(outcome.stored)
+    outcome = learn(short_card("a"), stored=stored)
+    assert outcome.stored == stored
+    assert "4 tries" in oom.failure(outcome).message
     assert oom.failure(learn(b.pod("fine", node="a", ready=True), stored=stored)) is None
 
 
@@ -86,3 +85,11 @@ def test_an_edit_of_the_sizes_keeps_the_lesson_and_a_refresh_forgets_it():
     assert resized.correction.rooms[0].most_bytes == stored.recovery.correction.rooms[0].most_bytes
     assert resized.tries == 0
     assert oom.carried_over(stored, stored.inputs.model_copy(update={"source": "new"})) is None
+
+
+def test_experts_that_moved_to_the_cpu_are_told():
+    first = b.stored(whole("a", "L4"))
+    plan = first.plan.model_copy(update={"cpu_expert_layers": 4})
+    learnt = Recovery(cause="GPU 0 is short.", before=oom.outline(first))
+    account = oom.account(first.model_copy(update={"plans": (plan,), "recovery": learnt}))
+    assert account == "GPU 0 is short. So the layers with experts on the CPU went from 0 to 4."

@@ -1,24 +1,25 @@
 """What is done about a pod with no node."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 import pytest
 
-from kubefit_operator.cluster.pods import node_of
-from kubefit_operator.planning.job import Progress
+from kubefit_core.cluster.pod import Pod
+from kubefit_operator.cluster.messages import Rejection
 from kubefit_operator.rollout import unschedulable
-from kubefit_operator.rollout.remedies import Stopwatches
-from kubefit_operator.rollout.unschedulable import Remedy
+from kubefit_operator.rollout.unschedulable import Remedies
 from kubefit_operator.settings import Patience
-from kubefit_operator.state import Situation
-from kubefit_operator.status import diagnosis
+from kubefit_operator.state import Observed, Remedy
 from tests.operator.builders import NOW, inventory, pod, pods, stored
 from tests.operator.machines import whole
 
 L4, T4 = whole("l4", "L4", 2), whole("t4", "T4")
 OLD = pod("old", "old", node="l4", ready=True)
 ANOTHERS = pod("anothers", "theirs", node="l4")
-REFUSED = {"phase": "Failed", "message": "maximum request size for shared resources is 1; found 3"}
+
+
+def remedy(ours, nodes, neighbours):
+    return unschedulable.node_remedy(ours, nodes, [Pod.of(each) for each in neighbours])
 
 
 @pytest.mark.parametrize(
@@ -35,9 +36,9 @@ REFUSED = {"phase": "Failed", "message": "maximum request size for shared resour
 )
 def test_an_old_pod_is_stopped_only_if_that_makes_room(ours, others, expected):
     cluster = inventory(L4, T4)
-    held = unschedulable.usable_nodes(set(map(node_of, pods(*ours).outdated)), stored(L4), cluster)
+    held = stored(L4).usable_nodes({each.node for each in pods(*ours).outdated}, cluster)
     nodes = [cluster.nodes[name] for name in held]
-    assert unschedulable.remedy(pods(*ours), nodes, ours + others) == expected
+    assert remedy(pods(*ours), nodes, ours + others) == expected
 
 
 @pytest.mark.parametrize(
@@ -51,24 +52,19 @@ def test_a_draining_pod_is_waited_for_until_its_deadline(deadline, stuck):
 
 def test_a_rollout_restart_is_a_rollout():
     before, after = pod("before", node="l4", ready=True), pod("after")
-    after["metadata"] |= {"labels": {"pod-template-hash": "2"}, "creationTimestamp": "2029-06"}
-    assert (pods(after, before).current, pods(after, before).outdated) == ([after], [before])
-
-
-def test_old_pods_stay_until_room_is_needed_unless_none_could_serve():
-    unready = pod("old", "old", node="l4", container={"state": {"running": {}}})
-    crashing = pod("old", "old", node="l4")
-    assert [unschedulable.max_unavailable(pods(OLD), room) for room in (0, 1, 2)] == [0, 1, 2]
-    assert unschedulable.max_unavailable(pods(crashing, pod("new")), 0) == "100%"
-    assert unschedulable.max_unavailable(pods(crashing, pod("new", node="l4")), 0) == 0
-    assert unschedulable.max_unavailable(pods(unready, pod("new")), 0) == 0
-    assert unschedulable.max_unavailable(pods(pod("new", node="l4")), 1) == 0
-    assert unschedulable.room_made({}) == 0
+    after["metadata"] |= {
+        "labels": {"pod-template-hash": "2"},
+        "creationTimestamp": "2029-06-01T00:00:00Z",
+    }
+    assert (pods(after, before).current, pods(after, before).outdated) == (
+        (Pod.of(after),),
+        (Pod.of(before),),
+    )
 
 
 def test_no_old_pod_is_stopped_for_a_node_that_the_new_one_could_not_use():
     cordoned = L4 | {"spec": {"unschedulable": True}}
-    assert not unschedulable.usable_nodes({"l4"}, stored(L4), inventory(cordoned))
+    assert not stored(L4).usable_nodes({"l4"}, inventory(cordoned))
 
 
 def test_a_pod_that_a_queue_holds_back_is_not_stuck():
@@ -81,26 +77,19 @@ def test_patience_is_longer_for_a_pool_and_after_each_lap():
     two_shapes = stored(L4, units=[1, 2])
     moved = [two_shapes.model_copy(update={"moves": moves}) for moves in (0, 1, 2, 99)]
     assert [plan.plan.units for plan in moved] == [1, 2, 1, 2]
-    assert [unschedulable.patience_seconds(plan, Patience()) for plan in moved] == [
-        60,
-        60,
-        120,
-        960,
-    ]
+    assert [plan.patience_seconds(Patience()) for plan in moved] == [60, 60, 120, 960]
     pooled = stored(settings={"gpuPools": [{"product": "L4", "nodeSelector": {"pool": "l4"}}]})
-    assert unschedulable.patience_seconds(pooled, Patience()) == 600
+    assert pooled.patience_seconds(Patience()) == 600
 
 
 def test_a_stopwatch_starts_again_when_the_pods_change():
-    watches, deployment = Stopwatches(), {"metadata": {"generation": 1}}
+    remedies, deployment = Remedies(None, None, None), {"metadata": {"generation": 1}}
+    model = {"metadata": {"namespace": "a", "name": "b", "uid": "1"}}
     seen = [(pods(OLD, pod("new")), 0), (pods(OLD, pod("new")), 70), (pods(pod("new")), 80)]
-    assert [watches.seconds(("a", "b"), each, deployment, now) for each, now in seen] == [0, 70, 0]
-
-
-def test_pods_whose_slices_are_refused_are_not_made_for_ever():
-    assert unschedulable.replicas(2, pods(pod("new", node="l4", **REFUSED))) == 0
-    assert unschedulable.replicas(2, pods(pod("old", "old", node="l4", **REFUSED))) == 2
-    assert "multipleSlices" in pods(pod("new", node="l4", **REFUSED)).trouble("server").message
+    passes = [
+        Observed(model, NOW + timedelta(seconds=at), deployment, pods=each) for each, at in seen
+    ]
+    assert [remedies.seconds_stuck(observed) for observed in passes] == [0, 70, 0]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +106,7 @@ def test_an_old_pod_lets_go_of_a_claim_that_alone_keeps_the_new_one_waiting(why,
     for each in (old, new, *others):
         each["metadata"]["labels"]["kubefit.dev/claim-1"] = "mounted"
     new["status"]["conditions"][1]["message"] = why
-    assert unschedulable.remedy(pods(old, new), [], [old, *others]) == expected
+    assert remedy(pods(old, new), [], [old, *others]) == expected
 
 
 def test_no_second_old_pod_goes_while_the_first_ones_replacement_loads():
@@ -129,7 +118,7 @@ def test_other_cards_are_no_remedy_for_a_volume():
     waiting = pod("new")
     waiting["status"]["conditions"][1]["message"] = 'persistentvolumeclaim "models" not found.'
     assert not unschedulable.is_stuck(pods(waiting))
-    assert "waits for a volume" in pods(waiting).trouble("server").message
+    assert "waits for a volume" in pods(waiting).trouble().message
 
 
 @pytest.mark.parametrize(
@@ -140,30 +129,10 @@ def test_other_cards_are_no_remedy_for_a_volume():
 def test_an_old_pod_makes_room_in_a_quota(needed, replicas, expected):
     gpus = "requests.nvidia.com/gpu"
     refusal = f"exceeded quota: q, requested: {gpus}={needed}, used: {gpus}=4, limited: {gpus}=4"
-    now = Situation(Progress(), None, pods(OLD), {}, replicas)
-    assert unschedulable.quota_remedy(now, *diagnosis.quota(refusal)) == expected
-
-
-def test_a_drain_waits_for_a_replica_only_so_long():
-    def lost(*each, seconds):
-        now = Situation(Progress(), None, pods(pod("up", node="l4", ready=True), *each), {}, 2)
-        born = datetime.fromisoformat(OLD["metadata"]["creationTimestamp"])
-        return unschedulable.lost(now, 60, born + timedelta(seconds=seconds))
-
-    assert [lost(pod("homeless"), seconds=s) for s in (59, 60)] == [0, 1]
-    assert [lost(pod("loading", node="l4"), seconds=s) for s in (60, 3600)] == [0, 1]
-    assert lost(seconds=3600) == 0, "a pod that was just evicted is about to be replaced"
+    assert unschedulable.quota_remedy(pods(OLD), replicas, Rejection.of(refusal).quota) == expected
 
 
 def test_no_old_pod_goes_from_a_node_that_has_room_already():
     waiting = pod("new")
     waiting["status"]["conditions"][1]["message"] = "didn't match PersistentVolume's node affinity"
-    assert (
-        unschedulable.remedy(pods(OLD, waiting), [inventory(L4).nodes["l4"]], [OLD]) == Remedy.MOVE
-    )
-
-
-def test_a_replica_that_has_only_now_failed_is_still_waited_for():
-    failing = pod("failing", node="l4")
-    failing["status"]["conditions"][0]["lastTransitionTime"] = NOW.isoformat()
-    assert unschedulable.lost(Situation(Progress(), None, pods(OLD, failing), {}, 2), 60, NOW) == 0
+    assert remedy(pods(OLD, waiting), [inventory(L4).nodes["l4"]], [OLD]) == Remedy.MOVE

@@ -8,7 +8,6 @@ from kubefit_core.cluster import api
 from kubefit_core.cluster.names import HOLD, REFRESH
 from kubefit_core.plan import Refusal
 from kubefit_core.planning_job import PlanAnswer
-from kubefit_operator.planning import request as asking
 from tests.operator.world import World, fits
 
 ERROR, REFUSAL = (
@@ -55,17 +54,6 @@ def test_an_upgrade_that_cannot_be_planned_is_asked_for_once_and_changes_no_pod(
     world.settle()
     assert len(world.asked) == 5
     assert [world.deployment(name)["spec"] for name in "abcde"] == before
-
-
-def test_an_old_plan_is_lent_to_a_new_model_but_never_replaces_a_serving_one(monkeypatch):
-    world = serving("a", "b")
-    monkeypatch.setattr(asking, "_FRESH", timedelta())
-    world.planner = lambda _: ERROR
-    world.declare("a", model="hf://org/b")
-    world.declare("new", model="hf://org/b")
-    assert world.stored("a").spec.model == "hf://org/a"
-    assert world.stored("new").plans == world.stored("b").plans
-    assert world.reason("new", "Planned") == "SourceError"
 
 
 @pytest.mark.parametrize("answer", [ERROR, REFUSAL])

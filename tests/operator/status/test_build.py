@@ -1,18 +1,15 @@
-"""Conditions, Events and the answers of planning Jobs."""
+"""Status, conditions and Events."""
 
 import re
 from datetime import timedelta
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from dev.generate import ROOT
-from kubefit_core.planning_job import PlanAnswer
-from kubefit_operator.planning import job
-from kubefit_operator.planning.job import Progress
+from kubefit_core.sources.progress import DownloadFailure, DownloadProgress
+from kubefit_operator.cluster.polling import Startup
 from kubefit_operator.reasons import Finding, Reason
-from kubefit_operator.state import Situation
+from kubefit_operator.state import Observed, Outcome, PlanningState
 from kubefit_operator.status import events
 from kubefit_operator.status.build import status
 from tests.operator.builders import NOW, inventory, pod, pods, stored
@@ -25,10 +22,10 @@ SERVING = pod("a", node="l4", ready=True)
 
 def status_of(*each, finding=None, replicas=1, model=MODEL, time=NOW, nodes=NODES, units=(1,)):
     deployment = {"status": {"availableReplicas": len(pods(*each).ready)}}
-    now = Situation(
-        Progress(finding), stored(*nodes, units=units), pods(*each), deployment, replicas
+    outcome = Outcome(
+        stored(*nodes, units=units), pods(*each), replicas, planning=PlanningState(finding)
     )
-    return status(model, now, inventory(*nodes), time)
+    return status(Observed(model, time, deployment), outcome, Startup(), inventory(*nodes))
 
 
 def reasons(found):
@@ -84,22 +81,6 @@ def test_time_alone_changes_no_status_and_posts_no_event():
     assert not events.changes(first, later)
 
 
-@given(st.lists(st.text() | st.sampled_from(["{}", "[]", '{"version": 9, "error": "x"}'])))
-def test_the_answer_is_found_among_other_lines(noise):
-    answer = PlanAnswer(error="gone\u2028away")
-    assert job.answer_in("\n".join([*noise, answer.to_json(), *noise])) == answer
-    assert job.answer_in("\n".join(noise)) is None
-
-
-def test_retries_back_off_to_ten_minutes():
-    last, waits = None, []
-    for _ in range(9):
-        last = job.failed("job", Finding(Reason.SOURCE_ERROR, "404."), last, NOW)
-        last = job.Failure.on({"status": {"planning": last.to_dict()}})
-        waits.append((last.retry_at - NOW).total_seconds())
-    assert waits == [5, 10, 20, 40, 80, 160, 320, 600, 600]
-
-
 def test_every_reason_is_in_the_manual():
     documented = re.findall(
         r"^\| `(\w+)` \|", (ROOT / "docs/conditions.md").read_text(), re.MULTILINE
@@ -119,3 +100,20 @@ def test_reconciling_and_stalled_sum_the_others_up():
     retried, refused = Finding(Reason.SOURCE_ERROR, "404."), Finding(Reason.DOES_NOT_FIT, "No.")
     assert summary(SERVING, finding=retried) == ["True SourceError", "False NotStalled"]
     assert summary(SERVING, finding=refused) == ["False DoesNotFit", "True DoesNotFit"]
+
+
+def test_a_failed_download_is_the_reason_until_the_next_one_gets_somewhere():
+    failure = DownloadFailure(error="hf://o/r answered 401: fix it")
+    ended = {"exitCode": 1, "message": failure.to_json()}
+    download = {"name": "download", "state": {"running": {}}, "lastState": {"terminated": ended}}
+    outcome = Outcome(
+        stored(*NODES), pods(pod("p", node="l4", initContainerStatuses=[download])), 1
+    )
+
+    def ready(percent):
+        startup = Startup(DownloadProgress(percent=percent, total_bytes=4 << 30))
+        condition = status(Observed(MODEL, NOW), outcome, startup, inventory())["conditions"][1]
+        return condition["reason"], condition["message"]
+
+    assert ready(0) == ("SourceError", "hf://o/r answered 401: fix it.")
+    assert ready(7) == ("Starting", "The server is downloading the model (7% of 4.0 GiB).")

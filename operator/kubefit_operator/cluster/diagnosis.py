@@ -1,0 +1,116 @@
+"""Says why a pod is not serving, in plain words that tell the user what to do. Pure functions."""
+
+from typing import NamedTuple
+
+from kubefit_core.cluster.pod import Container, Pod
+from kubefit_core.shortage import Shortage
+from kubefit_core.sources.progress import DownloadFailure
+from kubefit_operator.cluster import messages
+from kubefit_operator.cluster.messages import Rejection, SchedulerReport
+from kubefit_operator.manifests.scheduling import SERVER
+from kubefit_operator.manifests.source import DOWNLOAD
+from kubefit_operator.reasons import Finding, Reason, sentence
+
+
+class OutOfMemory(NamedTuple):
+    pod: Pod
+    shortage: Shortage
+    message: str
+
+
+def active_container(pod: Pod, main: str = SERVER) -> Container:
+    """Returns the container that the pod has got to: the download's, until that has succeeded."""
+    download = pod.init_containers.get(DOWNLOAD)
+    if download and not (download.has_ended and download.last_exit and not download.last_exit.code):
+        return download
+    return pod.container(main)
+
+
+def out_of_memory(pod: Pod, main: str = SERVER) -> OutOfMemory | None:
+    """Returns the shortage that ended the pod's last run, even if the pod serves again."""
+    container = active_container(pod, main)
+    if not (ended := container.last_exit):
+        return None
+    if container.name == main and (reported := Shortage.told_in(ended.message)):
+        message = f"Pod {pod.name} ran out of memory: {sentence(_last_line(ended.message))}"
+        return OutOfMemory(pod, reported, message)
+    if ended.reason == "OOMKilled":
+        message = f"Pod {pod.name} was killed at its memory limit."
+        return OutOfMemory(pod, Shortage(memory="host"), message)
+    return None
+
+
+def trouble(pod: Pod, main: str = SERVER) -> Finding | None:
+    """Returns what is wrong with a pod, or None if it is serving or on its way.
+
+    The last exit stays the answer while a container restarts, so that the reason does not flicker.
+    """
+    if pod.is_ready:
+        return None
+    if pod.is_unschedulable:
+        return Finding(Reason.UNSCHEDULABLE, _why_unschedulable(pod))
+    container = active_container(pod, main)
+    if why := _why_it_cannot_start(pod, container):
+        return Finding(Reason.CANNOT_START, why)
+    if short := out_of_memory(pod, main):
+        return Finding(Reason.OUT_OF_MEMORY, short.message)
+    if not (ended := container.last_exit):
+        return None
+    if container.name == DOWNLOAD and (failure := DownloadFailure.told_in(ended.message)):
+        return Finding(Reason.SOURCE_ERROR, sentence(failure.error))
+    said = sentence(_last_line(ended.message) or f"See `kubectl logs {pod.name}`")
+    return Finding(Reason.CRASHING, f"Pod {pod.name} exited with status {ended.code}: {said}")
+
+
+def why_rejected(rejection: Rejection) -> str:
+    if not (quota := rejection.quota):
+        return f"The cluster's admission rules refused a pod: {sentence(rejection.text)}"
+    return (
+        f"The namespace is over its quota {quota.name}: a pod needs {_listed(quota.requested)}, "
+        f"and {_listed(quota.used)} of {_listed(quota.allowed)} is in use. Raise the quota, or "
+        "stop other pods."
+    )
+
+
+def why_not_set_up(pod: Pod, warning: str) -> str:
+    """Words the kubelet's last warning about a pod that it is still setting up."""
+    what = "a volume or a Secret" if messages.mentions_volume(warning) else "its node"
+    return f"Pod {pod.name} waits for {what}: {sentence(warning)}"
+
+
+def _why_unschedulable(pod: Pod) -> str:
+    report = SchedulerReport.on(pod)
+    if report.awaits_volume:
+        return (
+            f"Pod {pod.name} waits for a volume that is missing or not bound; see `kubectl "
+            f"describe pvc`. The scheduler says: {sentence(report.text)}"
+        )
+    return f"No node has room for pod {pod.name}: {sentence(report.text)}"
+
+
+def _why_it_cannot_start(pod: Pod, container: Container) -> str | None:
+    if messages.was_refused_its_slices(pod):
+        return (
+            f"The device plugin on {pod.node} gives a pod only one slice of its card. Turn "
+            "off its failRequestsGreaterThanOne and delete the failed pods, or set the Helm value "
+            "multipleSlices to false."
+        )
+    if pod.node_message:
+        return f"Node {pod.node} ended pod {pod.name}: {sentence(pod.node_message)}"
+    if container.is_being_set_up or container.waiting_reason in ("", "CrashLoopBackOff"):
+        return None
+    why = sentence(container.waiting_message or container.waiting_reason)
+    if messages.cannot_pull_image(container):
+        return (
+            f"The image of pod {pod.name} cannot be pulled. Check the Helm values image, cudaImage "
+            f"and imagePullSecrets. The node says: {why}"
+        )
+    return f"Pod {pod.name} cannot start: {why}"
+
+
+def _last_line(message: str) -> str:
+    return message.strip().rpartition("\n")[2]
+
+
+def _listed(amounts: dict[str, str]) -> str:
+    return ",".join(f"{name}={amount}" for name, amount in amounts.items())
