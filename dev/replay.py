@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from dev import weightless
 from kubefit_core import cards
 from kubefit_core.llama import load
-from kubefit_core.llama.standin import StandIn
+from kubefit_core.llama.stand_in import StandIn
 from kubefit_core.memory.dry_run import Kernels
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import Layout

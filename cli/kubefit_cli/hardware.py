@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from kubefit_core import cards
 from kubefit_core.errors import KubefitError
 from kubefit_core.offer import Gpu, Offer
-from kubefit_core.planner.placing import MAX_CARDS
+from kubefit_core.spec import MAX_CARDS
 from kubefit_core.units import GIB, format_bytes, parse_bytes
 
 _COUNTED = re.compile(r"(?:(\d{1,9})\s*[x×*]\s*)?(.*)", re.IGNORECASE | re.DOTALL)

@@ -34,7 +34,7 @@ def _plan(plan: Plan) -> list[str]:
     ]
     summary = TASKS[plan.task].summary.format_map(dict(plan))
     serving = f"context {plan.context:,}, {plan.concurrency} at once, {summary}"
-    where = describe([gpu.product for gpu in plan.gpus]) or "the CPU"
+    where = describe(plan.gpus) or "the CPU"
     threads = f"{plan.cpu} threads" if plan.cpu > 1 else "1 thread"
     needs = f"Needs {format_bytes(plan.host_bytes)} of host memory and {threads}."
     return [f"Fits on {where}: {serving}", "", *table, "", needs, *_notes(plan)]

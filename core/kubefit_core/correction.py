@@ -54,12 +54,12 @@ class Correction(Record):
             learnt = self._with_lower_card_limit(shortage, plan, product)
         else:
             learnt = self._with_more_host_memory(shortage, plan)
-        return learnt.model_copy(update={"context": plan.context})
+        return learnt.changed(context=plan.context)
 
     def for_new_sizing(self) -> Self:
         """Keeps what was learnt of the machines. The context is chosen anew, and steps restart."""
-        limits = tuple(limit.model_copy(update={"shortages": 0}) for limit in self.rooms)
-        return self.model_copy(update={"host_shortages": 0, "rooms": limits, "context": None})
+        limits = tuple(limit.changed(shortages=0) for limit in self.rooms)
+        return self.changed(host_shortages=0, rooms=limits, context=None)
 
     @property
     def learnt(self) -> str:
@@ -75,12 +75,10 @@ class Correction(Record):
         # Weights and cache are known exactly, so the reserve is the likeliest to be wrong.
         step = max(share, plan.host.reserve_bytes // 2, _LEAST_HOST_STEP << index)
         lacking = (plan.extra_host_bytes or 0) + (shortage.short_bytes or 0)
-        return self.model_copy(
-            update={
-                "host_bytes": max(lacking + step, self.host_bytes),
-                "least_host_bytes": max(lacking + step // 4, self.least_host_bytes),
-                "host_shortages": self.host_shortages + 1,
-            }
+        return self.changed(
+            host_bytes=max(lacking + step, self.host_bytes),
+            least_host_bytes=max(lacking + step // 4, self.least_host_bytes),
+            host_shortages=self.host_shortages + 1,
         )
 
     def _with_lower_card_limit(self, shortage: Shortage, plan: Plan, product: str | None) -> Self:
@@ -100,6 +98,6 @@ class Correction(Record):
         index = min(old.shortages, len(shares) - 1)
         step = max(int(shares[index] * taken), _LEAST_GPU_STEP << index)
         left = max(taken - (shortage.short_bytes or 0) - step, 0)
-        new = old.model_copy(update={"most_bytes": left // units, "shortages": old.shortages + 1})
+        new = old.changed(most_bytes=left // units, shortages=old.shortages + 1)
         others = (each for each in self.rooms if each is not old)
-        return self.model_copy(update={"rooms": (*others, new)})
+        return self.changed(rooms=(*others, new))

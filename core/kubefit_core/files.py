@@ -9,7 +9,7 @@ and returns the paths by role, which is how the engine gets them. So a new role 
 a line in `ModelSpec.sources`, and the code in `llama` that loads it and measures its memory.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from pydantic import Field
@@ -41,14 +41,12 @@ class ModelFile(Record):
     """JSON omits the role `model`, because stored hashes and the cache's names are made of it."""
 
 
-def by_role(files: Iterable[ModelFile]) -> dict[Role, tuple[ModelFile, ...]]:
+def by_role(files: Sequence[ModelFile]) -> dict[Role, tuple[ModelFile, ...]]:
     """Groups files into the shards of each role, keeping their order."""
-    shards: dict[Role, tuple[ModelFile, ...]] = {}
-    for file in files:
-        shards[file.role] = (*shards.get(file.role, ()), file)
-    return shards
+    roles = dict.fromkeys(file.role for file in files)
+    return {role: tuple(file for file in files if file.role == role) for role in roles}
 
 
-def main_file(files: Iterable[ModelFile]) -> ModelFile:
+def main_file(files: Sequence[ModelFile]) -> ModelFile:
     """Returns the model's first shard, which has its name, its metadata and its preset."""
     return by_role(files)["model"][0]

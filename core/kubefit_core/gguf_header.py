@@ -22,9 +22,10 @@ Value = int | float | bool | str
 Fetch = Callable[[int, int], bytes]
 """Gives the bytes from a start to an end. Each call starts where the last one ended."""
 
+# GGUF's numbers for the types of values, and the `struct` format of each scalar.
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 STRING, _ARRAY = 8, 9
-_SMALLEST_ENTRY, _SMALLEST_TENSOR = 13, 24
+_SMALLEST_ENTRY, _SMALLEST_TENSOR = 13, 24  # bytes
 
 
 class HeaderError(KubefitError):
@@ -34,20 +35,18 @@ class HeaderError(KubefitError):
 @dataclass(frozen=True)
 class Header:
     metadata: dict[str, Value]
-    """Scalars and strings."""
+    """It has the scalars and strings, but no arrays."""
     lengths: dict[str, int]
     """The number of items in each array."""
     spans: dict[str, slice]
     """Where each key and its value are in `raw`."""
     tensors: int
     table_start: int
+    """Where the table of tensors starts in `raw`."""
     raw: bytes
+    alignment: int
     data_bytes: int
     """The size of the weights that follow."""
-
-    @property
-    def alignment(self) -> int:
-        return _alignment(self.metadata)
 
     @property
     def architecture(self) -> str:
@@ -63,7 +62,7 @@ def read(path: Path) -> Header:
 
 
 def parse(fetch: Fetch, size: int, name: str) -> Header:
-    """Fetches at most twice the header's bytes of a file of `size` bytes."""
+    """Reads the header of a file of `size` bytes, and fetches at most twice the header's size."""
     cursor = _Cursor(fetch, size, name)
     if size < 4 or cursor.take(4, ahead=20) != b"GGUF":
         found = bytes(cursor.data[:16])
@@ -82,27 +81,28 @@ def parse(fetch: Fetch, size: int, name: str) -> Header:
         if kind == _ARRAY:
             lengths[key] = cursor.skip_array()
         else:
-            metadata[key] = cursor.string() if kind == STRING else cursor.scalar(kind)
+            metadata[key] = cursor.string() if kind == STRING else cursor.number(cursor.code(kind))
         spans[key] = slice(start, cursor.position)
 
     table_start, last_offset = cursor.position, -1
     for _ in range(tensors):
-        cursor.string()
+        cursor.string()  # its name; then come its dimensions, its type and its offset
         cursor.take(8 * cursor.check(cursor.number("I"), 4, "dimensions in a tensor") + 4)
         last_offset = max(last_offset, cursor.number("Q"))
-    data_bytes = size - round_up(cursor.position, _alignment(metadata))
+    stated = metadata.get("general.alignment")
+    alignment = stated if isinstance(stated, int) and stated > 0 else 32
+    data_bytes = size - round_up(cursor.position, alignment)
     if tensors and last_offset >= data_bytes:
         raise cursor.truncated(cursor.position + last_offset)
     raw = bytes(memoryview(cursor.data)[: cursor.position])
-    return Header(metadata, lengths, spans, tensors, table_start, raw, max(data_bytes, 0))
-
-
-def _alignment(metadata: dict[str, Value]) -> int:
-    stated = metadata.get("general.alignment")
-    return stated if isinstance(stated, int) and stated > 0 else 32
+    return Header(
+        metadata, lengths, spans, tensors, table_start, raw, alignment, max(data_bytes, 0)
+    )
 
 
 class _Cursor:
+    """A position in a file, whose bytes it fetches as they come to be needed."""
+
     def __init__(self, fetch: Fetch, size: int, name: str) -> None:
         self.fetch, self.size, self.name = fetch, size, name
         self.data = bytearray()
@@ -120,6 +120,7 @@ class _Cursor:
             raise self.truncated(end)
 
     def take(self, count: int, ahead: int = 0) -> bytearray:
+        """Returns the next bytes, and fetches `ahead` more with them if the file has that many."""
         self.need(max(count, min(count + ahead, self.size - self.position)))
         self.position += count
         return self.data[self.position - count : self.position]
@@ -128,17 +129,15 @@ class _Cursor:
         value: int = struct.unpack(f"<{code}", self.take(struct.calcsize(code)))[0]
         return value
 
-    def scalar(self, kind: int) -> int:
-        return self.number(self._code(kind))
-
     def string(self) -> str:
         return self.take(self.number("Q")).decode(errors="replace")
 
     def skip_array(self) -> int:
+        """Steps over an array, and returns how many items it has."""
         kind = self.number("I")
         count = self.check(self.number("Q"), MAX_ITEMS, "items in an array")
         if kind != STRING:
-            self.take(count * struct.calcsize(self._code(kind)))
+            self.take(count * struct.calcsize(self.code(kind)))
             return count
         # The hot loop: a vocabulary and its merges are half a million strings.
         length_at, data, position = struct.Struct("<Q").unpack_from, self.data, self.position
@@ -161,7 +160,8 @@ class _Cursor:
             f"and its header calls for at least {needed:,}; download or copy it again"
         )
 
-    def _code(self, kind: int) -> str:
+    def code(self, kind: int) -> str:
+        """Returns the `struct` format of that type of scalar."""
         if kind not in _SCALARS:
             raise self._corrupt(f"its metadata has a value of unknown type {kind}")
         return _SCALARS[kind]

@@ -1,4 +1,9 @@
-"""A plan, and the refusal that takes its place when nothing fits."""
+"""A plan, and the refusal that takes its place when nothing fits.
+
+A plan is all that a pod needs to know: its files, the `Layout` to load them with, and the memory
+that this takes on each card and on the host. Plans are stored as JSON in annotations, status and
+pod templates, so a field is never renamed, and a new one is left out while it has its default.
+"""
 
 from typing import Literal
 
@@ -12,11 +17,14 @@ from kubefit_core.units import MIB
 
 PLAN_VERSION = 1
 
+Pooling = Literal["mean", "cls", "last"]
+
 
 def cuda_context(total_bytes: int) -> int:
-    """CUDA's context grows with the multiprocessors, for which the card's size stands.
+    """Returns the allowance for CUDA's context on a card of that size.
 
-    It is 105 MiB on a T4, 309 on a V100, 409 on an RTX 4090 and 561 on an RTX PRO 6000.
+    The context grows with the multiprocessors, for which the size stands. Public logs show 105 MiB
+    on a T4, 309 on a V100, 409 on an RTX 4090 and 561 on an RTX PRO 6000.
     """
     return min(max(total_bytes // 50, 128 * MIB), 640 * MIB)
 
@@ -30,12 +38,13 @@ class Layout(Record):
     cache_tokens: int
     cache_type: CacheType
     sequences: int
-    """Sequences in the cache: those decoding, and idle ones kept for their prefix."""
+    """How many sequences the cache has: those decoding, and idle ones kept for their prefix."""
     micro_batch: int
     """The most tokens in one step. An embedding input fits in one unless pooling is `last`."""
-    pooling: Literal["mean", "cls", "last"] | None = None
+    pooling: Pooling | None = None
+    """How the tokens' vectors become one, if the task pools."""
     layer_split: tuple[int, ...] = ()
-    """Layers on each card, the output layer included; the first layers stay on the CPU."""
+    """How many layers each card has, the output layer included. Any others are on the CPU."""
     cpu_expert_layers: int = 0
     """The experts of this many layers, counted from the first, stay on the CPU."""
 
@@ -44,8 +53,14 @@ class Layout(Record):
         """Whether its task reduces each input to one result. See `TaskProfile.pools`."""
         return TASKS[self.task].pools
 
+    def spills(self, layers: int) -> bool:
+        """Whether a model of so many layers has cards, and yet layers or experts on the CPU."""
+        return self.cpu_expert_layers > 0 or 0 < sum(self.layer_split) < layers
+
 
 class PlannedMemory(Record):
+    """What a plan takes of one card or of the host."""
+
     weights_bytes: int
     cache_bytes: int
     compute_bytes: int
@@ -70,6 +85,8 @@ class GpuMemory(PlannedMemory):
 
 
 class Plan(Layout):
+    """A layout that was checked to fit some offers, with what its pod must be given."""
+
     fits: Literal[True] = True
     version: int = PLAN_VERSION
     placement: Placement
@@ -77,7 +94,7 @@ class Plan(Layout):
     gpu_layers: int
     flash_attention: bool
     cpu: int
-    """Threads."""
+    """How many threads the engine runs."""
     milli_cpu: int = 1000
     """The pod's CPU request: a core a thread, or less for a pod that mostly waits."""
     host_bytes: int
@@ -85,21 +102,23 @@ class Plan(Layout):
     extra_host_bytes: int | None = None
     """The part of the host's reserve that was added after a shortage."""
     checkpoint_bytes: int = Field(0, exclude_if=lambda count: not count)
-    """The part of the host's reserve that the engine may fill with checkpoints and parked chats."""
+    """The part of the host's reserve that the engine may fill with checkpoints and offloads."""
     disk_bytes: int
     host: PlannedMemory
     gpus: tuple[GpuMemory, ...] = ()
-    """The cards of the first of `offers`."""
+    """These are the cards of the first of `offers`."""
     units: int = 0
     """How many of the offers' resource the pod asks for: cards, or slices of one."""
     slices: int | None = None
     """How many slices a shared card is cut into."""
     offers: tuple[str, ...] = ()
-    """Ids of the offers checked to fit, the preferred first."""
+    """The ids of the offers that were checked to hold it, the preferred first."""
     files: tuple[ModelFile, ...]
 
 
 class Refusal(Record):
+    """No plan keeps the spec's promises on any offer."""
+
     fits: Literal[False] = False
     reason: str
     suggestions: tuple[str, ...] = ()

@@ -1,13 +1,13 @@
 """The base of everything that is stored or exchanged as JSON."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 
 class Record(BaseModel):
-    """Immutable; snake_case in Python and camelCase in JSON."""
+    """A record is immutable. Its fields are in snake_case in Python, and in camelCase in JSON."""
 
     model_config = ConfigDict(
         alias_generator=to_camel,
@@ -16,6 +16,10 @@ class Record(BaseModel):
         frozen=True,
         use_attribute_docstrings=True,
     )
+
+    def changed(self, **fields: object) -> Self:
+        """Returns a copy with those fields replaced. They are not validated."""
+        return self.model_copy(update=fields)
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)

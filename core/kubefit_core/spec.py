@@ -19,6 +19,7 @@ Overflow = Literal["refuse", "dropOldest"]
 
 MAX_TOKENS = 1 << 24
 MAX_CONCURRENCY = 256  # llama.cpp's LLAMA_MAX_SEQ
+MAX_CARDS = 16  # llama.cpp's limit
 MAX_REPLICAS = 10_000
 
 Quantity = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$")]
@@ -43,7 +44,7 @@ class _Stated(Record):
 class GpuSpec(_Stated):
     products: list[str] | None = Field(None, min_length=1, max_length=64)
     """Use only these products, such as `L4` or `H100`. Left out: any."""
-    max_count: int | None = Field(None, ge=1, le=16)
+    max_count: int | None = Field(None, ge=1, le=MAX_CARDS)
     """The most cards that one replica may take. Left out: as many as it needs."""
     headroom: Quantity | None = None
     """GPU memory to leave for others on each card, such as `2Gi`. Left out: none."""
@@ -210,7 +211,7 @@ class ModelSpec(Sizing):
 
     def without_counts(self) -> Self:
         """Less the fields that only say how many pods there are."""
-        return self.model_copy(update={"replicas": 1, "autoscale": None})
+        return self.changed(replicas=1, autoscale=None)
 
     def sizing(self) -> Sizing:
         return Sizing(**{name: getattr(self, name) for name in Sizing.model_fields})

@@ -13,7 +13,7 @@ _SIZE = re.compile(r"(\d{1,24}(?:\.\d{0,12})?(?:e\d{1,2})?) *(?:([kmgtp])(i?))?b
 
 
 def parse_bytes(text: str) -> int:
-    """`24Gi`, `24 GiB`, `512M` or `1e9`, in any letter case: `m` is mega, never milli."""
+    """Reads `24Gi`, `24 GiB`, `512M` or `1e9`, in any letter case: `m` is mega, never milli."""
     match = _SIZE.fullmatch(text.strip().lower())
     if not match:
         raise KubefitError(f"{text!r} is not a size; write one such as 24Gi or 512Mi")

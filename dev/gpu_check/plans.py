@@ -8,10 +8,10 @@ from kubefit_core.errors import KubefitError
 from kubefit_core.offer import Gpu, Offer
 from kubefit_core.plan import Plan
 from kubefit_core.planner import plan_here
+from kubefit_core.planner.candidate import Candidate
 from kubefit_core.planner.child import DryRunner
-from kubefit_core.planner.demand import Demand
-from kubefit_core.planner.fit import Fit
-from kubefit_core.planner.placing import Placer
+from kubefit_core.planner.placement import Placer
+from kubefit_core.planner.workload import Workload
 from kubefit_core.spec import ModelSpec
 
 TWO_CARDS = {"GGML_CUDA_DEVICES": "2"}
@@ -41,12 +41,12 @@ def divided(
     files = sources.resolve(spec.model)
     with DryRunner() as runner:
         traits = runner.inspect(sources.read_headers(files))
-        demand = Demand(traits, files, spec.sizing())
-        placer = Placer(demand, runner.measure)
+        workload = Workload(traits, files, spec.sizing())
+        placer = Placer(workload, runner.measure)
         layers = traits.layers - cpu_layers
         split = tuple(len(range(card, layers, len(gpus))) for card in range(len(gpus)))
         placed = {"layer_split": split, "cpu_expert_layers": cpu_expert_layers}
         layout = placer.layouts.modest()[0].model_copy(update=placed)
-        usage = placer.search.usage(layout, gpus)
+        measured = placer.search.dry_run(layout, gpus)
     offer = Offer(id="divided", gpus=tuple(gpus))
-    return Fit(demand, offer, offer.gpus, len(gpus), layout, usage).plan([offer])
+    return Candidate(workload, offer, offer.gpus, len(gpus), layout, measured).plan([offer])

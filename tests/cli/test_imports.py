@@ -9,7 +9,7 @@ import pytest
     [
         ("kubefit_cli.main", "pydantic"),
         ("kubefit_server.run", "fastapi"),
-        ("kubefit_core.llama.dry", "numpy"),
+        ("kubefit_core.llama.dry_runs", "numpy"),
     ],
 )
 def test_what_starts_the_engine_does_not_wait_for_heavy_imports(module, heavy):

@@ -10,8 +10,8 @@ from kubefit_core.correction import Correction
 from kubefit_core.files import ModelFile
 from kubefit_core.memory.dry_run import Buffers, Measurement, ModelTraits
 from kubefit_core.offer import Gpu, Offer
-from kubefit_core.planner.choice import choose
-from kubefit_core.planner.demand import Demand
+from kubefit_core.planner.ranking import choose
+from kubefit_core.planner.workload import Workload
 from kubefit_core.spec import Sizing
 from kubefit_core.units import GIB, KIB, MIB
 
@@ -76,8 +76,8 @@ class Toy:
             gpu_weights_bytes=self._layer * (self.blocks + 1),
         )
         files = (ModelFile(url="http://models.test/toy.gguf", size=int(self.gib * GIB)),)
-        demand = Demand(traits, files, Sizing(**fields), correction or Correction())
-        return choose(demand, offers, self.measure)
+        workload = Workload(traits, files, Sizing(**fields), correction or Correction())
+        return choose(workload, offers, self.measure)
 
     def __call__(self, *offers, **fields):
         outcome = self.plans(*offers, **fields)

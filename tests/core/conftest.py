@@ -3,9 +3,9 @@ import pytest
 from dev import weightless
 from kubefit_core import sources
 from kubefit_core.correction import Correction
-from kubefit_core.llama.dry import DryRuns
-from kubefit_core.planner.choice import choose
-from kubefit_core.planner.demand import Demand
+from kubefit_core.llama.dry_runs import DryRuns
+from kubefit_core.planner.ranking import choose
+from kubefit_core.planner.workload import Workload
 from kubefit_core.spec import Sizing
 
 
@@ -24,8 +24,8 @@ class Planning:
 
     def __call__(self, *offers, correction=None, **fields):
         """The best plan, or the refusal."""
-        demand = Demand(self.traits, self.files, Sizing(**fields), correction or Correction())
-        outcome = choose(demand, offers, self.measure, 1)
+        workload = Workload(self.traits, self.files, Sizing(**fields), correction or Correction())
+        outcome = choose(workload, offers, self.measure, 1)
         return outcome[0] if isinstance(outcome, list) else outcome
 
 

@@ -9,7 +9,7 @@ from kubefit_core.plan import Plan
 from kubefit_core.shortage import Shortage
 from kubefit_core.units import GIB, MIB
 from tests.core.builders import Toy, following, needed, node
-from tests.core.test_properties import assert_holds, fleets, models, specs
+from tests.core.planner.test_properties import assert_holds, fleets, models, specs
 
 HOST, GPU = Shortage(memory="host"), Shortage(memory="gpu")
 TRIES = 4

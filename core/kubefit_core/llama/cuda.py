@@ -1,6 +1,7 @@
 """The choices of ggml's CUDA backend that change its buffers, as functions of a graph's nodes.
 
-Each names the function in `ggml-cuda` whose decision it follows.
+Each names the function in `ggml-cuda` whose decision it follows. A `generation` is a compute
+capability, as in `Kernels`. As in ggml, a tensor's `ne` has its dimensions, the innermost first.
 """
 
 import itertools
@@ -23,7 +24,7 @@ _op_name = function("ggml_op_name", c_char_p, c_int)
 
 
 def ops(names: str) -> list[int]:
-    """The numbers of the operations with those names, which are separated by spaces."""
+    """Returns the numbers of the operations with those names, which are separated by spaces."""
     return [
         next(op for op in itertools.count() if _op_name(op) == name.encode())
         for name in names.split()
@@ -60,16 +61,17 @@ def supports(node: Tensor, generation: int) -> bool:
 
 
 def _has_flash_attention(node: Tensor, generation: int) -> bool:
-    """`get_best_fattn_kernel`"""
+    """`get_best_fattn_kernel`: whether any kernel takes these heads on this card."""
     query, key, value = map(node.source, range(3))
     value_size, multiple = _HEADS.get(key.ne[0], (None, None))
     if value.ne[0] != value_size:
         return False
-    by_rows = bool(node.src[5])
+    by_rows = bool(node.src[5])  # attention over chosen rows of the cache
     if multiple:
-        ratio, cells = query.ne[2] // key.ne[2], node.source(5).ne[0] if by_rows else key.ne[1]
-        alibi = node.op_params[1]
-        if ratio < 2 or ratio % multiple or cells % 256 or alibi or not node.src[3]:
+        ratio = query.ne[2] // key.ne[2]
+        cells = node.source(5).ne[0] if by_rows else key.ne[1]
+        alibi, mask = node.op_params[1], node.src[3]
+        if ratio < 2 or ratio % multiple or cells % 256 or alibi or not mask:
             return False
     return not by_rows or (generation >= TURING and key.ne[0] not in (40, 72))
 
@@ -85,8 +87,9 @@ def allocation(tensor: Tensor) -> int:
         for source in (key,) if within_key else (key, value):
             if type_name(source.type) != b"f16":
                 size = round_up(size, ALIGNMENT) + 2 * source.elements
-    elif tensor.type and (rest := tensor.ne[0] % ROW_PADDING) and is_quantized(tensor.type):
-        size += _row_size(tensor.type, ROW_PADDING - rest)
+    # Most tensors are of type 0, which is f32, so testing for it first saves a foreign call.
+    elif tensor.type and tensor.ne[0] % ROW_PADDING and is_quantized(tensor.type):
+        size += _row_size(tensor.type, -tensor.ne[0] % ROW_PADDING)
     return size
 
 

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from kubefit_core import cards as products
 from kubefit_core.llama import library
-from kubefit_core.llama.library import Device
 from kubefit_core.offer import Gpu
 
 
-def cards() -> dict[Device, Gpu]:
+def cards() -> dict[library.Device, Gpu]:
+    """Returns each of llama.cpp's devices as a Gpu, with the bytes that it has free now."""
     devices = library.gpus()
     capabilities = _capabilities() if devices else {}
     found = {}
@@ -27,7 +27,7 @@ def cards() -> dict[Device, Gpu]:
 
 
 def _capabilities() -> dict[str, str]:
-    """By product, since NVML and CUDA number their devices differently."""
+    """Returns compute capabilities by product, since NVML and CUDA number devices differently."""
     import pynvml  # takes 40 ms, which a start without GPUs is spared
 
     found = {}

@@ -24,11 +24,14 @@ _CALL = re.compile(
     re.MULTILINE,
 )
 _AbortCallback = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
-_kept: list[object] = []
+_kept: list[object] = []  # callbacks that ggml points to, which Python must not free
 
 
 def in_log() -> ShortageError | None:
-    """To ask after a failure. The size of a refused buffer does not tell how much was lacking."""
+    """Returns the shortage that explains the last failure, if the log shows one.
+
+    It has no amount, since the size of a refused buffer does not tell how much was lacking.
+    """
     log = "\n".join(library.errors)
     if not (found := _BUFFER.search(log) or _CALL.search(log)):
         return None
@@ -38,12 +41,13 @@ def in_log() -> ShortageError | None:
 
 
 def before_abort(tell: Callable[[ShortageError], None]) -> None:
-    """A CUDA call that finds no memory aborts the process; `tell` is called first."""
+    """Has `tell` called when a CUDA call finds no memory, just before that aborts the process."""
 
     def aborting(message: bytes) -> None:
         print(message.decode(errors="replace"), file=sys.stderr, flush=True)
         if error := in_log():
             tell(error)
 
-    _kept.append(callback := _AbortCallback(aborting))
+    callback = _AbortCallback(aborting)
+    _kept.append(callback)
     library.function("ggml_set_abort_callback", ctypes.c_void_p, _AbortCallback)(callback)

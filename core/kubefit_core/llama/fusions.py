@@ -2,11 +2,11 @@
 
 A fused kernel reads its inputs while it writes its output, so the backend's `graph_optimize` tells
 the allocator to keep them apart, and in one case reorders nodes. This follows that function for the
-fusions that language models reach. `make test-cuda` compares the outcome with the backend's.
+fusions that language models reach, except those of NVFP4's scales. `make test-cuda` compares the
+outcome with the backend's.
 """
 
 from collections.abc import Iterator
-from ctypes import c_int
 
 from kubefit_core.llama import cuda
 from kubefit_core.llama.cuda import MUL_MAT, MUL_MAT_ID
@@ -22,21 +22,28 @@ _ROUTED_FFN, _DENSE_FFN = [MUL_MAT_ID, MUL_MAT_ID, _GLU], [MUL_MAT, MUL_MAT, _GL
 _TOP_K = cuda.ops("ARGSORT VIEW GET_ROWS")
 _NORMALIZE = cuda.ops("RESHAPE SUM_ROWS CLAMP DIV RESHAPE")
 # The parts of a router after its first node, in order, and whether each must be there.
-_ROUTER = ([_SQRT], False), ([_RESHAPE], True), ([_ADD], False), (_TOP_K, True)
-_ROUTER_END = (_NORMALIZE, False), ([_SCALE], False)
+_ROUTER = (
+    ([_SQRT], False),
+    ([_RESHAPE], True),
+    ([_ADD], False),
+    (_TOP_K, True),
+    (_NORMALIZE, False),
+    ([_SCALE], False),
+)
 
 _FUSED_TYPES = {b"q4_K", b"q5_K", b"q6_K", b"q8_0", b"iq4_xs", b"nvfp4"}
 _TILE_ROWS = 128
 _MOST_SUMMED_EXPERTS = 15
 _ROUTED_EXPERT_COUNTS = {*(1 << power for power in range(10)), 288, 384, 576}
-_OP_OFFSET = Tensor.op.offset
 
 
 class Graph:
+    """A compute graph. Each private method that yields dependencies follows one fusion."""
+
     def __init__(self, nodes: list[int], generation: int) -> None:
         self.nodes = nodes
         """Their addresses, in the order of computing."""
-        self.ops = [c_int.from_address(node + _OP_OFFSET).value for node in nodes]
+        self.ops = [Tensor.from_address(node).op for node in nodes]
         self._generation = generation
 
     def fuse(self) -> Iterator[Dependency]:
@@ -75,6 +82,7 @@ class Graph:
                 return
 
     def _gate_with_up(self, index: int) -> Iterator[Dependency]:
+        """A feed-forward block's gate and up products are computed with their activation."""
         glu, first = self._node(index), index - 2
         if self._generation < TURING or set(glu.src[:2]) != set(self.nodes[first:index]):
             return
@@ -101,9 +109,9 @@ class Graph:
             yield from ((tensor, self.nodes[last]) for tensor in kept)
 
     def _router(self, first: int) -> Iterator[Dependency]:
-        """From the router's logits to the chosen experts and their weights."""
+        """One kernel goes from the router's logits to the chosen experts and their weights."""
         end = first + 1
-        for part, needed in (*_ROUTER, *_ROUTER_END):
+        for part, needed in _ROUTER:
             if self._has(end, part):
                 end += len(part)
             elif needed:
@@ -112,11 +120,13 @@ class Graph:
             yield from self._all_kept(first, end)
 
     def _all_kept(self, first: int, until: int) -> Iterator[Dependency]:
+        """Keeps a run of nodes, and all that they read, until the node after them."""
         for index in range(first, until):
             for tensor in filter(None, (self.nodes[index], *self._node(index).src)):
                 yield tensor, self.nodes[until]
 
     def _has(self, index: int, ops: list[int]) -> bool:
+        """Whether the nodes from `index` on have those operations."""
         return self.ops[index : index + len(ops)] == ops
 
     def _node(self, index: int) -> Tensor:

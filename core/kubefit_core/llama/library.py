@@ -14,15 +14,18 @@ import llama_cpp
 os.environ.setdefault("GGML_NO_BACKTRACE", "1")
 
 _FOLDER = Path(llama_cpp.__file__).parent / "lib"
-_LOG_ERROR = 4
-DEVICE_GPU, DEVICE_IGPU = 1, 2
+_LOG_ERROR = 4  # in `ggml_log_level`
+DEVICE_GPU, DEVICE_IGPU = 1, 2  # in `ggml_backend_dev_type`; an iGPU has unified memory
 
 errors: list[str] = []
-"""llama.cpp's error lines: its calls return only NULL or a code."""
+"""These are llama.cpp's last eight error lines. Its calls return only NULL or a code."""
 
 
 def function(name: str, result: Any, *arguments: Any) -> Any:
-    """A function of libllama or ggml that llama-cpp-python does not bind."""
+    """Returns a function of libllama or ggml that llama-cpp-python does not bind.
+
+    The package's handle is private, but only that is sure to be the library which it loaded.
+    """
     return ctypes.CFUNCTYPE(result, *arguments)((name, llama_cpp.llama_cpp._lib))
 
 
@@ -35,12 +38,13 @@ def _log(level: int, text: bytes, _: object) -> None:
 
 
 def capture_log() -> None:
+    """Keeps llama.cpp's errors in `errors`, prints them, and drops the rest of its log."""
     llama_cpp.llama_log_set(_log, ctypes.c_void_p())
 
 
 @functools.cache
 def start() -> None:
-    """Load the backends that suit this processor, and CUDA if it is there."""
+    """Loads the backends that suit this processor, and CUDA if it is there."""
     capture_log()
     # A build for one processor has its backends linked in already.
     if not function("ggml_backend_reg_count", ctypes.c_size_t)():
@@ -69,7 +73,7 @@ class Device:
         return int(function("ggml_backend_dev_type", ctypes.c_int, ctypes.c_void_p)(self.pointer))
 
     def memory(self) -> tuple[int, int]:
-        """Free and total bytes."""
+        """Returns the free and the total bytes."""
         free, total = ctypes.c_size_t(), ctypes.c_size_t()
         read = function("ggml_backend_dev_memory", None, *[ctypes.c_void_p] * 3)
         read(self.pointer, ctypes.byref(free), ctypes.byref(total))
@@ -85,7 +89,7 @@ def gpus() -> list[Device]:
 
 
 def cuda_failure() -> str | None:
-    """Why an engine that was built with CUDA has no GPU. ggml skips such a backend in silence."""
+    """Says why an engine built with CUDA has no GPU. ggml skips such a backend in silence."""
     backend = _FOLDER / "libggml-cuda.so"
     if gpus() or not backend.exists():
         return None

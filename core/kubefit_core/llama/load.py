@@ -1,4 +1,8 @@
-"""A model and its context, made from a Layout. Dry runs and real loads both come through here."""
+"""A model and its context, made from a Layout. Dry runs and real loads both come through here.
+
+A plan is exact because the two differ in one flag alone, `no_alloc`. So whatever changes
+llama.cpp's allocations must be in Layout, and be set in `model_params` or `context_params`.
+"""
 
 import ctypes
 import functools
@@ -10,15 +14,14 @@ from typing import NamedTuple, Self
 
 import llama_cpp
 
-from kubefit_core.llama import heap, library, structs
+from kubefit_core.llama import library, structs
 from kubefit_core.llama.library import Device
 from kubefit_core.memory.dry_run import Buffers, UnsupportedError
-from kubefit_core.memory.gpu_budget import host_slack
+from kubefit_core.memory.host_reserve import host_slack
 from kubefit_core.plan import Layout, Plan
 
-__all__ = ["Breakdown", "Buffers", "LoadError", "Loaded", "load"]
-
 EXPERTS = r"\.ffn_(?:up|down|gate|gate_up)_(?:ch)?exps"
+"""Matches the names of the tensors that hold a mixture's experts."""
 
 _LOAD_WITHOUT_MMAP = 0  # mapped weights count twice in RSS once repacked, and abort a dry run
 _NEVER_LAZY = 0  # lazily read tensors are mapped, and would grow after the load
@@ -33,18 +36,15 @@ _POOLING = {
     "cls": llama_cpp.LLAMA_POOLING_TYPE_CLS,
     "last": llama_cpp.LLAMA_POOLING_TYPE_LAST,
 }
-_kept: list[object] = []
+_kept: list[object] = []  # what llama.cpp points into, which Python must not free
 
 
-class LoadError(UnsupportedError):
-    """llama.cpp refused the model or its settings."""
-
-    @classmethod
-    def from_log(cls) -> Self:
-        reason = library.errors[0].partition(": ")[2] if library.errors else "it gave no reason"
-        return cls(
-            f"llama.cpp cannot load the model: {reason.removeprefix('error loading model: ')}"
-        )
+def load_error() -> UnsupportedError:
+    """Returns the error for a model or settings that llama.cpp has just refused."""
+    reason = library.errors[0].partition(": ")[2] if library.errors else "it gave no reason"
+    return UnsupportedError(
+        f"llama.cpp cannot load the model: {reason.removeprefix('error loading model: ')}"
+    )
 
 
 class Breakdown(NamedTuple):
@@ -54,11 +54,17 @@ class Breakdown(NamedTuple):
 
 @dataclass
 class Loaded:
+    """A model and its context. Leaving a `with` block frees both."""
+
     model: llama_cpp.llama_model_p
     context: llama_cpp.llama_context_p
     devices: Sequence[Device]
 
     def breakdown(self) -> Breakdown:
+        """Returns llama.cpp's own count of its buffers, on the host and on each device.
+
+        `llama_get_memory_breakdown` is C++ only, so this walks the tree of the map that it returns.
+        """
         get = library.function(
             "_Z26llama_get_memory_breakdownPK13llama_context", structs.Map, ctypes.c_void_p
         )
@@ -70,6 +76,7 @@ class Loaded:
                 sizes[node.buffer_type] = Buffers(*node.sizes)
                 pending += [node.left, node.right]
         gpus = [sizes.pop(device.buffer_type, Buffers()) for device in self.devices]
+        # Every other type of buffer is on the host: plain, repacked or pinned.
         return Breakdown(Buffers(*map(sum, zip(*sizes.values(), strict=True))), gpus)
 
     def __enter__(self) -> Self:
@@ -88,16 +95,15 @@ def load(
     threads: int = 1,
     dry: bool = False,
 ) -> Loaded:
-    """With `dry`, lay everything out but allocate nothing and read no weights.
+    """Loads a model. With `dry`, it lays everything out but allocates nothing and reads no weights.
 
-    Given a Plan, keeps to its weights even on a processor that would repack them into more.
+    Given a Plan, it does not repack the weights on a processor where they would outgrow the plan.
     """
-    params = model_params(layout, devices, dry=True)
+    params = model_params(layout, devices, dry=dry)
     if isinstance(layout, Plan) and not devices:
         params.use_extra_bufts = _may_repack(path, layout)
         if not params.use_extra_bufts and not dry:
             print("Not repacking the weights: here they would outgrow the plan.", file=sys.stderr)
-    params.no_alloc = dry
     return with_context(read_model([path], params), context_params(layout, threads), devices)
 
 
@@ -112,7 +118,7 @@ def _may_repack(path: Path, plan: Plan) -> bool:
 def read_model(
     paths: Sequence[Path], params: llama_cpp.llama_model_params
 ) -> llama_cpp.llama_model_p:
-    """One path stands for all the shards that are named like it."""
+    """Reads a model from its shards. A single path stands for all that are named like it."""
     library.errors.clear()
     model: llama_cpp.llama_model_p | None
     if len(paths) == 1:
@@ -121,7 +127,7 @@ def read_model(
         names = (ctypes.c_char_p * len(paths))(*map(bytes, paths))
         model = llama_cpp.llama_model_load_from_splits(names, len(paths), params)
     if not model:
-        raise LoadError.from_log()
+        raise load_error()
     return model
 
 
@@ -130,20 +136,18 @@ def with_context(
     settings: llama_cpp.llama_context_params,
     devices: Sequence[Device] = (),
 ) -> Loaded:
-    """Takes the model over, and frees it on failure too."""
-    # This clears the cache, which in a virtual machine can take ten times as long in huge pages.
-    with heap.small_pages():
-        context = llama_cpp.llama_init_from_model(model, settings)
+    """Makes the model's context. It takes the model over, and frees it on failure too."""
+    context = llama_cpp.llama_init_from_model(model, settings)
     if not context:
         llama_cpp.llama_model_free(model)
-        raise LoadError.from_log()
+        raise load_error()
     return Loaded(model, context, devices)
 
 
 def model_params(
     layout: Layout, devices: Sequence[Device], *, dry: bool, on_cpu: str | None = None
 ) -> llama_cpp.llama_model_params:
-    """`on_cpu` is a pattern of tensors to keep there, in place of the layout's experts."""
+    """If `on_cpu` is given, tensors that match it stay there, and not the layout's experts."""
     library.start()
     params: llama_cpp.llama_model_params = llama_cpp.llama_model_default_params()
     pointers = (ctypes.c_void_p * (len(devices) + 1))(*[device.pointer for device in devices])
@@ -176,7 +180,7 @@ def context_params(layout: Layout, threads: int = 1) -> llama_cpp.llama_context_
     params.pooling_type = _POOLING[layout.pooling]
     params.type_k = params.type_v = _CACHE_TYPES[layout.cache_type]
     params.n_threads = params.n_threads_batch = threads
-    params.kv_unified = True
-    params.swa_full = False
+    params.kv_unified = True  # all sequences share one cache
+    params.swa_full = False  # a sliding-window layer caches only its window
     params.no_perf = True
     return params

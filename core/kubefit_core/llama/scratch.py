@@ -2,6 +2,10 @@
 
 The pool grows at first use and never shrinks, so the largest operation decides its size. This
 follows `ggml_cuda_mul_mat` and `ggml_cuda_should_use_mmq`, and rounds up where they are subtler.
+
+From Turing on, the pool holds mostly quantized activations and partial results: tens of MiB, or
+about 140 for Mamba-2 7B's scan. Volta converts whole weight matrices to f16. Maxwell converts them
+to f32, which for Llama 3.2 3B's output matrix is 1,503 MiB.
 """
 
 from kubefit_core.llama import cuda
@@ -27,8 +31,8 @@ _PRODUCT_PARTIALS = 128 * 128 * 4  # one tile of floats
 OPS = frozenset((cuda.ATTENTION, cuda.SSM_SCAN, cuda.MUL_MAT, cuda.MUL_MAT_ID))
 
 
-def demand(node: Tensor, generation: int) -> int:
-    """For a node whose operation is among `OPS`."""
+def taken_by(node: Tensor, generation: int) -> int:
+    """Returns the bytes of the pool that a node takes. Its operation must be among `OPS`."""
     if node.op == cuda.ATTENTION:
         taken = _attention(node, generation)
     elif node.op == cuda.SSM_SCAN:
@@ -68,6 +72,7 @@ def _scan(node: Tensor) -> int:
 
 
 def _product(node: Tensor, generation: int) -> int:
+    """`ggml_cuda_mul_mat`: either the activations are quantized, or the weights are widened."""
     weights = node.source(0)
     kind, routed = cuda.type_name(weights.type), node.op == cuda.MUL_MAT_ID
     columns = node.elements // max(node.ne[0], 1)
@@ -83,10 +88,12 @@ def _product(node: Tensor, generation: int) -> int:
             converted = min(converted, _CONVERSION_CHUNK)
     activations = columns * weights.ne[0] + node.elements
     # Inputs and outputs are copied at 16 bits, and routed ones also sorted by expert.
-    return int(converted + activations * (6 if routed else 2 if width == 2 else 0))
+    copied_bytes = 2 if width == 2 else 0
+    return int(converted + activations * (6 if routed else copied_bytes))
 
 
 def _stays_quantized(kind: bytes, columns: int, routed: bool, generation: int) -> bool:
+    """`ggml_cuda_should_use_mmq`: whether a kernel multiplies the weights as they are."""
     if columns <= _VECTOR_COLUMNS:
         return True
     if kind in (b"iq1_m", b"f8_e4m3"):
@@ -97,7 +104,7 @@ def _stays_quantized(kind: bytes, columns: int, routed: bool, generation: int) -
 
 
 def _compute_width(kind: bytes, precision: int, generation: int) -> int:
-    """Bytes in each number that cuBLAS is given."""
+    """Returns the bytes in each number that cuBLAS is given."""
     if kind == b"f32" or precision == _PRECISION_F32:
         return 4
     if kind == b"bf16" or precision == _PRECISION_BF16:

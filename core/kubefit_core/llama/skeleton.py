@@ -1,4 +1,7 @@
-"""A model's header followed by a hole the size of its weights: enough for a dry run."""
+"""Files that have a model's header, and then a hole the size of its weights.
+
+llama.cpp checks a file's size but reads no weights in a dry run, so planning downloads none.
+"""
 
 import os
 import struct
@@ -7,15 +10,19 @@ from pathlib import Path
 from kubefit_core.gguf_header import STRING, Header
 from kubefit_core.units import round_up
 
-_UINT32 = 4
+_UINT32 = 4  # GGUF's number for that type
 
 
 def whole(header: Header) -> Path:
+    """Returns a file with the header as it is."""
     return _sparse_file(header.raw, header)
 
 
 def without_vocabulary(header: Header, vocabulary: int) -> Path:
-    """Building a tokenizer is most of a dry run's time, and only its size shapes a buffer."""
+    """Returns a file whose header gives only the number of tokens.
+
+    Building a tokenizer is most of a dry run's time, and only its size shapes a buffer.
+    """
     added = {
         "tokenizer.ggml.model": struct.pack("<IQ", STRING, 4) + b"none",
         f"{header.architecture}.vocab_size": struct.pack("<II", _UINT32, vocabulary),
@@ -26,12 +33,12 @@ def without_vocabulary(header: Header, vocabulary: int) -> Path:
         for key, span in header.spans.items()
         if key not in added and not (key.startswith("tokenizer.") and key in header.lengths)
     ]
-    start = header.raw[:16] + struct.pack("<Q", len(entries))
+    start = header.raw[:16] + struct.pack("<Q", len(entries))  # the count of keys is at byte 16
     return _sparse_file(b"".join([start, *entries, header.raw[header.table_start :]]), header)
 
 
 def _sparse_file(raw: bytes, header: Header) -> Path:
-    """In memory, so that no disk need be writable. It lasts as long as the process."""
+    """The file is in memory, so that no disk need be writable. It lasts as long as the process."""
     descriptor = os.memfd_create("skeleton")
     with open(descriptor, "wb", closefd=False) as file:
         file.write(raw)

@@ -114,6 +114,8 @@ class MapNode(ctypes.Structure):
 
 
 class Map(ctypes.Structure):
+    """The header of that map."""
+
     _fields_ = (
         ("compare", c_void_p),
         ("color", c_int),

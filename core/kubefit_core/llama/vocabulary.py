@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Self
 import llama_cpp
 
 from kubefit_core.llama import library
-from kubefit_core.llama.load import LoadError
+from kubefit_core.llama.load import read_model
 
 if TYPE_CHECKING:
     from llguidance import LLTokenizer
 
 
 class Vocabulary:
-    """Token ids must be below `size`: llama.cpp aborts on others."""
+    """Turns text into tokens and back. An id must be below `size`: llama.cpp aborts on others."""
 
     def __init__(self, model: llama_cpp.llama_model_p) -> None:
         pointer = llama_cpp.llama_model_get_vocab(model)
@@ -24,7 +24,7 @@ class Vocabulary:
         self._pointer = pointer
         self._buffer = ctypes.create_string_buffer(1024)
         self.describe = lru_cache(maxsize=8192)(self._describe)
-        """A token's piece, whether it is a control token, and whether it ends an answer."""
+        """Returns a token's piece, whether it is a control token, and whether it ends an answer."""
         self.size: int = llama_cpp.llama_vocab_n_tokens(pointer)
         self.bos: int = llama_cpp.llama_vocab_bos(pointer)
         self.eos: int = llama_cpp.llama_vocab_eos(pointer)
@@ -32,16 +32,13 @@ class Vocabulary:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """Without the weights, and without touching a GPU."""
+        """Reads a file's vocabulary, without its weights and without touching a GPU."""
         library.capture_log()
         params = llama_cpp.llama_model_default_params()
         params.vocab_only = True
         no_devices = (ctypes.c_void_p * 1)()
         params.devices = ctypes.addressof(no_devices)
-        model = llama_cpp.llama_model_load_from_file(bytes(path), params)
-        if not model:
-            raise LoadError.from_log()
-        return cls(model)
+        return cls(read_model([path], params))
 
     def tokenize(self, text: str, *, framed: bool = False, control: bool = False) -> "array[int]":
         """`framed` adds the model's opening and closing tokens; `control` reads control tokens."""
@@ -55,10 +52,10 @@ class Vocabulary:
             )
             if count >= 0:
                 return tokens[:count]
-            room = -count
+            room = -count  # llama.cpp says how much it needs
 
     def piece(self, token: int) -> bytes:
-        """Its bytes, which may be part of a character. A control token gives its spelling."""
+        """Returns a token's bytes, which may be part of a character, or a control token's name."""
         while True:
             count = llama_cpp.llama_token_to_piece(
                 self._pointer, token, self._buffer, len(self._buffer), 0, True
@@ -83,6 +80,7 @@ class Vocabulary:
 
     @cached_property
     def ends(self) -> list[int]:
+        """The tokens that end an answer."""
         return list(filter(self.ends_answer, range(self.size)))
 
     @cached_property
@@ -97,6 +95,7 @@ class Vocabulary:
 
     @cached_property
     def for_grammars(self) -> "LLTokenizer":
+        """llguidance's copy of the vocabulary, which is built only when a grammar needs it."""
         from llguidance.llamacpp import lltokenizer_from_vocab
 
         return lltokenizer_from_vocab(self._pointer, eos_token=self.ends)

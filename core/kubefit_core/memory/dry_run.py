@@ -1,4 +1,4 @@
-"""What a dry run tells the planner. Plain data, so that it crosses from the child process."""
+"""What a dry run tells the planner. It is plain data, so that it crosses from the child process."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ class Kernels(NamedTuple):
     """All that a card's buffers depend on, so cards with equal kernels share a dry run."""
 
     generation: int
+    """The highest of the compute capabilities above that the card reaches."""
     unified: bool = False
 
     @classmethod
@@ -31,18 +32,22 @@ class Kernels(NamedTuple):
 
 
 class Buffers(NamedTuple):
+    """The bytes of llama.cpp's three kinds of buffer, on one card or on the host."""
+
     weights: int = 0
     cache: int = 0
     compute: int = 0
 
 
 class Measurement(NamedTuple):
+    """What one layout takes on one set of cards, in bytes."""
+
     host: Buffers
     gpus: tuple[Buffers, ...] = ()
     scratch: tuple[int, ...] = ()
     """What each card takes beyond its buffers as it computes: mostly its scratch pool."""
     layers: tuple[int, ...] = ()
-    """GPU bytes of each layer's weights and cache. The output layer is the last."""
+    """What each layer's weights and cache take on a card. The output layer is the last."""
     experts: tuple[int, ...] = ()
     """The part of each of `layers` that is experts."""
     flash_attention: bool = True
@@ -53,18 +58,21 @@ class ModelTraits:
     """What the engine says of a model, whatever the settings."""
 
     layers: int
-    """With the output layer."""
+    """The output layer counts as one."""
     trained_context: int
+    """It is 0 if the file does not say."""
     causal: bool
+    """Whether each token attends only to those before it. An encoder's attend to all."""
     stateful: bool
-    """Its cache grows with the number of sequences: sliding windows and recurrent state."""
+    """Whether each sequence has a state of its own: a sliding window or a recurrent state."""
     pooling: int
-    """llama.cpp's `llama_pooling_type`; 0 if the file names none."""
+    """This is llama.cpp's `llama_pooling_type`, or 0 if the file names none."""
     vocabulary: int
     embedding_length: int
     header_bytes: int
     gpu_weights_bytes: int
-    """With every layer on one card."""
+    """What the weights take with every layer on one card."""
 
 
 Measure = Callable[[Layout, tuple[Kernels, ...]], Measurement]
+"""Makes a dry run of a layout, on one card for each of the kernels, or recalls an earlier one."""

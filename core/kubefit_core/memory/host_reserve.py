@@ -1,7 +1,11 @@
-"""Host memory that llama.cpp's breakdown leaves out. docs/server.md says how it was measured."""
+"""The host memory that a pod takes beyond llama.cpp's buffers.
+
+A pod's memory limit is its plan, and the kernel kills it for a byte more. So the reserve is for the
+worst load that `limits` admits, and `dev/worst_load.py` is that load.
+"""
 
 from kubefit_core.memory import limits
-from kubefit_core.memory.dry_run import Measurement
+from kubefit_core.memory.dry_run import Measurement, ModelTraits
 from kubefit_core.plan import Layout
 from kubefit_core.units import GIB, MIB
 
@@ -13,7 +17,7 @@ _SUNDRY = 24 * MIB
 _PER_HEADER_BYTE = 2 * 7.5 + 1
 # For each token of the vocabulary: llguidance's tables (335 to 385 bytes), and sampling's arrays.
 _PER_TOKEN = 380 + 40
-# llama.cpp's books for each cell of the cache, and for each sequence that a cell is part of.
+# llama.cpp's records of each cell of the cache, and of each sequence that a cell is part of.
 _PER_CELL = 112
 _PER_SEQUENCE_CELL = 56
 # Not measured: an allowance for the driver, cuBLAS and the kernels that they load.
@@ -21,38 +25,52 @@ _CUDA = 768 * MIB
 _PER_GPU = 256 * MIB
 # About six windows of Gemma 3 12B, or 40 states of Qwen3.5 9B.
 _MOST_CHECKPOINT_BYTES = 2 * GIB
-_LEAST_CHECKPOINT_BYTES = 256 * MIB  # twice a small model's cache parks only a few conversations
+_LEAST_CHECKPOINT_BYTES = 256 * MIB  # twice a small model's cache holds only a few conversations
 
 
-def host_reserve(
-    layout: Layout, *, vocabulary: int, header_bytes: int, embedding_length: int, gpus: int
-) -> int:
+def host_reserve(layout: Layout, traits: ModelTraits, host_weights: int) -> int:
+    """Returns the bytes to reserve, apart from checkpoints and what a correction adds."""
+    idle = _PROCESSES + _SUNDRY + int(_PER_HEADER_BYTE * traits.header_bytes)
     requests = (
-        limits.queue_bytes(layout, embedding_length)
+        limits.queue_bytes(layout, traits.embedding_length)
         + limits.parsing_bytes(layout.context)
         + limits.prompt_bytes(layout.context)
     )
     engine = _PER_CELL * layout.cache_tokens
     if layout.pools:
-        engine += 4 * layout.micro_batch * embedding_length
+        engine += 4 * layout.micro_batch * traits.embedding_length  # a float32 vector a token
     else:
         engine += _PER_SEQUENCE_CELL * layout.sequences * layout.context
-        engine += (4 * layout.sequences + _PER_TOKEN) * vocabulary
+        engine += (4 * layout.sequences + _PER_TOKEN) * traits.vocabulary  # with float32 logits
         engine += limits.grammar_bytes(layout.concurrency)
-    cuda = _CUDA + _PER_GPU * gpus if gpus else 0
-    return _PROCESSES + _SUNDRY + int(_PER_HEADER_BYTE * header_bytes) + requests + engine + cuda
+    cuda = _CUDA + _PER_GPU * len(layout.layer_split) if layout.layer_split else 0
+    return idle + requests + engine + cuda + host_slack(layout, host_weights)
 
 
-def checkpoint_bytes(usage: Measurement, *, stateful: bool, host: int, spare: int | None) -> int:
-    """For checkpoints and parking. The pod needs `host` bytes, and its node has `spare` more."""
-    cache = sum(each.cache for each in (usage.host, *usage.gpus))
+def host_slack(layout: Layout, host_weights: int) -> int:
+    """Returns how far the host's buffers in the pod may exceed those of the dry run."""
+    if layout.layer_split:
+        # The kernel's page tables take 8 bytes for each 4 KiB, and count against the pod. And
+        # real CUDA may leave the CPU an operation that a stand-in took.
+        return host_weights // 512 + 16 * MIB
+    # The Job may have run on another processor than the pod, and each repacks quantized weights
+    # in its own way: AMX makes a Q4_K block 148 bytes instead of 144.
+    return host_weights * 3 // 100
+
+
+def checkpoint_bytes(measured: Measurement, *, stateful: bool, host: int, spare: int | None) -> int:
+    """Returns the host memory for checkpoints, and for sequences offloaded from the cache.
+
+    The pod needs `host` bytes without it, and its node has `spare` more, if that is known.
+    """
+    cache = sum(each.cache for each in (measured.host, *measured.gpus))
     most = _MOST_CHECKPOINT_BYTES
     if spare is not None:
         most = max(0, min(most, spare // 2))
     if stateful:  # the cache has a state for each sequence, so this is room for two of each
         return min(max(2 * cache, _LEAST_CHECKPOINT_BYTES), most) // MIB * MIB
     # An ordinary model shares prefixes without it, so it gets a small part of what it takes anyway.
-    size = min(3 * cache, (host + sum(map(sum, usage.gpus))) // 4, most) // MIB * MIB
+    size = min(3 * cache, (host + sum(map(sum, measured.gpus))) // 4, most) // MIB * MIB
     # Beside a far larger cache it would add little. And without flash attention llama.cpp may keep
     # values transposed, and then takes many times their size to copy them.
-    return size if 4 * size >= cache and usage.flash_attention else 0
+    return size if 4 * size >= cache and measured.flash_attention else 0

@@ -1,4 +1,8 @@
-"""What one server accepts. The server enforces these and `reserve` counts them in the plan."""
+"""What one server accepts.
+
+The server enforces these limits, and `host_reserve` counts the memory that they allow. Both read
+them here, so that no accepted request can take a pod past its plan.
+"""
 
 from kubefit_core.plan import Layout
 from kubefit_core.units import KIB, MIB
@@ -28,7 +32,7 @@ def max_json_values(context: int) -> int:
 
 
 def queue_bytes(layout: Layout, embedding_length: int) -> int:
-    """For the bodies, prompts and answers of all requests in hand."""
+    """Returns the memory for the bodies, prompts and answers of all requests in hand."""
     if layout.pools:
         return QUEUE_BASE_BYTES + MAX_EMBEDDING_INPUTS * 6 * embedding_length
     # The front and the engine each hold a running request's tokens and its grammar. The front also
@@ -39,15 +43,18 @@ def queue_bytes(layout: Layout, embedding_length: int) -> int:
 
 
 def grammar_bytes(concurrency: int) -> int:
-    """For the lexer tables of all constrained answers together."""
+    """Returns the memory for the lexer tables of all constrained answers together."""
     return max(32, 2 * concurrency) * MIB
 
 
 def parsing_bytes(context: int) -> int:
-    """For the one large body parsed at a time. Text with an emoji takes 4 bytes a letter."""
+    """Returns the memory for the one large body that is parsed at a time.
+
+    Python keeps a text that has an emoji at 4 bytes a letter.
+    """
     return 8 * max_body_bytes(context)
 
 
 def prompt_bytes(context: int) -> int:
-    """For rendering and tokenizing one request."""
+    """Returns the memory for rendering and tokenizing one request."""
     return 28 * MIB + 5 * max_body_bytes(context) + 384 * context

@@ -1,6 +1,21 @@
-"""Header in, plan out.
+"""The planner: it turns a spec and some offers of hardware into plans, or into a refusal.
 
-This module is the edge that reads sources and starts dry runs. `choice.choose` decides.
+It has no formula for any architecture. It asks llama.cpp, in a *dry run*, to lay a model out
+without allocating anything, and searches over the answers. A plan is made in these steps:
+
+1. This module pins the model's files and reads their headers, so no weights are downloaded.
+2. `child` starts the process that makes dry runs, and asks it for the model's traits. With the
+   spec's sizing and any correction from a shortage, they form the `workload`.
+3. `layouts` finds the smallest layout that keeps every promise in the spec.
+4. `placement` tries that layout on each offer: on as few cards as possible, and then, if the spec
+   allows, partly on the CPU. `search` and `split` divide the layers among the cards. Each result is
+   a `candidate`, which adds what the pod needs of its node.
+5. `ranking` sorts the candidates, has `placement` grow the context and cache of the best into its
+   cards, and makes it a plan. After a shortage, `fallback` supplies shorter contexts to try next.
+6. If nothing fits, `refusal` says why, and plans each change that it might suggest.
+
+Steps 3 to 6 are pure functions of a `Measure` callback, so tests run them on a toy engine. Begin
+reading at `ranking.choose`. Later, in the pod, `verify` repeats the dry run on the real devices.
 """
 
 import sys
@@ -9,24 +24,22 @@ from collections.abc import Sequence
 from kubefit_core import sources
 from kubefit_core.correction import Correction
 from kubefit_core.errors import KubefitError
-from kubefit_core.files import ModelFile, by_role
+from kubefit_core.files import by_role
 from kubefit_core.memory.dry_run import UnsupportedError
 from kubefit_core.offer import Offer
 from kubefit_core.plan import Plan, Refusal
 from kubefit_core.planner.child import DryRunner
-from kubefit_core.planner.choice import MOST_PLANS, choose
-from kubefit_core.planner.demand import Demand
+from kubefit_core.planner.ranking import MOST_PLANS, choose
+from kubefit_core.planner.workload import Workload
 from kubefit_core.planning_job import PlanAnswer, PlanRequest
 from kubefit_core.spec import ModelSpec
 
 
 def answer(request: PlanRequest) -> PlanAnswer:
-    """For a planning Job: every outcome is an answer."""
+    """Answers a planning Job's request. A model that cannot be read is an answer too."""
     try:
         with DryRunner() as runner:
-            outcome = _plan(
-                runner, request.spec, request.offers, MOST_PLANS, request.files, request.correction
-            )
+            outcome = _plan(runner, request, MOST_PLANS)
     except KubefitError as error:
         return PlanAnswer(error=str(error))
     if isinstance(outcome, Refusal):
@@ -35,47 +48,42 @@ def answer(request: PlanRequest) -> PlanAnswer:
 
 
 def plan_on(spec: ModelSpec, offers: Sequence[Offer]) -> Plan | Refusal:
-    """The best plan. Raises KubefitError if the model cannot be read."""
+    """Returns the best plan on those offers. Raises KubefitError if the model cannot be read."""
     with DryRunner() as runner:
-        outcome = _plan(runner, spec, offers, 1)
+        outcome = _plan(runner, PlanRequest(spec=spec, offers=tuple(offers)))
     return outcome if isinstance(outcome, Refusal) else outcome[0]
 
 
 def plan_here(spec: ModelSpec) -> Plan | Refusal:
-    """On this machine's GPUs, else its CPU. Raises KubefitError if the model cannot be read."""
-    from kubefit_core.planner import machine
+    """Plans for this machine's GPUs, or for its CPU if it has none and the spec asks for none.
+
+    Raises KubefitError if the model cannot be read.
+    """
+    from kubefit_core.planner import machine  # a planning Job is spared its imports
 
     with DryRunner() as runner:
         gpus = [] if spec.placement == "cpu" else runner.gpus()
         if not gpus and spec.placement != "cpu" and (failure := runner.cuda_failure()):
             print(f"No GPU can be used: {failure}.", file=sys.stderr)
-        if not gpus and not spec.placement:
-            spec = spec.model_copy(update={"placement": "cpu"})
+        if not gpus and not spec.placement and not spec.gpu:
+            spec = spec.changed(placement="cpu")
         offer = machine.offer(gpus)
-        outcome = _plan(runner, spec, [offer, offer.model_copy(update={"gpus": ()})], 1)
+        offers = offer, offer.changed(gpus=())
+        outcome = _plan(runner, PlanRequest(spec=spec, offers=offers))
     if isinstance(outcome, Refusal):
         return outcome
+    # A pod leaves cores for its neighbours, but here the model may have them all.
     threads = spec.cpu or max(int(offer.cores or 1), 1)
-    return outcome[0].model_copy(update={"cpu": threads, "milli_cpu": 1000 * threads})
+    return outcome[0].changed(cpu=threads, milli_cpu=1000 * threads)
 
 
-def _plan(
-    runner: DryRunner,
-    spec: ModelSpec,
-    offers: Sequence[Offer],
-    most: int,
-    files: tuple[ModelFile, ...] | None = None,
-    correction: Correction | None = None,
-) -> list[Plan] | Refusal:
-    files = sources.complete(spec.model, files) if files else sources.pin(spec.sources())
+def _plan(runner: DryRunner, request: PlanRequest, most: int = 1) -> list[Plan] | Refusal:
+    spec, pinned = request.spec, request.files
+    files = sources.complete(spec.model, pinned) if pinned else sources.pin(spec.sources())
     try:
         traits = runner.inspect(sources.read_headers(by_role(files)["model"]))
     except UnsupportedError as error:
         return Refusal(reason=str(error))
-    if spec.cache:  # the download takes none of the node's disk
-        offers = [offer.model_copy(update={"disk_bytes": None}) for offer in offers]
-    demand = Demand(traits, files, spec.sizing(), correction or Correction())
-    outcome = choose(demand, offers, runner.measure, most)
-    if isinstance(outcome, Refusal) or not spec.cache:
-        return outcome
-    return [plan.model_copy(update={"disk_bytes": 0}) for plan in outcome]
+    correction = request.correction or Correction()
+    workload = Workload(traits, files, spec.sizing(), correction, has_claim=bool(spec.cache))
+    return choose(workload, request.offers, runner.measure, most)

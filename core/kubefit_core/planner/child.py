@@ -1,7 +1,7 @@
 """The planner's end of the child process that makes dry runs.
 
 llama.cpp aborts on much bad input, and its libraries are too heavy to keep in the caller. Each
-method of `DryRunner` calls the method of that name in `kubefit_core.llama.dry`.
+method of `DryRunner` calls the method of that name in `kubefit_core.llama.dry_runs`.
 """
 
 import re
@@ -76,7 +76,7 @@ class DryRunner:
 
 
 def _start_child() -> BlockingChild[Pickled]:
-    process = ChildProcess("kubefit_core.llama.dry", quiet=True)
+    process = ChildProcess("kubefit_core.llama.dry_runs", quiet=True)
     return BlockingChild(process, Pickled, UnsupportedError)
 
 

@@ -1,25 +1,28 @@
-"""From what the user stated to the layouts worth trying, before any card is considered."""
+"""From what the user stated to the layouts worth trying, before any card is considered.
+
+`smallest` is what cards are chosen for. `modest` and `grown` are what a plan may then take, of
+memory that it shares and of memory that is its own. None of them changes a stated field.
+"""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from kubefit_core.memory.dry_run import ModelTraits, UnsupportedError
-from kubefit_core.plan import Layout
+from kubefit_core.plan import Layout, Pooling
 from kubefit_core.spec import MAX_CONCURRENCY, Sizing
 from kubefit_core.tasks import TASKS
 from kubefit_core.units import round_up
 
 DEFAULT_CONTEXT = 8192
 DEFAULT_CONCURRENCY = 8
-MICRO_BATCH = 512
+_MICRO_BATCH = 512  # llama.cpp's default
 # Sequences beyond the running ones keep prefixes, and their rows of logits check guessed tokens.
 # Past 8 rows Maxwell and the P100 widen the whole output matrix, and from 64 so does Volta.
-FEW_SEQUENCES, MANY_SEQUENCES = 8, 48
-EMBEDDING_SEQUENCES = 32
-CACHE_STEP = 1024
-LARGEST_GROWN_CACHE = 1 << 21  # llama.cpp keeps about 50 bytes of host memory for each cell
+_FEW_SEQUENCES, _MANY_SEQUENCES = 8, 48
+_POOLED_SEQUENCES = 32
+_CACHE_STEP = 1024  # tokens
+_LARGEST_GROWN_CACHE = 1 << 21  # llama.cpp keeps about 50 bytes of host memory for each cell
 
-_POOLING: dict[int, Literal["mean", "cls", "last"]] = {1: "mean", 2: "cls", 3: "last"}
+_POOLING: dict[int, Pooling] = {1: "mean", 2: "cls", 3: "last"}  # by `llama_pooling_type`
 
 
 @dataclass(frozen=True)
@@ -28,26 +31,21 @@ class Layouts:
     sizing: Sizing
 
     def smallest(self) -> Layout:
-        """The least that keeps every promise. Raises if the model itself cannot keep one."""
+        """Returns the least that keeps every promise. Raises if the model cannot keep one."""
         traits, sizing = self.traits, self.sizing
-        self._check()
+        self._refuse_the_impossible()
         context = sizing.context or min(
             DEFAULT_CONTEXT, self._trained, sizing.cache_tokens or DEFAULT_CONTEXT
         )
         concurrency = sizing.concurrency or DEFAULT_CONCURRENCY
         task = sizing.task or ("embed" if traits.pooling or not traits.causal else "generate")
-        pooling, micro_batch = None, MICRO_BATCH
-        sequences = min(MAX_CONCURRENCY, max(MANY_SEQUENCES, 2 * concurrency))
-        if 2 * concurrency <= FEW_SEQUENCES:
-            sequences = FEW_SEQUENCES
+        sequences = self._sequences(concurrency, pools=TASKS[task].pools)
+        pooling, micro_batch = None, _MICRO_BATCH
         if TASKS[task].pools:
             pooling = _POOLING.get(traits.pooling, "last" if traits.causal else "mean")
-            sequences = max(EMBEDDING_SEQUENCES, concurrency)
-            if not (traits.causal and pooling == "last"):
-                micro_batch = max(MICRO_BATCH, context)
-        if traits.stateful:
-            sequences = concurrency
-        if TASKS[task].pools:  # llama.cpp aborts in pooling unless its trial batch divides evenly
+            if not (traits.causal and pooling == "last"):  # an input must then fit in one step
+                micro_batch = max(_MICRO_BATCH, context)
+            # llama.cpp aborts in pooling unless its trial batch divides evenly.
             micro_batch = round_up(micro_batch, sequences)
         return Layout(
             task=task,
@@ -61,39 +59,47 @@ class Layouts:
         )
 
     def modest(self) -> list[Layout]:
-        """For memory that others share, the best first: twice the context, else the least."""
+        """Returns the layouts for shared memory: a cache of two contexts, and then the smallest."""
         least = self.smallest()
         doubled = min(2 * least.context, self._largest_cache(least, least.context))
         if doubled <= least.cache_tokens:
             return [least]
-        return [least.model_copy(update={"cache_tokens": doubled}), least]
+        return [least.changed(cache_tokens=doubled), least]
 
-    def grown_caches(self) -> list[int]:
-        """For a GPU of its own: every size of cache worth trying, the largest first."""
-        least = self.smallest()
-        largest = self._largest_cache(least, self._largest_context(least))
-        steps = range((largest - 1) // CACHE_STEP * CACHE_STEP, least.cache_tokens, -CACHE_STEP)
-        return [largest, *steps]
+    def grown(self) -> list[Layout]:
+        """Returns the layouts for cards of its own, the largest cache first.
 
-    def grown(self, cache_tokens: int) -> Layout:
-        """The context grows first, as far as the cache holds it."""
+        The context grows before the cache does, so each has as long a context as its cache holds.
+        """
         least = self.smallest()
-        context = min(self._largest_context(least), cache_tokens)
-        return least.model_copy(update={"context": context, "cache_tokens": cache_tokens})
+        longest = least.context if self.sizing.context or least.pools else self._trained
+        largest = self._largest_cache(least, longest)
+        steps = range((largest - 1) // _CACHE_STEP * _CACHE_STEP, least.cache_tokens, -_CACHE_STEP)
+        return [
+            least.changed(context=min(longest, tokens), cache_tokens=tokens)
+            for tokens in (largest, *steps)
+        ]
 
     @property
     def _trained(self) -> int:
         return self.traits.trained_context or DEFAULT_CONTEXT
 
-    def _largest_context(self, least: Layout) -> int:
-        return least.context if self.sizing.context or least.pools else self._trained
+    def _sequences(self, concurrency: int, *, pools: bool) -> int:
+        if self.traits.stateful:  # each sequence has a state of its own, so none is spare
+            return concurrency
+        if pools:
+            return max(_POOLED_SEQUENCES, concurrency)
+        if 2 * concurrency <= _FEW_SEQUENCES:
+            return _FEW_SEQUENCES
+        return min(MAX_CONCURRENCY, max(_MANY_SEQUENCES, 2 * concurrency))
 
     def _largest_cache(self, least: Layout, context: int) -> int:
+        """A whole context for each running request is enough. An encoder has no cache."""
         if self.sizing.cache_tokens or not self.traits.causal:
             return least.cache_tokens
-        return max(least.cache_tokens, min(context * least.concurrency, LARGEST_GROWN_CACHE))
+        return max(least.cache_tokens, min(context * least.concurrency, _LARGEST_GROWN_CACHE))
 
-    def _check(self) -> None:
+    def _refuse_the_impossible(self) -> None:
         traits, sizing = self.traits, self.sizing
         if traits.pooling and traits.pooling not in _POOLING:
             raise UnsupportedError(

@@ -11,6 +11,7 @@ from kubefit_core.offer import Gpu, Offer
 
 
 def offer(gpus: Sequence[Gpu], root: Path = Path("/")) -> Offer:
+    """Returns the offer of this machine with those cards. The cgroup is read under `root`."""
     available = psutil.virtual_memory().available
     memory = min(available, cgroup.memory_limit(root) or available)
     # Two threads on one physical core slow each other down.

@@ -1,163 +1,174 @@
-"""Why nothing fits, and the nearest changes that do. Every suggestion is itself planned."""
+"""Why nothing fits, and the nearest changes that do.
+
+A suggestion is never a guess. Each is one change to the spec or to the hardware, and is made only
+after the model has been placed with that change.
+"""
 
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import chain
+from typing import get_args
 
 from kubefit_core import cards
 from kubefit_core.memory import gpu_budget
 from kubefit_core.memory.dry_run import Measure, UnsupportedError
 from kubefit_core.offer import Gpu, Offer
-from kubefit_core.planner.demand import Demand
-from kubefit_core.planner.fit import Fit
+from kubefit_core.plan import GpuMemory
+from kubefit_core.planner.candidate import Candidate
 from kubefit_core.planner.layouts import DEFAULT_CONCURRENCY, DEFAULT_CONTEXT
-from kubefit_core.planner.placing import Placer
-from kubefit_core.planner.search import runs_well
-from kubefit_core.spec import GpuSpec
+from kubefit_core.planner.placement import Placer
+from kubefit_core.planner.search import cache_type_works
+from kubefit_core.planner.workload import Workload
+from kubefit_core.spec import CacheType
 from kubefit_core.units import format_bytes
 
-_SHORTEST_CONTEXT = 512
+_SHORTEST_SUGGESTED_CONTEXT = 512
 _CARDS_IN_A_NODE = 8
-_COMMON = ("T4", "L4", "L40S", "H100", "H200", "B200")
+_COMMON_PRODUCTS = ("T4", "L4", "L40S", "H100", "H200", "B200")
 
 
-def describe(products: Sequence[str]) -> str:
-    counts = Counter(products)
+def describe(gpus: Sequence[Gpu | GpuMemory]) -> str:
+    """Names a set of cards, as in `2 × L4 + 1 × T4`."""
+    counts = Counter(gpu.product for gpu in gpus)
     return " + ".join(f"{count} × {product}" for product, count in counts.items())
 
 
-def _cards(gpus: Sequence[Gpu]) -> str:
-    return describe([gpu.product for gpu in gpus])
+def reason(placer: Placer, offers: Sequence[Offer]) -> str:
+    """Says what is lacking on the offer that comes nearest to holding the model."""
+    workload, smallest = placer.workload, placer.layouts.smallest()
+    settings = f"at context {smallest.context:,}"
+    if smallest.cache_tokens != smallest.context:
+        settings += f" with a cache of {smallest.cache_tokens:,} tokens"
 
-
-def shortfall(placer: Placer, offers: Sequence[Offer]) -> str:
-    sizing, least = placer.demand.sizing, placer.layouts.smallest()
-    at = f"at context {least.context:,}"
-    if least.cache_tokens != least.context:
-        at += f" with a cache of {least.cache_tokens:,} tokens"
-    if placed := [fit for offer in offers for fit in placer.placements(offer)]:
-        fit = min(placed, key=lambda fit: fit.host_bytes - (fit.offer.host_bytes or 0))
-        where = f"on {_cards(fit.gpus)}" if fit.gpus else "on the CPU"
-        return f"{where} {at}, the model needs {next(fit.shortfalls(fit.offer))}"
-    if sizing.placement == "cpu":
+    # Any candidate fits its cards, so it is the node that lacks something.
+    if candidates := [each for offer in offers for each in placer.candidates(offer)]:
+        nearest = min(candidates, key=lambda each: each.host_bytes - (each.offer.host_bytes or 0))
+        where = describe(nearest.gpus) or "the CPU"
+        return f"on {where} {settings}, the model needs {next(nearest.shortfalls(nearest.offer))}"
+    if workload.sizing.placement == "cpu":
         return "there is no node to run on"
-    choices = [(o, tuple(placer.cards(o)[: placer.most_cards(o)])) for o in offers]
-    if not (choices := [(offer, gpus) for offer, gpus in choices if gpus]):
-        products = sorted({gpu.product for offer in offers for gpu in offer.gpus})
-        if not products:
-            return "there is no GPU to run on"
+    products = sorted({gpu.product for offer in offers for gpu in offer.gpus})
+    if not products:
+        return "there is no GPU to run on"
+    allowed = [offer for offer in offers if workload.allowed_cards(offer)]
+    if not allowed:
         return f"gpu.products allows none of the cards there are: {', '.join(products)}"
 
-    offer, gpus = max(choices, key=lambda choice: sum(placer.most_of(*choice)))
-    survey = placer.search.survey(least, gpus[0])
-    if not runs_well(least, survey):
+    offer = max(allowed, key=lambda each: sum(workload.budgets(each, workload.largest_cards(each))))
+    gpus = workload.largest_cards(offer)
+    survey = placer.search.survey(smallest, gpus[0])
+    if not cache_type_works(smallest, survey):
         return (
-            f"a {least.cache_type} cache needs flash attention, "
+            f"a {smallest.cache_type} cache needs flash attention, "
             f"which this model does not get on {gpus[0].product}"
         )
     weights, cache, compute = survey.gpus[0]
-    working = sum(compute + gpu_budget.gpu_reserve(gpu, survey.scratch[0]) for gpu in gpus)
-    needed, had = weights + cache + working, sum(placer.most_of(offer, gpus))
+    overhead = sum(compute + gpu_budget.gpu_reserve(gpu, survey.scratch[0]) for gpu in gpus)
+    needed, had = weights + cache + overhead, sum(workload.budgets(offer, gpus))
     share = "" if offer.sharing == "whole" else "a pod's share of "
     short = f"{format_bytes(needed - had)} short" if needed > had else "whole layers do not pack"
-    if sizing.placement == "hybrid":
+    if workload.sizing.placement == "hybrid":
         short += ", and no division with the CPU fits both the cards and the host"
     return (
-        f"{at}, the model needs {format_bytes(needed)} of GPU memory (weights "
+        f"{settings}, the model needs {format_bytes(needed)} of GPU memory (weights "
         f"{format_bytes(weights)}, cache {format_bytes(cache)}, compute and reserve "
-        f"{format_bytes(working)}) and {share}{_cards(gpus)} gives {format_bytes(had)}: {short}"
+        f"{format_bytes(overhead)}) and {share}{describe(gpus)} gives {format_bytes(had)}: {short}"
     )
 
 
-def suggestions(demand: Demand, offers: Sequence[Offer], measure: Measure) -> tuple[str, ...]:
-    """Each is one change to the spec, as `field: value`, or hardware to add."""
-    trials = _Trials(demand, offers, measure)
-    return tuple(chain(trials.smaller(), trials.other_cards(), trials.other_placements()))
+def suggestions(workload: Workload, offers: Sequence[Offer], measure: Measure) -> tuple[str, ...]:
+    """Returns changes to the spec, each as `field: value`, and hardware to add."""
+    trials = _Trials(workload, offers, measure)
+    return *trials.smaller_settings(), *trials.other_cards(), *trials.other_placements()
 
 
 class _Trials:
-    def __init__(self, demand: Demand, offers: Sequence[Offer], measure: Measure) -> None:
-        self.demand, self.offers, self.measure = demand, offers, measure
-        self.sizing = demand.sizing
+    """Tries changes on a workload that was refused, and yields those that fit."""
 
-    def fit(self, offers: Sequence[Offer] | None = None, **changes: object) -> Fit | None:
-        demand = replace(self.demand, sizing=self.sizing.model_copy(update=changes))
-        placer = Placer(demand, self.measure)
-        try:
-            return next(filter(None, map(placer.fit, offers or self.offers)), None)
-        except UnsupportedError:
-            return None
+    def __init__(self, workload: Workload, offers: Sequence[Offer], measure: Measure) -> None:
+        self._workload, self._offers, self._measure = workload, offers, measure
 
-    def largest(self, field: str, values: Sequence[int]) -> int | None:
-        """Of falling values. The last is tried first, since mostly none helps."""
-        if not values or not self.fit(None, **{field: values[-1]}):
-            return None
-        fits = bisect_left(values, True, key=lambda value: bool(self.fit(None, **{field: value})))
-        return values[fits]
-
-    def smaller(self) -> Iterator[str]:
-        sizing, traits = self.sizing, self.demand.traits
-        context, trained = sizing.context or DEFAULT_CONTEXT, traits.trained_context
+    def smaller_settings(self) -> Iterator[str]:
+        sizing, trained = self._workload.sizing, self._workload.traits.trained_context
+        context = sizing.context or DEFAULT_CONTEXT
         shorter = [trained] if 0 < trained < context else []
-        shorter += _round_below(min(context, trained or context), _SHORTEST_CONTEXT)
-        if found := self.largest("context", shorter):
+        shorter += _round_below(min(context, trained or context), _SHORTEST_SUGGESTED_CONTEXT)
+        if found := self._largest("context", shorter):
             yield f"context: {found}"
         if sizing.cache_tokens:
-            least = sizing.context or _SHORTEST_CONTEXT
-            if found := self.largest(
-                "cache_tokens", [*_round_below(sizing.cache_tokens, least + 1), least]
-            ):
+            least = sizing.context or _SHORTEST_SUGGESTED_CONTEXT
+            smaller = [*_round_below(sizing.cache_tokens, least + 1), least]
+            if found := self._largest("cache_tokens", smaller):
                 yield f"cacheTokens: {found}"
-        others = [kind for kind in ("f16", "q8_0", "q4_0") if kind != (sizing.cache_type or "f16")]
-        if kind := next((kind for kind in others if self.fit(cache_type=kind)), None):
+        others = [kind for kind in get_args(CacheType) if kind != (sizing.cache_type or "f16")]
+        if kind := next((kind for kind in others if self._try(cache_type=kind)), None):
             yield f"cacheType: {kind}"
         fewer = _round_below(sizing.concurrency or DEFAULT_CONCURRENCY, 1)
-        if found := self.largest("concurrency", fewer):
+        if found := self._largest("concurrency", fewer):
             yield f"concurrency: {found}"
-        if sizing.cpu and (fit := self.fit(cpu=None)):
-            cores = min(sizing.cpu, int(fit.offer.cores or 1))
-            if cores and self.fit(cpu=cores):
+        if sizing.cpu and (candidate := self._try(cpu=None)):
+            cores = min(sizing.cpu, int(candidate.offer.cores or 1))
+            if cores and self._try(cpu=cores):
                 yield f"cpu: {cores}"
 
     def other_cards(self) -> Iterator[str]:
-        if self.sizing.placement == "cpu":
+        if self._workload.sizing.placement == "cpu":
             return
-        limits = self.sizing.gpu or GpuSpec()
-
-        def without(field: str) -> Fit | None:
-            stated = getattr(limits, field)
-            return self.fit(gpu=limits.model_copy(update={field: None})) if stated else None
-
-        if fit := without("max_count"):
-            yield f"gpu.maxCount: {len(fit.gpus)}"
-        if fit := without("products"):
-            yield f"gpu.products: [{', '.join(sorted({gpu.product for gpu in fit.gpus}))}]"
-        if without("headroom"):
+        if found := self._try_without("max_count"):
+            yield f"gpu.maxCount: {len(found.gpus)}"
+        if found := self._try_without("products"):
+            yield f"gpu.products: [{', '.join(sorted({gpu.product for gpu in found.gpus}))}]"
+        if self._try_without("headroom"):
             yield 'gpu.headroom: "0"'
-        # More of the largest card there is, else the smallest known product that would do.
-        had = sorted((gpu for offer in self.offers for gpu in offer.gpus), key=gpu_budget.usable)[
-            -1:
-        ]
-        known = sorted((g for g in cards.KNOWN if g.product in _COMMON), key=gpu_budget.usable)
-        nodes = [(gpu, _CARDS_IN_A_NODE) for gpu in had] + [(gpu, 1) for gpu in known]
-        nodes += [(gpu, _CARDS_IN_A_NODE) for gpu in known]
-        ideas = [Offer(id="idea", gpus=(gpu,) * count) for gpu, count in nodes]
-        fit = self.fit(ideas)
-        if fit and all(_cards(fit.gpus) != _cards(o.gpus[: fit.units]) for o in self.offers):
-            yield f"a node with {_cards(fit.gpus)}"
+        if found := self._try(self._imagined_offers()):
+            wanted = describe(found.gpus)
+            if all(wanted != describe(offer.gpus[: found.units]) for offer in self._offers):
+                yield f"a node with {wanted}"
 
     def other_placements(self) -> Iterator[str]:
-        placement = self.sizing.placement or "gpu"
-        if placement == "gpu" and self.fit(placement="hybrid"):
+        sizing = self._workload.sizing
+        if sizing.placement in (None, "gpu") and self._try(placement="hybrid"):
             yield "placement: hybrid"
-        elif placement != "cpu" and self.fit(placement="cpu"):
-            yield "placement: cpu" + (", with gpu left out" if self.sizing.gpu else "")
+        elif sizing.placement != "cpu" and self._try(placement="cpu"):
+            yield "placement: cpu, with gpu left out" if sizing.gpu else "placement: cpu"
+
+    def _imagined_offers(self) -> list[Offer]:
+        """Returns more of the largest card there is, then one common card, then several."""
+        had = sorted((gpu for offer in self._offers for gpu in offer.gpus), key=gpu_budget.usable)
+        common = [gpu for gpu in cards.KNOWN if gpu.product in _COMMON_PRODUCTS]
+        common.sort(key=gpu_budget.usable)
+        return [
+            Offer(id="imagined", gpus=(gpu,) * count)
+            for gpus, count in (
+                (had[-1:], _CARDS_IN_A_NODE),
+                (common, 1),
+                (common, _CARDS_IN_A_NODE),
+            )
+            for gpu in gpus
+        ]
+
+    def _try(self, offers: Sequence[Offer] = (), /, **changes: object) -> Candidate | None:
+        """Places the workload with those sizing fields changed, by default on the real offers."""
+        placer = Placer(self._workload.stating(**changes), self._measure)
+        try:
+            return next(filter(None, map(placer.best_on, offers or self._offers)), None)
+        except UnsupportedError:
+            return None
+
+    def _try_without(self, field: str) -> Candidate | None:
+        """Places the workload with that field of `gpu` left out, if it was stated."""
+        stated = self._workload.gpu_spec
+        return self._try(gpu=stated.changed(**{field: None})) if getattr(stated, field) else None
+
+    def _largest(self, field: str, values: Sequence[int]) -> int | None:
+        """Returns the first of falling values that fits. As few do, the last is tried first."""
+        if not values or not self._try(**{field: values[-1]}):
+            return None
+        return values[bisect_left(values, True, key=lambda n: bool(self._try(**{field: n})))]
 
 
 def _round_below(start: int, least: int) -> list[int]:
-    """Round numbers below `start`, four to each doubling, falling as far as `least`."""
+    """Returns round numbers below `start`, four to each doubling, falling as far as `least`."""
     numbers = {
         (quarters << bit) // 4 for bit in range(start.bit_length()) for quarters in range(4, 8)
     }

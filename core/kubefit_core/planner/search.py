@@ -1,15 +1,17 @@
 """Finding the best layout that a set of cards holds, in few dry runs.
 
-A dry run with every layer on one card gives each layer's size, from which any division of the
-layers can be forecast. Forecasts only choose what to try: a layout counts once a dry run of that
-very layout fits, and one that does not teaches the forecast by how much it was off.
+A *survey* is a dry run with every layer on one card. It gives each layer's size, from which any
+division of the layers can be forecast. Forecasts only choose what to try: a layout counts once a
+dry run of that very layout fits, and one that does not teaches the forecast by how much it was off.
+
+`Measure` remembers its answers, so asking for the same dry run again costs nothing.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 from kubefit_core.memory import gpu_budget
 from kubefit_core.memory.dry_run import Kernels, Measure, Measurement
@@ -20,19 +22,10 @@ from kubefit_core.planner.split import divide
 # A dry run keeps about 50 bytes for each cell, so a larger cache is forecast before it is tried.
 _LARGEST_SURVEY = 1 << 20
 
-Step = TypeVar("Step")
 
-
-def needs(usage: Measurement, gpus: Sequence[Gpu]) -> list[int]:
-    return [
-        sum(buffers) + gpu_budget.gpu_reserve(gpu, scratch)
-        for gpu, buffers, scratch in zip(gpus, usage.gpus, usage.scratch, strict=True)
-    ]
-
-
-def runs_well(layout: Layout, usage: Measurement) -> bool:
-    """A quantized cache without flash attention would send all attention to the CPU."""
-    return usage.flash_attention or layout.cache_type == "f16"
+def cache_type_works(layout: Layout, measured: Measurement) -> bool:
+    """A quantized cache needs flash attention, or all attention would be sent to the CPU."""
+    return measured.flash_attention or layout.cache_type == "f16"
 
 
 @dataclass(frozen=True)
@@ -40,82 +33,84 @@ class Search:
     measure: Measure
     layers: int
 
-    def usage(self, layout: Layout, gpus: Sequence[Gpu]) -> Measurement:
+    def dry_run(self, layout: Layout, gpus: Sequence[Gpu]) -> Measurement:
         # Only the server knows of `context`, so layouts that differ in it share a dry run.
-        layout = layout.model_copy(update={"context": layout.cache_tokens})
+        layout = layout.changed(context=layout.cache_tokens)
         return self.measure(layout, tuple(map(Kernels.of, gpus)))
 
     def survey(
-        self, layout: Layout, gpu: Gpu | None, between: tuple[int, int] | None = None
+        self, layout: Layout, gpu: Gpu | None = None, between: tuple[int, int] | None = None
     ) -> Measurement:
-        """With every layer on that card, or on the CPU; forecast from two caches if given them."""
-        if between is None and layout.cache_tokens > _LARGEST_SURVEY:
-            between = _LARGEST_SURVEY // 2, _LARGEST_SURVEY
-        whole = {"layer_split": (self.layers,) if gpu else (), "cpu_expert_layers": 0}
-        gpus = [gpu] if gpu else []
-        if between is None:
-            return self.usage(layout.model_copy(update=whole), gpus)
-        low, high = (
-            self.usage(layout.model_copy(update=whole | {"cache_tokens": tokens}), gpus)
-            for tokens in between
-        )
-        share = (layout.cache_tokens - between[0]) / max(between[1] - between[0], 1)
-        forecast: Measurement = _blend(low, high, share)
-        return forecast
+        """Measures the layout with every layer on that card, or on the CPU if none is given.
 
-    def first(
+        Given `between`, it measures those two sizes of cache instead, and extrapolates from them.
+        """
+        gpus = [gpu] if gpu else []
+        whole = layout.changed(layer_split=(self.layers,) if gpu else (), cpu_expert_layers=0)
+        if not between and layout.cache_tokens <= _LARGEST_SURVEY:
+            return self.dry_run(whole, gpus)
+        small, large = between or (_LARGEST_SURVEY // 2, _LARGEST_SURVEY)
+        low, high = (self.dry_run(whole.changed(cache_tokens=n), gpus) for n in (small, large))
+        share = (layout.cache_tokens - small) / max(large - small, 1)
+        return Measurement(*_extrapolate(low, high, share))
+
+    def first_that_fits(
         self,
-        steps: Sequence[Step],
-        layout_at: Callable[[Step], Layout],
+        layouts: Sequence[Layout],
         gpus: Sequence[Gpu],
         budgets: Sequence[int],
         between: tuple[int, int] | None = None,
-    ) -> tuple[Layout, Measurement] | None:
-        """The first of ever smaller steps that fits, its GPU layers divided among the cards."""
-        errors = [0] * len(gpus)
+    ) -> Layout | None:
+        """Returns the first layout that fits, with its GPU layers divided among the cards.
 
-        def forecast(step: Step) -> tuple[Layout, list[int]] | None:
-            layout = layout_at(step)
+        Each layout must need less than the one before, since they are bisected. One that has no
+        `layer_split` yet is to have every layer on the cards. `survey` explains `between`.
+        """
+        underestimates = [0] * len(gpus)
+
+        def forecast(layout: Layout) -> tuple[Layout, list[int]] | None:
+            """Returns the divided layout and each card's bytes, if it should fit."""
             surveys = [self.survey(layout, gpu, between) for gpu in gpus]
-            if not all(runs_well(layout, survey) for survey in surveys):
+            if not all(cache_type_works(layout, survey) for survey in surveys):
                 return None
-            layers = _gpu_layers(layout, surveys[0])
-            fixed = [
-                needs(survey, [gpu])[0] - sum(survey.layers) + error
-                for gpu, survey, error in zip(gpus, surveys, errors, strict=True)
+            sizes = _gpu_layer_sizes(layout, surveys[0])
+            overheads = [
+                gpu_budget.needs(survey, [gpu])[0] - sum(survey.layers) + underestimate
+                for gpu, survey, underestimate in zip(gpus, surveys, underestimates, strict=True)
             ]
-            split = divide(layers, [a - b for a, b in zip(budgets, fixed, strict=True)])
+            free = [budget - overhead for budget, overhead in zip(budgets, overheads, strict=True)]
+            split = divide(sizes, free)
             if split is None:
                 return None
-            parts = [sum(layers[a:b]) for a, b in pairwise(accumulate(split, initial=0))]
-            totals = [a + b for a, b in zip(parts, fixed, strict=True)]
-            return layout.model_copy(update={"layer_split": split}), totals
+            bounds = zip(pairwise(accumulate(split, initial=0)), overheads, strict=True)
+            totals = [sum(sizes[start:end]) + overhead for (start, end), overhead in bounds]
+            return layout.changed(layer_split=split), totals
 
         index = 0
         while True:
-            index = bisect_left(steps, True, index, key=lambda step: forecast(step) is not None)
-            if index == len(steps) or not (found := forecast(steps[index])):
+            index = bisect_left(layouts, True, index, key=lambda each: forecast(each) is not None)
+            if index == len(layouts) or not (promising := forecast(layouts[index])):
                 return None
-            layout, expected = found
-            usage = self.usage(layout, gpus)
-            actual = needs(usage, gpus)
-            if all(need <= most for need, most in zip(actual, budgets, strict=True)):
-                return layout, usage
-            for card, need in enumerate(actual):
-                errors[card] += max(need - expected[card], 0)
+            layout, expected = promising
+            measured = self.dry_run(layout, gpus)
+            if gpu_budget.fits(measured, gpus, budgets):
+                return layout
+            for card, need in enumerate(gpu_budget.needs(measured, gpus)):
+                underestimates[card] += max(need - expected[card], 0)
 
 
-def _gpu_layers(layout: Layout, survey: Measurement) -> list[int]:
+def _gpu_layer_sizes(layout: Layout, survey: Measurement) -> list[int]:
+    """Returns the bytes of each layer that is on a card, less its experts if they are not."""
     sizes = [
         size - (survey.experts[layer] if layer < layout.cpu_expert_layers else 0)
         for layer, size in enumerate(survey.layers)
     ]
-    return sizes[len(sizes) - sum(layout.layer_split) :]
+    return sizes[-sum(layout.layer_split) :] if layout.layer_split else sizes
 
 
-def _blend(low: Any, high: Any, share: float) -> Any:
-    """Every count in two nested tuples, `share` of the way from one to the other."""
+def _extrapolate(low: Any, high: Any, share: float) -> Any:
+    """Moves every count in a nested tuple `share` of the way from `low` to `high`."""
     if isinstance(low, tuple):
-        parts = [_blend(a, b, share) for a, b in zip(low, high, strict=True)]
-        return getattr(type(low), "_make", tuple)(parts)
+        parts = [_extrapolate(a, b, share) for a, b in zip(low, high, strict=True)]
+        return getattr(type(low), "_make", tuple)(parts)  # a named tuple keeps its type
     return low if low == high else low + round((high - low) * share)

@@ -1,13 +1,17 @@
-"""The plan against the devices that a pod really got. Loads llama.cpp, so it runs in the engine."""
+"""Checks a plan against the devices that a pod really got, before anything is loaded.
+
+The planning Job saw only labels and stand-ins. Here the same dry run is made on the real devices,
+and compared with what they have free. A miss is raised as a shortage with its exact size, so that
+the operator can plan again. This loads llama.cpp, so it runs in the engine's process.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from kubefit_core.errors import KubefitError
 from kubefit_core.llama import discovery, library
-from kubefit_core.llama.library import Device
 from kubefit_core.llama.load import load
-from kubefit_core.memory import gpu_budget
+from kubefit_core.memory.host_reserve import host_slack
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import Plan, cuda_context
 from kubefit_core.shortage import Shortage, ShortageError
@@ -16,25 +20,29 @@ from kubefit_core.units import format_bytes
 _GPU_STACK = "the node's NVIDIA driver, device plugin and RuntimeClass"
 
 
-def check(path: Path, plan: Plan) -> list[Device]:
-    """The devices to load on, once a dry run on them has been seen to fit."""
+def check(path: Path, plan: Plan) -> list[library.Device]:
+    """Returns the devices to load on, once a dry run on them has been seen to fit."""
     if plan.gpus and (failure := library.cuda_failure()):
         raise KubefitError(f"the plan needs a GPU, but {failure}; check {_GPU_STACK}")
     return check_on(discovery.cards() if plan.gpus else {}, path, plan)
 
 
-def check_on(cards: Mapping[Device, Gpu], path: Path, plan: Plan) -> list[Device]:
+def check_on(cards: Mapping[library.Device, Gpu], path: Path, plan: Plan) -> list[library.Device]:
+    """Does the same as `check`, among the given cards."""
     if len(cards) < len(plan.gpus):
         raise KubefitError(
-            f"the plan needs {len(plan.gpus)} GPU{'s' * (len(plan.gpus) > 1)} and the engine "
-            f"found {len(cards) or 'no GPU'}; check that this is the CUDA image, and {_GPU_STACK}"
+            f"the plan needs {len(plan.gpus)} {'GPUs' if len(plan.gpus) > 1 else 'GPU'} "
+            f"and the engine found {len(cards) or 'no GPU'}; "
+            f"check that this is the CUDA image, and {_GPU_STACK}"
         )
     devices = _assign(cards, plan)
     with load(path, plan, devices, dry=True) as loaded:
         host, gpus = loaded.breakdown()
 
-    for index, (device, buffers) in enumerate(zip(devices, gpus, strict=True)):
-        needed, free = sum(buffers) + _beside(plan, index), cards[device].free_bytes or 0
+    for index, (device, buffers, planned) in enumerate(zip(devices, gpus, plan.gpus, strict=True)):
+        # CUDA's context is already out of the free bytes, and others may be using the headroom.
+        needed = sum(buffers) + planned.reserve_bytes - cuda_context(planned.total_bytes)
+        free = cards[device].free_bytes or 0
         if needed > free:
             raise ShortageError(
                 f"GPU {index} ({cards[device].product}) has {format_bytes(free)} free and the plan "
@@ -43,7 +51,7 @@ def check_on(cards: Mapping[Device, Gpu], path: Path, plan: Plan) -> list[Device
                 Shortage(memory="gpu", short_bytes=needed - free, gpu=index),
             )
     allowed = plan.host.planned_bytes - plan.host.reserve_bytes
-    allowed += gpu_budget.host_slack(plan, plan.host.weights_bytes) + (plan.extra_host_bytes or 0)
+    allowed += host_slack(plan, plan.host.weights_bytes) + (plan.extra_host_bytes or 0)
     if sum(host) > allowed:
         raise ShortageError(
             f"on this machine the model's buffers take {format_bytes(sum(host))} of host memory, "
@@ -54,15 +62,12 @@ def check_on(cards: Mapping[Device, Gpu], path: Path, plan: Plan) -> list[Device
     return devices
 
 
-def _beside(plan: Plan, index: int) -> int:
-    """What must be free beyond the buffers: not the context, which is already out of a card's free
-    bytes, nor the headroom, which others may be using."""
-    planned = plan.gpus[index]
-    return planned.reserve_bytes - cuda_context(planned.total_bytes)
+def _assign(cards: Mapping[library.Device, Gpu], plan: Plan) -> list[library.Device]:
+    """Returns a device for each of the plan's cards.
 
-
-def _assign(cards: Mapping[Device, Gpu], plan: Plan) -> list[Device]:
-    """The largest part chooses first: the fullest card that holds it, else the emptiest."""
+    The largest part of the plan chooses first. It takes the fullest card that holds it, of the
+    planned product if there is one. If none holds it, it takes the emptiest, to report the least.
+    """
     left = sorted(cards, key=lambda device: cards[device].free_bytes or 0)
     chosen = {}
     for index, planned in sorted(enumerate(plan.gpus), key=lambda part: -part[1].planned_bytes):

@@ -8,7 +8,7 @@ import os
 import sys
 
 if "kubefit_server.engine" in sys.orig_argv:
-    from kubefit_core.llama.standin import StandIn
+    from kubefit_core.llama.stand_in import StandIn
     from kubefit_core.memory.dry_run import Kernels
     from kubefit_core.offer import Gpu
     from kubefit_core.planner import verify

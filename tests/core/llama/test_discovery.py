@@ -3,7 +3,7 @@
 import pynvml
 
 from kubefit_core.llama import discovery, library
-from kubefit_core.llama.standin import StandIn
+from kubefit_core.llama.stand_in import StandIn
 from kubefit_core.memory.dry_run import AMPERE, Kernels
 
 

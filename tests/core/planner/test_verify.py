@@ -4,7 +4,7 @@ from dev import tiny
 from kubefit_core.correction import Correction
 from kubefit_core.errors import KubefitError
 from kubefit_core.llama.load import load
-from kubefit_core.llama.standin import StandIn
+from kubefit_core.llama.stand_in import StandIn
 from kubefit_core.memory.dry_run import Kernels
 from kubefit_core.offer import Offer
 from kubefit_core.planner import verify

@@ -1,8 +1,10 @@
-"""Dry runs on stand-in devices. Run as a module, it answers the planner from a child process."""
+"""Dry runs: llama.cpp lays a model out on stand-in devices, and we read how much it would take.
+
+Run as a module, this is the child process that answers `planner.child.DryRunner`.
+"""
 
 import re
 from collections.abc import Sequence
-from contextlib import ExitStack
 from ctypes import c_uint32, c_void_p
 from pathlib import Path
 
@@ -13,13 +15,13 @@ from kubefit_core.child.wire import ChildError, Pickled
 from kubefit_core.errors import KubefitError
 from kubefit_core.gguf_header import Header
 from kubefit_core.llama import library, load, skeleton
-from kubefit_core.llama.load import Loaded
 from kubefit_core.llama.memory import KvMemory
-from kubefit_core.llama.standin import StandIn
+from kubefit_core.llama.stand_in import StandIn
 from kubefit_core.memory.dry_run import AMPERE, Kernels, Measurement, ModelTraits, UnsupportedError
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import Layout
 
+# Any model loads with this, even an encoder, and has all of its layers on one card.
 _SMALLEST = Layout(
     task="embed",
     context=256,
@@ -34,12 +36,13 @@ _SMALLEST = Layout(
 # llama.cpp lays the compute buffer out again, for the batch in hand, and may pack it less tightly.
 # On the CUDA backend it has grown by up to 11%.
 _REGROWTH = 0.25
+# The name of a weight starts with its layer, and that of a cache tensor ends with it.
 _LAYER = re.compile(rb"^blk\.(\d+)\.|_l(\d+)$")
 _EXPERTS = re.compile(load.EXPERTS.encode())
 
 
 class DryRuns:
-    """`inspect` a model, then `measure` it as often as needed."""
+    """The dry runs of one model. Call `inspect` once, and then `measure` as often as needed."""
 
     def __init__(self) -> None:
         self._paths: list[Path] = []
@@ -47,21 +50,24 @@ class DryRuns:
         self._architecture = ""
 
     def inspect(self, headers: Sequence[Header]) -> ModelTraits:
-        """Loads the real vocabulary this once, so that one the engine lacks is refused here."""
+        """Returns the traits of the model whose shards have those headers.
+
+        Only this run loads the real vocabulary, so that one the engine lacks is refused here.
+        """
         first = headers[0]
         self._architecture = first.architecture
         self._paths = [skeleton.whole(header) for header in headers]
         card = StandIn(Kernels(AMPERE))
         with self._open(_SMALLEST, [card]) as loaded:
             model = loaded.model
-            cached = bool(llama_cpp.llama_get_memory(loaded.context))
-            own = {key.partition(".")[2]: value for key, value in first.metadata.items()}
+            has_cache = bool(llama_cpp.llama_get_memory(loaded.context))
+            keys = {key.partition(".")[2]: value for key, value in first.metadata.items()}
             traits = ModelTraits(
                 layers=int(first.metadata[f"{first.architecture}.block_count"]) + 1,
                 trained_context=llama_cpp.llama_model_n_ctx_train(model),
-                causal=cached and bool(own.get("attention.causal", True)),
+                causal=has_cache and bool(keys.get("attention.causal", True)),
                 stateful=KvMemory(loaded).stateful,
-                pooling=max(int(own.get("pooling_type", 0)), 0),
+                pooling=max(int(keys.get("pooling_type", 0)), 0),
                 vocabulary=llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model)),
                 embedding_length=llama_cpp.llama_model_n_embd_out(model),
                 header_bytes=sum(len(header.raw) for header in headers),
@@ -72,42 +78,48 @@ class DryRuns:
         return traits
 
     def measure(self, layout: Layout, kernels: Sequence[Kernels]) -> Measurement:
+        """Measures a layout on one stand-in card for each of `kernels`."""
         cards = [StandIn(each) for each in kernels]
-        sized: dict[bytes, int] = {}
         with self._open(layout, cards) as loaded:
+            # A breakdown has each tensor of the weights and the cache sized, by its card.
+            tensor_bytes: dict[bytes, int] = {}
             for card in cards:
-                card.sized = sized  # a breakdown sizes each tensor of the weights and the cache
+                card.tensor_bytes = tensor_bytes
             host, gpus = loaded.breakdown()
-            for card in cards:
-                card.sized = None
+            layers, experts = self._by_layer(tensor_bytes)
             if len(cards) > 1 or layout.cpu_expert_layers:
-                host_compute, *computes = _compute_as_reserved(loaded, layout, cards)
-                host = host._replace(compute=host_compute)
-                gpus = [gpu._replace(compute=n) for gpu, n in zip(gpus, computes, strict=True)]
-        layers, experts = [0] * self._layers, [0] * self._layers
-        for name, size in sized.items():
-            match = _LAYER.search(name)
-            layer = min(int(match[1] or match[2]), self._layers - 1) if match else -1
-            layers[layer] += size
-            experts[layer] += size if _EXPERTS.search(name) else 0
+                _reserve_as_a_real_load(loaded, layout, cards)
+                host = host._replace(compute=sum(card.asked["pinned"] for card in cards))
+                pairs = zip(gpus, cards, strict=True)
+                gpus = [gpu._replace(compute=card.asked["card"]) for gpu, card in pairs]
         # llama.cpp turns flash attention off for Grok by name.
         flash = self._architecture != "grok" and not any(card.refused_attention for card in cards)
-        spilled = layout.cpu_expert_layers or sum(layout.layer_split) < self._layers
+        regrowth = _REGROWTH if layout.spills(self._layers) else 0
         scratch = tuple(
-            card.scratch + (int(_REGROWTH * gpu.compute) if spilled else 0)
+            card.scratch + int(regrowth * gpu.compute)
             for card, gpu in zip(cards, gpus, strict=True)
         )
         return Measurement(host, tuple(gpus), scratch, tuple(layers), tuple(experts), flash)
 
     def gpus(self) -> list[Gpu]:
-        from kubefit_core.llama import discovery
+        from kubefit_core.llama import discovery  # a planning Job is spared its imports
 
         return list(discovery.cards().values())
 
     def cuda_failure(self) -> str | None:
         return library.cuda_failure()
 
-    def _open(self, layout: Layout, cards: Sequence[StandIn]) -> Loaded:
+    def _by_layer(self, tensor_bytes: dict[bytes, int]) -> tuple[list[int], list[int]]:
+        """Returns the bytes of each layer, and of its experts. Other tensors count as output."""
+        layers, experts = [0] * self._layers, [0] * self._layers
+        for name, size in tensor_bytes.items():
+            match = _LAYER.search(name)
+            layer = min(int(match[1] or match[2]), self._layers - 1) if match else -1
+            layers[layer] += size
+            experts[layer] += size if _EXPERTS.search(name) else 0
+        return layers, experts
+
+    def _open(self, layout: Layout, cards: Sequence[StandIn]) -> load.Loaded:
         devices = [card.device for card in cards]
         params = load.model_params(layout, devices, dry=True)
         model = load.read_model(self._paths, params)
@@ -115,20 +127,20 @@ class DryRuns:
         return load.with_context(model, load.context_params(layout), devices)
 
 
-def _compute_as_reserved(loaded: Loaded, layout: Layout, cards: Sequence[StandIn]) -> list[int]:
-    """The compute buffers of the host and of each card, as a real load reserves them.
+def _reserve_as_a_real_load(loaded: load.Loaded, layout: Layout, cards: Sequence[StandIn]) -> None:
+    """Has llama.cpp ask the cards for their compute buffers, which each notes in `asked`.
 
     A real load ties each layer's first and last nodes to that layer's device. llama.cpp's dry run
     forgets this, and so divides the graph elsewhere where one device hands over to another.
     """
     params = load.context_params(layout)
-    reserve = library.function(
+    reserve = library.function(  # `llama_graph_reserve`, which is C++ only
         "_Z19llama_graph_reserveP13llama_contextjjj", c_void_p, c_void_p, *[c_uint32] * 3
     )
-    with ExitStack() as stack:
-        noted = [stack.enter_context(card.noting_allocations()) for card in cards]
-        reserve(loaded.context, params.n_ubatch, params.n_seq_max, params.n_outputs_max)
-    return [sum(sum(pinned) for _, pinned in noted), *(sum(own) for own, _ in noted)]
+    for card in cards:
+        card.note_allocations()
+    if not reserve(loaded.context, params.n_ubatch, params.n_seq_max, params.n_outputs_max):
+        raise load.load_error()
 
 
 def _refuse_other_kinds(model: llama_cpp.llama_model_p, architecture: str) -> None:

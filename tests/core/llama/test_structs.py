@@ -7,7 +7,7 @@ import llama_cpp
 import pytest
 
 from kubefit_core.llama import library, structs
-from kubefit_core.llama.standin import StandIn
+from kubefit_core.llama.stand_in import StandIn
 from kubefit_core.memory.dry_run import AMPERE, Kernels
 
 

@@ -1,0 +1,161 @@
+"""A layout that fits some of an offer's cards, and what its pod would need of the node.
+
+The pod's host memory has three parts. The *forecast* is llama.cpp's buffers and the host's reserve.
+The *extra* is what a correction adds after a shortage. The pod needs both. The memory for
+*checkpoints* only makes it faster, so that part is cut to what the node has left.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from kubefit_core.memory import gpu_budget
+from kubefit_core.memory.dry_run import Measurement
+from kubefit_core.memory.host_reserve import checkpoint_bytes, host_reserve
+from kubefit_core.offer import Gpu, Offer
+from kubefit_core.plan import GpuMemory, Layout, Plan, PlannedMemory
+from kubefit_core.planner.workload import Workload
+from kubefit_core.sources.naming import is_remote
+from kubefit_core.units import MIB, format_bytes, round_up
+
+_WEIGHTS_PER_THREAD = 512 * MIB
+_MOST_THREADS = 8  # decoding is bound by memory bandwidth, which about this many cores saturate
+_LEAST_MILLI_CPU = 250  # so that several small models share a small node
+
+
+class CpuRequest(NamedTuple):
+    threads: int
+    millicores: int
+
+
+@dataclass(frozen=True)
+class Candidate:
+    workload: Workload
+    offer: Offer
+    gpus: tuple[Gpu, ...]
+    units: int
+    """How many of the offer's resource the pod asks for: cards, or slices of one card."""
+    layout: Layout
+    measured: Measurement
+
+    @property
+    def spills(self) -> bool:
+        return self.layout.spills(self.workload.traits.layers)
+
+    @cached_property
+    def _host(self) -> PlannedMemory:
+        buffers = self.measured.host
+        return PlannedMemory(
+            weights_bytes=buffers.weights,
+            cache_bytes=buffers.cache,
+            compute_bytes=buffers.compute,
+            reserve_bytes=host_reserve(self.layout, self.workload.traits, buffers.weights),
+        )
+
+    @cached_property
+    def forecast_bytes(self) -> int:
+        """The host memory that is forecast, with all that is on a card of unified memory."""
+        needs = zip(self.gpus, gpu_budget.needs(self.measured, self.gpus), strict=True)
+        unified = sum(need for gpu, need in needs if gpu.unified)
+        return round_up(self._host.planned_bytes + unified, MIB)
+
+    @property
+    def extra_host_bytes(self) -> int:
+        """All that the correction asks for, or as much as the node has if that may do."""
+        wanted = self.workload.correction.host_bytes
+        if self.offer.host_bytes is not None:
+            wanted = min(wanted, (self.offer.host_bytes - self.forecast_bytes) // MIB * MIB)
+        return round_up(max(wanted, self.workload.correction.least_host_bytes), MIB)
+
+    @property
+    def host_bytes(self) -> int:
+        """The host memory that the pod cannot do without."""
+        return self.forecast_bytes + self.extra_host_bytes
+
+    @property
+    def disk_bytes(self) -> int:
+        downloads = sum(file.size for file in self.workload.files if is_remote(file))
+        return 0 if self.workload.has_claim else downloads
+
+    @property
+    def cpu(self) -> CpuRequest:
+        """The cores that the user stated, or else as many as are useful, up to half of a node."""
+        if stated := self.workload.sizing.cpu:
+            return CpuRequest(stated, 1000 * stated)
+        cores = self.offer.cores or 2 * _MOST_THREADS
+        if self.gpus and not self.spills:  # one thread feeds the cards, on an eighth of the node
+            return CpuRequest(1, min(max(int(1000 * cores / 8), _LEAST_MILLI_CPU), 1000))
+        useful = math.ceil(self.measured.host.weights / _WEIGHTS_PER_THREAD)
+        if useful <= 1:
+            return CpuRequest(1, _LEAST_MILLI_CPU)
+        threads = max(min(useful, _MOST_THREADS, int(cores // 2)), 1)
+        return CpuRequest(threads, int(1000 * min(threads, cores / 2)))
+
+    def shortfalls(self, offer: Offer) -> Iterator[str]:
+        """Says what a node of that offer lacks, apart from cards, to follow "the model needs"."""
+        for what, needed, had in (
+            ("host memory", self.host_bytes, offer.host_bytes),
+            ("disk", self.disk_bytes, offer.disk_bytes),
+        ):
+            if had is not None and needed > had:
+                yield (
+                    f"{format_bytes(needed)} of {what} and can have {format_bytes(had)}: "
+                    f"{format_bytes(needed - had)} short"
+                )
+        if offer.cores is not None and self.cpu.millicores > 1000 * offer.cores:
+            yield f"{self.cpu.millicores / 1000:g} cores and can have {offer.cores:g}"
+
+    @property
+    def fits_node(self) -> bool:
+        return not any(self.shortfalls(self.offer))
+
+    def plan(self, offers: Sequence[Offer]) -> Plan:
+        """Returns it as a plan for those offers, each of which was checked to hold it."""
+        checkpoints = 0 if self.layout.pools else min(map(self._checkpoint_bytes, offers))
+        reserve = self._host.reserve_bytes + self.extra_host_bytes + checkpoints
+        budgets = self.workload.budgets(self.offer, self.gpus, self.units)
+        cards = zip(self.gpus, self.measured.gpus, self.measured.scratch, budgets, strict=True)
+        return Plan(
+            **dict(self.layout),
+            placement=self.workload.sizing.placement or "gpu",
+            layers=self.workload.traits.layers,
+            gpu_layers=sum(self.layout.layer_split),
+            flash_attention=self.measured.flash_attention,
+            cpu=self.cpu.threads,
+            milli_cpu=self.cpu.millicores,
+            host_bytes=self.host_bytes + checkpoints,
+            extra_host_bytes=self.extra_host_bytes or None,
+            checkpoint_bytes=checkpoints,
+            disk_bytes=self.disk_bytes,
+            host=self._host.changed(reserve_bytes=reserve),
+            gpus=tuple(
+                GpuMemory(
+                    weights_bytes=buffers.weights,
+                    cache_bytes=buffers.cache,
+                    compute_bytes=buffers.compute,
+                    reserve_bytes=gpu_budget.gpu_reserve(gpu, scratch),
+                    product=gpu.product,
+                    total_bytes=gpu.total_bytes,
+                    usable_bytes=budget,
+                )
+                for gpu, buffers, scratch, budget in cards
+            ),
+            units=self.units,
+            slices=self.offer.slices if self.gpus and self.offer.sharing != "whole" else None,
+            offers=tuple(offer.id for offer in offers),
+            files=self.workload.files,
+        )
+
+    def _checkpoint_bytes(self, offer: Offer) -> int:
+        """It comes out of its cards' share of the node, since pods on the others need theirs."""
+        share = offer.host_bytes
+        if share and self.gpus:
+            share = share * self.units // (len(offer.gpus) * offer.slices)
+        return checkpoint_bytes(
+            self.measured,
+            stateful=self.workload.traits.stateful,
+            host=self._host.planned_bytes,
+            spare=None if share is None else share - self.host_bytes,
+        )
