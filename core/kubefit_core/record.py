@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 
@@ -16,6 +16,16 @@ class Record(BaseModel):
         frozen=True,
         use_attribute_docstrings=True,
     )
+
+    @classmethod
+    def parse(cls, data: object) -> Self | None:
+        """Reads JSON text or what it decodes to, and returns None if that is not such a record."""
+        try:
+            if isinstance(data, str):
+                return cls.model_validate_json(data)
+            return cls.model_validate(data)
+        except ValidationError:
+            return None
 
     def changed(self, **fields: object) -> Self:
         """Returns a copy with those fields replaced. They are not validated."""

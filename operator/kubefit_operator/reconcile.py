@@ -22,7 +22,6 @@ from kubefit_operator.cluster import polling
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.children import Children, NameTakenError, OwnerGoneError
 from kubefit_operator.cluster.pods import Pods
-from kubefit_operator.cluster.polling import Startup
 from kubefit_operator.metrics import OperatorMetrics
 from kubefit_operator.planning import oom
 from kubefit_operator.planning.job_slots import JobSlots
@@ -116,7 +115,7 @@ class Reconciler:
             return outcome, _recheck_seconds(outcome, startup)
 
         # The pass was stopped. Its Job stays, so that the next try need not plan again.
-        await self._report(observed, outcome, Startup())
+        await self._report(observed, outcome, polling.Startup())
         return outcome, _UNWATCHED_SECONDS
 
     def _observe(self, model: Object, children: Children, now: datetime) -> Observed:
@@ -156,7 +155,7 @@ class Reconciler:
         await apply.after_scaling(observed, outcome, children, self._settings)
         return outcome
 
-    async def _report(self, observed: Observed, outcome: Outcome, startup: Startup) -> None:
+    async def _report(self, observed: Observed, outcome: Outcome, startup: polling.Startup) -> None:
         owner, inventory = observed.owner, self._cache.inventory
         self._metrics.place(owner.key, outcome, inventory)
         before = build.written(observed.model)
@@ -174,7 +173,7 @@ def _stopped(observed: Observed, why: Finding) -> Outcome:
     return replace(Outcome.unchanged(observed), planning=PlanningState(why))
 
 
-def _recheck_seconds(outcome: Outcome, startup: Startup) -> float | None:
+def _recheck_seconds(outcome: Outcome, startup: polling.Startup) -> float | None:
     """Returns the shortest wait after which time alone may have changed a decision."""
     waits = [
         outcome.remedy_recheck_seconds,

@@ -140,7 +140,7 @@ class ServerState:
         with progress.shown(lambda line: log.info("%s: %s", self.name, line)) as show:
 
             def report(done: int, total: int) -> None:
-                self._loading_stage = str(progress.DownloadProgress.of(done, total))
+                self._loading_stage = str(progress.DownloadStatus.of(done, total))
                 show(done, total)
 
             return sources.download_all(self.plan.files, report)

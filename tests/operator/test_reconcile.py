@@ -100,3 +100,16 @@ def test_nothing_is_made_for_a_model_whose_deletion_is_not_yet_heard_of(kind, in
     world.settle()
 
     assert world.writes == writes
+
+
+def test_a_failed_job_is_tried_again_when_the_clock_says_so():
+    world = World()
+    world.planner = lambda _: ERROR
+    world.declare("a")
+    world.planner = fits
+    world.declare("a")
+    assert (len(world.asked), world.reason("a", "Planned")) == (1, "SourceError")
+
+    world.clock.now = lambda: datetime.now(UTC) + timedelta(seconds=6)
+    world.declare("a")
+    assert (len(world.asked), world.reason("a", "Planned")) == (2, "Fits")

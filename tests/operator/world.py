@@ -36,7 +36,7 @@ class World:
     def __init__(self):
         self.objects, self.versions, self.asked, self.planner = {}, count(2), [], fits
         self.writes, self.ended, self.events = 0, set(), []
-        self.posted = []
+        self.posted, self.clock = [], Clock()
         self.refuses = lambda kind, body: False
         self.start()
         self.put(api.NODES, whole("l4", "L4", 8))
@@ -48,7 +48,7 @@ class World:
         view.on_model(self.queue.setdefault)
         self.mirrors = {mirror.kind: mirror for mirror in view.mirrors}
         self.reconciler = Reconciler(
-            self, settings, view, OperatorMetrics(), self.queue.setdefault, Clock()
+            self, settings, view, OperatorMetrics(), self.queue.setdefault, self.clock
         )
         for (kind, _), item in self.objects.items():
             self.mirrors[kind].put(item)

@@ -6,29 +6,27 @@ log, and never the words.
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from kubefit_core.record import Record
 from kubefit_core.sources.naming import Progress
 from kubefit_core.units import format_bytes
 
 
-class DownloadProgress(Record):
+class DownloadStatus(Record):
     percent: int = Field(ge=0)
     total_bytes: int = Field(ge=0, lt=1 << 63)
 
     @classmethod
-    def of(cls, done: int, total: int) -> "DownloadProgress":
+    def of(cls, done: int, total: int) -> "DownloadStatus":
         return cls(percent=100 * done // max(total, 1), total_bytes=total)
 
     @classmethod
-    def last_in(cls, log: str) -> "DownloadProgress | None":
-        for line in reversed(log.splitlines()):
-            with suppress(ValidationError):
-                return cls.model_validate_json(line[line.rfind("{") :])
-        return None
+    def last_in(cls, log: str) -> "DownloadStatus | None":
+        found = (cls.parse(line[line.rfind("{") :]) for line in reversed(log.splitlines()))
+        return next(filter(None, found), None)
 
     def __str__(self) -> str:
         return f"downloading the model ({self.percent}% of {format_bytes(self.total_bytes)})"
@@ -38,12 +36,6 @@ class DownloadFailure(Record):
     """The termination message of a pod's download container, when the source was at fault."""
 
     error: str
-
-    @classmethod
-    def told_in(cls, message: str) -> "DownloadFailure | None":
-        with suppress(ValidationError):
-            return cls.model_validate_json(message)
-        return None
 
 
 @contextmanager
@@ -57,7 +49,7 @@ def shown(log: Callable[[str], None]) -> Iterator[Progress]:
 
     def report(done: int, total: int) -> None:
         nonlocal last
-        progress = DownloadProgress.of(done, total)
+        progress = DownloadStatus.of(done, total)
         if progress != last:
             last = progress
             log(f"{progress} {progress.to_json()}")

@@ -6,7 +6,6 @@ from kubefit_core.cluster.pod import Container, Pod
 from kubefit_core.shortage import Shortage
 from kubefit_core.sources.progress import DownloadFailure
 from kubefit_operator.cluster import messages
-from kubefit_operator.cluster.messages import Rejection, SchedulerReport
 from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.manifests.source import DOWNLOAD
 from kubefit_operator.reasons import Finding, Reason, sentence
@@ -56,13 +55,13 @@ def trouble(pod: Pod, main: str = SERVER) -> Finding | None:
         return Finding(Reason.OUT_OF_MEMORY, short.message)
     if not (ended := container.last_exit):
         return None
-    if container.name == DOWNLOAD and (failure := DownloadFailure.told_in(ended.message)):
+    if container.name == DOWNLOAD and (failure := DownloadFailure.parse(ended.message)):
         return Finding(Reason.SOURCE_ERROR, sentence(failure.error))
     said = sentence(_last_line(ended.message) or f"See `kubectl logs {pod.name}`")
     return Finding(Reason.CRASHING, f"Pod {pod.name} exited with status {ended.code}: {said}")
 
 
-def why_rejected(rejection: Rejection) -> str:
+def why_rejected(rejection: messages.Rejection) -> str:
     if not (quota := rejection.quota):
         return f"The cluster's admission rules refused a pod: {sentence(rejection.text)}"
     return (
@@ -79,7 +78,7 @@ def why_not_set_up(pod: Pod, warning: str) -> str:
 
 
 def _why_unschedulable(pod: Pod) -> str:
-    report = SchedulerReport.on(pod)
+    report = messages.SchedulerReport.on(pod)
     if report.awaits_volume:
         return (
             f"Pod {pod.name} waits for a volume that is missing or not bound; see `kubectl "

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.pod import Pod
-from kubefit_core.sources.progress import DownloadProgress
+from kubefit_core.sources.progress import DownloadStatus
 from kubefit_operator.cluster import diagnosis
 from kubefit_operator.cluster.pods import Pods
 
@@ -23,7 +23,7 @@ _LOG_LINES = 5
 class Startup(NamedTuple):
     """How the start of a model's oldest starting pod is going."""
 
-    download: DownloadProgress | None = None
+    download: DownloadStatus | None = None
     set_up_problem: str | None = None
     recheck_seconds: float | None = None
 
@@ -58,8 +58,8 @@ async def last_warning(cluster: api.Api, namespace: str, uid: str, age: float) -
     return str(last.get("message", "")) if last.get("type") == "Warning" else None
 
 
-async def _download(cluster: api.Api, pod: Pod, container: str) -> DownloadProgress | None:
+async def _download(cluster: api.Api, pod: Pod, container: str) -> DownloadStatus | None:
     with suppress(api.KubernetesError, TimeoutError):
-        progress = DownloadProgress.last_in(await cluster.log(pod, container, _LOG_LINES))
+        progress = DownloadStatus.last_in(await cluster.log(pod, container, _LOG_LINES))
         return progress if progress and progress.percent < 100 else None
     return None

@@ -6,10 +6,7 @@ deletes the Job once the answer or the failure has been stored.
 """
 
 import re
-from dataclasses import replace
 from datetime import datetime
-
-from pydantic import ValidationError
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import key_of
@@ -42,28 +39,16 @@ async def advance(
     request: JobRequest, children: Children, slots: JobSlots, now: datetime
 ) -> Stored | PlanningState:
     """Returns the new plan, or why there is none yet."""
-    result = await _advance(request, children, slots, now)
-    if isinstance(result, PlanningState) and result.failure and result.failure.refusal:
-        # The notes say which nodes were left out. They change, so they are no part of the failure.
-        message = " ".join([result.failure.message, *request.offered.notes])
-        return replace(result, finding=Finding(Reason.DOES_NOT_FIT, message))
-    return result
-
-
-async def _advance(
-    request: JobRequest, children: Children, slots: JobSlots, now: datetime
-) -> Stored | PlanningState:
     jobs, last = children.cache.jobs, request.last_failure
     name = request.manifest["metadata"]["name"]
-    if last and last.holds_at(now):
-        return after(last, now)
-
     # While a retry is under way, status keeps the last failure, so that it does not flicker.
-    retrying = after(last, now)
+    failed = after(request, last, now)
+    if last and last.holds_at(now):
+        return failed
     if not jobs.get(key_of(request.manifest)):
         await children.prune(jobs, but=None)
         if not slots.take(children.owner.key):
-            return PlanningState(retrying.finding or _QUEUED, last, name)
+            return PlanningState(failed.finding or _QUEUED, last, name)
     job = await children.create(jobs, request.manifest)
 
     # A Job that is stuck must not keep others waiting. One that is only slow gets longer each try.
@@ -72,30 +57,32 @@ async def _advance(
     answer = await _read(children, job, age, must_make_way=must_make_way)
     if isinstance(answer, Finding):
         if answer.reason == Reason.PLANNING:
-            return PlanningState(retrying.finding or answer, last, name, polling.poll_seconds(age))
+            return PlanningState(failed.finding or answer, last, name, polling.poll_seconds(age))
         why = answer
     elif refusal := answer.refusal:
-        message = refusal_message(refusal)
+        message = _refusal_message(refusal)
         failure = PlanningFailure(
             job=name, reason=Reason.DOES_NOT_FIT, message=message, refusal=refusal
         )
-        return after(failure, now)
+        return after(request, failure, now)
     elif answer.error:
         why = Finding(Reason.SOURCE_ERROR, _as_opening(answer.error))
     elif stored := request.record(answer.plans, children.cache.inventory, now):
         return stored
     else:
         why = _NOT_OFFERED
-    return after(PlanningFailure.to_retry(name, why, last, now), now)
+    return after(request, PlanningFailure.to_retry(name, why, last, now), now)
 
 
-def after(failure: PlanningFailure | None, now: datetime) -> PlanningState:
+def after(request: JobRequest, failure: PlanningFailure | None, now: datetime) -> PlanningState:
     """Returns the state of a model that has no Job running, and whose last one ended so."""
     if failure is None:
         return PlanningState()
-    retry_at = failure.retry_at
-    wait = (retry_at - now).total_seconds() if retry_at and retry_at > now else None
-    return PlanningState(Finding(failure.reason, failure.message), failure, recheck_seconds=wait)
+    # The notes say which nodes were left out. They change, so they are no part of the failure.
+    notes = request.offered.notes if failure.refusal else []
+    finding = Finding(failure.reason, " ".join([failure.message, *notes]))
+    wait = (failure.retry_at - now).total_seconds() if failure.retry_at else 0
+    return PlanningState(finding, failure, recheck_seconds=wait if wait > 0 else None)
 
 
 async def _read(
@@ -146,16 +133,17 @@ async def _obstacle(cluster: api.Api, job: Object, pod: Pod | None, age: float) 
 def answer_in(log: str) -> PlanAnswer | None:
     """Returns the last line that is an answer. A library's warning on stderr may follow it."""
     for line in reversed(log.split("\n")):
-        try:
-            answer = PlanAnswer.model_validate_json(line)
-        except ValidationError:
-            continue
-        if answer.version == PLAN_VERSION and (answer.plans or answer.refusal or answer.error):
+        answer = PlanAnswer.parse(line)
+        if (
+            answer
+            and answer.version == PLAN_VERSION
+            and (answer.plans or answer.refusal or answer.error)
+        ):
             return answer
     return None
 
 
-def refusal_message(refusal: Refusal) -> str:
+def _refusal_message(refusal: Refusal) -> str:
     fixes = f" It would fit with: {sentence('; or '.join(refusal.suggestions))}"
     return _as_opening(refusal.reason) + (fixes if refusal.suggestions else "")
 

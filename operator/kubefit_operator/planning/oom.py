@@ -41,7 +41,7 @@ def learn(outcome: Outcome, inventory: Inventory) -> Outcome:
     on_a_card = short.shortage.memory == "gpu"
     avoiding = _avoid_bad_nodes(outcome, stored, inventory) if on_a_card else None
     learnt = avoiding or _correct(known, short, stored, inventory)
-    stored = stored.model_copy(update={"recovery": learnt}).with_recovery(
+    stored = stored.changed(recovery=learnt).with_recovery(
         cause=short.message, before=known.before or outline(stored), spares_last_pod=bool(avoiding)
     )
     news = [Finding(Reason.OUT_OF_MEMORY, short.message)]
@@ -131,7 +131,7 @@ def _known_before(pod: Pod, stored: Stored) -> Recovery:
     if ended.finished_at - ended.started_at < _LONG_RUN:
         return known
     correction = known.correction and known.correction.for_new_sizing()
-    return known.model_copy(update={"tries": 0, "correction": correction})
+    return known.changed(tries=0, correction=correction)
 
 
 def _correct(known: Recovery, short: OutOfMemory, stored: Stored, inventory: Inventory) -> Recovery:
@@ -142,9 +142,7 @@ def _correct(known: Recovery, short: OutOfMemory, stored: Stored, inventory: Inv
     product = products.pop() if len(products) == 1 else None
     correction = (known.correction or Correction()).after(short.shortage, stored.plan, product)
     avoided = known.avoided if known.proven else ()
-    return known.model_copy(
-        update={"correction": correction, "tries": known.tries + 1, "avoided": avoided}
-    )
+    return known.changed(correction=correction, tries=known.tries + 1, avoided=avoided)
 
 
 def _avoid_bad_nodes(outcome: Outcome, stored: Stored, inventory: Inventory) -> Recovery | None:
@@ -163,4 +161,4 @@ def _avoid_bad_nodes(outcome: Outcome, stored: Stored, inventory: Inventory) -> 
     if len(avoided) > _MOST_AVOIDED:
         return None
     tries = known.tries if proven else known.tries + 1
-    return known.model_copy(update={"avoided": avoided, "proven": proven, "tries": tries})
+    return known.changed(avoided=avoided, proven=proven, tries=tries)

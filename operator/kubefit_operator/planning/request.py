@@ -43,7 +43,7 @@ class JobRequest:
     ) -> "JobRequest":
         """Asks for the files that are pinned, with what was learnt from shortages."""
         recovery = oom.carried_over(old, inputs)
-        inputs = inputs.model_copy(update={"correction": recovery and recovery.correction})
+        inputs = inputs.changed(correction=recovery and recovery.correction)
         pin = Pin.of(old) if old else Pin.on(model)
         offered = children.cache.market(spec)
         manifest = planning_job(
@@ -67,7 +67,7 @@ class JobRequest:
             return None
         stored = stored.with_runtime_class(self.settings, inventory, running=False)
         recovery = oom.carried_over(self.old, self.inputs)
-        stored = stored.model_copy(update={"recovery": recovery, "planned_at": now})
+        stored = stored.changed(recovery=recovery, planned_at=now)
         return _keeping_the_shape(stored, self.old) if self.old else stored
 
 
@@ -76,7 +76,7 @@ def _keeping_the_shape(new: Stored, old: Stored) -> Stored:
     if (new.inputs.sizing, new.market) != (old.inputs.sizing, old.market) or not old.moves:
         return new
     for moves in range(len(new.plans)):
-        moved = new.model_copy(update={"moves": moves})
+        moved = new.changed(moves=moves)
         if moved.shape == old.shape and moved.plan.context == new.plan.context:
             return moved
     return new

@@ -89,7 +89,9 @@ class PlanningStep:
         )
         if wait is None:
             return None
-        return replace(_kept(outcome), upgrade_wait=wait, planning=job.after(last, observed.now))
+        return replace(
+            _kept(outcome), upgrade_wait=wait, planning=job.after(request, last, observed.now)
+        )
 
     async def _keep_last_spec(self, outcome: Outcome) -> Outcome:
         """While an edit has no plan, the last spec that had one still moves and recovers."""
@@ -103,7 +105,7 @@ class PlanningStep:
             return replace(outcome, upgrade_wait=UpgradeWait.HELD)
 
         # Status has room for one failure, which is the edit's. So this Job is tried only once.
-        inputs = stored.inputs.model_copy(update={"engine": engine})
+        inputs = stored.inputs.changed(engine=engine)
         request = replace(self._request(stored.spec, inputs, stored, ""), last_failure=None)
         answer = await self._ask(request)
         if isinstance(answer, Stored):

@@ -2,8 +2,6 @@
 
 from datetime import datetime, timedelta
 
-from pydantic import ValidationError
-
 from kubefit_core.cluster.names import Object
 from kubefit_core.plan import Refusal
 from kubefit_core.record import Record
@@ -27,10 +25,7 @@ class PlanningFailure(Record):
 
     @classmethod
     def on(cls, model: Object) -> "PlanningFailure | None":
-        try:
-            return cls.model_validate(model.get("status", {}).get("planning"))
-        except ValidationError:
-            return None
+        return cls.parse(model.get("status", {}).get("planning"))
 
     @classmethod
     def to_retry(

@@ -9,7 +9,7 @@ where kubectl records the file that it applied.
 import json
 from contextlib import suppress
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from kubefit_core.cluster.mirror import LAST_APPLIED, without_bookkeeping
 from kubefit_core.cluster.names import REFRESH, Object, annotation
@@ -39,7 +39,7 @@ class Pin(Record):
     @classmethod
     def on(cls, model: Object) -> "Pin | None":
         """Returns the pin that the ModelDeployment itself holds."""
-        return _in_status(model) or _parsed(model.get(_RESTORED))
+        return _in_status(model) or Pin.parse(model.get(_RESTORED))
 
     def files_for(self, inputs: PlanInputs) -> tuple[ModelFile, ...] | None:
         """Returns None if the user has named another source since, or asked for a refresh."""
@@ -56,15 +56,8 @@ def model_essentials(model: Object) -> Object:
     return kept
 
 
-def _parsed(data: object) -> Pin | None:
-    try:
-        return Pin.model_validate(data)
-    except ValidationError:
-        return None
-
-
 def _in_status(model: Object) -> Pin | None:
-    return _parsed(model.get("status", {}).get("pin")) or _in_plan(model)
+    return Pin.parse(model.get("status", {}).get("pin")) or _in_plan(model)
 
 
 def _in_plan(model: Object) -> Pin | None:
@@ -75,12 +68,10 @@ def _in_plan(model: Object) -> Pin | None:
     """
     if not (plan := plan_of(model)) or not plan.files:
         return None
-    status, source = model["status"], None
+    status, spec = model["status"], ModelSpec.parse(model.get("spec"))
     is_current = model["metadata"].get("generation") in (1, status.get("observedGeneration"))
-    if is_current and any(c.get("reason") == Reason.FITS for c in status.get("conditions", ())):
-        with suppress(ValidationError):
-            spec = ModelSpec.model_validate(model.get("spec"))
-            source = source_hash(spec, annotation(model, REFRESH))
+    fits = any(c.get("reason") == Reason.FITS for c in status.get("conditions", ()))
+    source = source_hash(spec, annotation(model, REFRESH)) if spec and is_current and fits else None
     return Pin(source=source, files=plan.files)
 
 

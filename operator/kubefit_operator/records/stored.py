@@ -9,8 +9,6 @@ wrote and this one does not know are ignored.
 from collections.abc import Set
 from datetime import datetime
 
-from pydantic import ValidationError
-
 from kubefit_core.cluster.names import PLAN, Object, annotation, digest
 from kubefit_core.correction import Correction
 from kubefit_core.plan import PLAN_VERSION, Plan
@@ -111,11 +109,8 @@ class Stored(Record):
     @classmethod
     def on(cls, deployment: Object | None) -> "Stored | None":
         """Returns None, too, for a plan that this release cannot read, so that it is made again."""
-        try:
-            stored = cls.model_validate_json(annotation(deployment, PLAN))
-        except ValidationError:
-            return None
-        return stored.with_known_offers()
+        stored = cls.parse(annotation(deployment, PLAN))
+        return stored.with_known_offers() if stored else None
 
     def with_known_offers(self) -> "Stored | None":
         """Drops the offers that have no target, and the plans that are then left with no offer.
@@ -126,7 +121,7 @@ class Stored(Record):
         if self.plans and all(plan.offers and known.issuperset(plan.offers) for plan in self.plans):
             return self
         usable = {
-            index: plan.model_copy(update={"offers": offers})
+            index: plan.changed(offers=offers)
             for index, plan in enumerate(self.plans)
             if (offers := tuple(offer for offer in plan.offers if offer in known))
         }
@@ -134,7 +129,7 @@ class Stored(Record):
             return None
         in_use = self.moves % len(self.plans)
         moves = sum(index < in_use for index in usable)
-        return self.model_copy(update={"plans": tuple(usable.values()), "moves": moves})
+        return self.changed(plans=tuple(usable.values()), moves=moves)
 
     def annotation(self) -> str:
         return self.model_dump_json(exclude_none=True, exclude={"spec": {"replicas", "autoscale"}})
@@ -206,7 +201,7 @@ class Stored(Record):
     def with_spec(self, spec: ModelSpec) -> "Stored":
         """An edit is worth an outage, so it ends the sparing of the last pod."""
         stored = self.with_recovery(spares_last_pod=False) if self.differs_from(spec) else self
-        return stored.model_copy(update={"spec": spec})
+        return stored.changed(spec=spec)
 
     def with_next_shape(self) -> "Stored":
         """Moves on to the next plan. An avoided node may be the only one with room, so none is."""
@@ -215,12 +210,12 @@ class Stored(Record):
             before = self.recovery.before if self.recovery.correction else None
             stored = self.with_recovery(avoided=(), proven=False, before=before)
         moves = self.moves + 1 if len(self.plans) > 1 else self.moves
-        return stored.model_copy(update={"moves": moves})
+        return stored.changed(moves=moves)
 
     def with_recovery(self, **changes: object) -> "Stored":
         """Changes fields of the recovery, if there is one."""
-        known = self.recovery and self.recovery.model_copy(update=changes)
-        return self.model_copy(update={"recovery": known})
+        known = self.recovery and self.recovery.changed(**changes)
+        return self.changed(recovery=known)
 
     def with_runtime_class(
         self, settings: OperatorSettings, inventory: Inventory, *, running: bool
@@ -231,4 +226,4 @@ class Stored(Record):
             if running:
                 return self
             name = "nvidia" if "nvidia" in inventory.runtime_classes else ""
-        return self.model_copy(update={"runtime_class": name or None})
+        return self.changed(runtime_class=name or None)

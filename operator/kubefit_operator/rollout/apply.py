@@ -90,8 +90,8 @@ async def _deployment(
     pods = Pods.sort(observed.pods.every, outcome.template, observed.now)
     room = 0  # room that was made for one template is not owed to the next
     if is_live(outcome.template, observed):
-        room = strategy.room_made(observed.deployment)
-        room += 1 if outcome.remedy is Remedy.MAKE_ROOM else 0
+        made = strategy.room_made(observed.deployment)
+        room = made + 1 if outcome.remedy is Remedy.MAKE_ROOM else made
     deployment = server.deployment(
         children.owner,
         outcome.stored,

@@ -87,7 +87,7 @@ class VolumeProvider:
             if not is_deleted and (left is None or left > 0):
                 return CacheVolume(own, recheck_seconds=left)
             lost = self.record.claims_lost + 1
-            self.record = self.record.model_copy(update={"claims_lost": lost})
+            self.record = self.record.changed(claims_lost=lost)
             self._stuck_since = None
             if not (_is_bound(own) or is_deleted):
                 why = f"StorageClass {storage_class} gave its claim no volume."
@@ -110,7 +110,7 @@ class VolumeProvider:
 
     def _do_without(self, attempt: str, why: str) -> CacheVolume:
         obstacle = f"{why} {_RETRY}"
-        self.record = self.record.model_copy(update={"claimless": (attempt, obstacle)})
+        self.record = self.record.changed(claimless=(attempt, obstacle))
         return CacheVolume(obstacle=obstacle)
 
 

@@ -72,6 +72,6 @@ class TemplateStep:
     def _build(self, stored: Stored, own_claim: str | None) -> Object:
         shared = self.children.shared_claims(stored.spec)
         if own_claim and not stored.spec.cache:  # it is mounted as if the spec named it
-            spec = stored.spec.model_copy(update={"cache": CacheSpec(claim=own_claim)})
-            stored = stored.model_copy(update={"spec": spec})
+            spec = stored.spec.changed(cache=CacheSpec(claim=own_claim))
+            stored = stored.changed(spec=spec)
         return server.server_template(self.children.owner, stored, self.settings, shared)

@@ -12,7 +12,6 @@ from kubefit_core.cluster import api
 from kubefit_core.cluster.names import Object, Owner, digest
 from kubefit_operator.reasons import Finding, Reason
 from kubefit_operator.records import pins
-from kubefit_operator.records.pins import Pin
 from kubefit_operator.state import Observed, Outcome
 from kubefit_operator.status.conditions import OWN
 
@@ -48,8 +47,8 @@ async def announce_weights(cluster: api.Api, observed: Observed, outcome: Outcom
     quota or a policy that forbids Events leaves only the line in the log.
     """
     owner, live, stored = observed.owner, observed.stored, outcome.stored
-    known = Pin.on(observed.model) or (Pin.of(live) if live else None)
-    if not stored or not (finding := pins.news(known, Pin.of(stored))):
+    known = pins.Pin.on(observed.model) or (pins.Pin.of(live) if live else None)
+    if not stored or not (finding := pins.news(known, pins.Pin.of(stored))):
         return
     occasion = observed.model["metadata"]["generation"], stored.inputs.source
     name = owner.name_with(digest(owner.uid, finding, occasion))

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from dev.generate import ROOT
-from kubefit_core.sources.progress import DownloadFailure, DownloadProgress
+from kubefit_core.sources.progress import DownloadFailure, DownloadStatus
 from kubefit_operator.cluster.polling import Startup
 from kubefit_operator.reasons import Finding, Reason
 from kubefit_operator.state import Observed, Outcome, PlanningState
@@ -111,7 +111,7 @@ def test_a_failed_download_is_the_reason_until_the_next_one_gets_somewhere():
     )
 
     def ready(percent):
-        startup = Startup(DownloadProgress(percent=percent, total_bytes=4 << 30))
+        startup = Startup(DownloadStatus(percent=percent, total_bytes=4 << 30))
         condition = status(Observed(MODEL, NOW), outcome, startup, inventory())["conditions"][1]
         return condition["reason"], condition["message"]
 
