@@ -56,43 +56,58 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: A GGUF model, served on hardware that it fits.
+        description: A ModelDeployment serves a language model over OpenAI's and Ollama's APIs. You name
+          the model's file. kubefit works out the memory that it needs, chooses GPUs that hold it, and
+          runs it in pods behind a Service.
         type: object
         properties:
           spec:
+            description: The model to serve, and how. Only `model` is required. kubefit never changes
+              a setting that you state, and it chooses those that you leave out so that the model fits
+              your hardware. If it cannot fit, the `Planned` condition says what is lacking and which
+              settings would fit.
             properties:
               context:
                 maximum: 16777216
                 minimum: 16
                 type: integer
-                description: 'Tokens one request may use, prompt and output. Left out: at least 8,192
-                  (the trained length if shorter), and on a GPU of its own grown toward the trained length.'
+                description: The most tokens that one request may use, prompt and answer together, such
+                  as `32768`. A token is a word or a part of one. If it is left out, it is 8,192, or the
+                  length that the model was trained for if that is shorter. On GPUs that it does not share,
+                  a model that generates text then gets as much more as fits, up to that length.
               concurrency:
                 maximum: 256
                 minimum: 1
                 type: integer
-                description: 'Requests decoded together. Left out: 8.'
+                description: How many requests each replica works on at once, such as `16`. Further requests
+                  wait in a queue. If it is left out, it is 8.
               cacheTokens:
                 maximum: 16777216
                 minimum: 16
                 type: integer
-                description: 'Size of the KV cache that requests share; at least `context`. Left out:
-                  up to `context` × `concurrency` as a GPU of its own has room, else `context` × 2.'
+                description: The size in tokens of the KV cache, such as `131072`. The KV cache is the
+                  memory that holds the tokens of all running requests, and of recent ones so that they
+                  need not be read again. It must be at least `context`. If it is left out, it takes as
+                  much as fits, up to `context` × `concurrency` on GPUs that the model does not share,
+                  and up to `context` × 2 elsewhere.
               cacheType:
                 enum:
                 - f16
                 - q8_0
                 - q4_0
                 type: string
-                description: 'Precision of the KV cache. Left out: `f16`.'
+                description: The precision of the KV cache, which is the memory that holds the tokens
+                  of requests. `q8_0` takes about half the memory of `f16`, and `q4_0` about a quarter,
+                  each at some cost in the quality of answers. If it is left out, it is `f16`.
               placement:
                 enum:
                 - gpu
                 - hybrid
                 - cpu
                 type: string
-                description: '`gpu`; `hybrid`, where experts and then layers may go to the CPU; or `cpu`.
-                  Left out: `gpu`.'
+                description: Where the model runs. With `gpu`, all of it must fit on GPUs. With `hybrid`,
+                  the part that does not fit there runs on the CPU, which is slower. With `cpu`, it takes
+                  no GPU. If it is left out, it is `gpu`.
               gpu:
                 properties:
                   products:
@@ -101,35 +116,46 @@ spec:
                     maxItems: 64
                     minItems: 1
                     type: array
-                    description: 'Use only these products, such as `L4` or `H100`. Left out: any.'
+                    description: The kinds of GPU that the model may run on, such as `[L4, H100]`. `A100`
+                      allows every size of A100, and MIG slices of one. If it is left out, any kind may
+                      be used.
                   maxCount:
                     maximum: 16
                     minimum: 1
                     type: integer
-                    description: 'The most cards that one replica may take. Left out: as many as it needs.'
+                    description: The most GPUs that one replica may take, such as `1` to keep the model
+                      from being split over several. If it is left out, a replica takes as many as it
+                      needs, all on one node.
                   headroom:
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
                     type: string
-                    description: 'GPU memory to leave for others on each card, such as `2Gi`. Left out:
-                      none.'
+                    description: The memory to leave free on each GPU for other programs, such as `2Gi`.
+                      If it is left out, the model may fill the GPU.
                 type: object
-                description: 'Limits on the choice of cards. Left out: the fewest, then the smallest,
-                  that fit.'
+                description: 'Limits on the GPUs that kubefit may choose, such as `{products: [L4], maxCount:
+                  1}`. If it is left out, kubefit chooses the fewest GPUs that hold the model, and of
+                  those the smallest.'
               task:
                 enum:
                 - generate
                 - embed
                 type: string
-                description: 'Whether the model generates text or embeds it. Left out: read from the model
-                  file.'
+                description: What the model is used for. With `generate`, it writes text, as in a chat.
+                  With `embed`, it turns text into vectors, as for search. If it is left out, kubefit
+                  tells from the model's file.
               cpu:
                 maximum: 512
                 minimum: 1
                 type: integer
-                description: 'Cores; the thread count follows it. Left out: chosen for the placement.'
+                description: The CPU cores that each pod requests, such as `4`. The model runs one thread
+                  on each. If it is left out, a model that is wholly on GPUs requests at most one core,
+                  and any other requests up to 8, by its size.
               model:
-                description: 'The GGUF file: `hf://org/repo:QUANT`, `hf://org/repo/path.gguf`, `ollama://name:tag`,
-                  an `oci://`, `s3://` or `http(s)://` URL, or `pvc://claim/path`.'
+                description: Where to get the model, which must be a file in llama.cpp's GGUF format.
+                  For example, `hf://Qwen/Qwen3-8B-GGUF:Q4_K_M` is the Q4_K_M quantization in that Hugging
+                  Face repository. The other forms are `hf://org/repo/path.gguf`, `ollama://name:tag`,
+                  `oci://host/name:tag`, `s3://bucket/path`, an `http://` or `https://` URL, and `pvc://claim/path`
+                  for a file in a PersistentVolumeClaim.
                 maxLength: 2048
                 minLength: 1
                 type: string
@@ -141,20 +167,24 @@ spec:
                 maxLength: 40000
                 pattern: ^\s*(((sha|SHA)256:)?[0-9a-fA-F]{64}[\s,]*)+$
                 type: string
-                description: 'The SHA-256 that the file must have; for a split model, each shard''s, in
-                  order and separated by commas. Left out: whatever the source has when the model is planned.'
+                description: The SHA-256 digest that the model's file must have, as the 64 hexadecimal
+                  digits that `sha256sum` prints. For a model in several files, give each file's digest,
+                  in order and separated by commas. If it is left out, kubefit takes the file that `model`
+                  names when it first reads it, and keeps to that file.
               modelSecret:
                 maxLength: 253
                 minLength: 1
                 type: string
-                description: 'A Secret with the source''s credentials, such as `HF_TOKEN`. Left out: none
-                  are sent.'
+                description: The name of a Secret in the same namespace with the credentials to download
+                  the model, such as one with the key `HF_TOKEN` for Hugging Face. If it is left out,
+                  no credentials are sent.
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
               cache:
                 properties:
                   claim:
-                    description: A PersistentVolumeClaim to keep downloads in. Pods and models may share
-                      it.
+                    description: The name of a PersistentVolumeClaim in the same namespace, such as `models`.
+                      You create it, and several models may share it. When it is full, files that no pod
+                      has used for 10 minutes are deleted to make room.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -162,11 +192,14 @@ spec:
                 required:
                 - claim
                 type: object
-                description: 'Where downloads are kept. Left out: on the pod''s own disk, as long as the
-                  pod lasts.'
+                description: 'Where to keep the downloaded model so that new pods need not download it
+                  again, such as `{claim: models}`. If it is left out, each pod downloads to its own disk,
+                  unless the model may sleep under `autoscale`: kubefit then makes a claim for it where
+                  it can.'
               replicas:
                 default: 1
-                description: 'Server pods; ignored under `autoscale`. Left out: 1.'
+                description: How many pods serve the model, such as `2`. Each has a whole copy of it.
+                  The field is ignored if `autoscale` is set. If it is left out, it is 1.
                 maximum: 10000
                 minimum: 0
                 type: integer
@@ -176,24 +209,27 @@ spec:
                     maximum: 10000
                     minimum: 0
                     type: integer
-                    description: 'The fewest pods. With 0 the model may sleep, and a gateway wakes it.
-                      Left out: 0.'
+                    description: 'The fewest pods to keep, such as `1`. With 0, an idle model sleeps:
+                      it has no pod until a request arrives through kubefit''s gateway. If it is left
+                      out, it is 0.'
                   maxReplicas:
                     maximum: 10000
                     minimum: 1
                     type: integer
-                    description: 'The most pods. Left out: `minReplicas`, or 1 if that is 0.'
+                    description: The most pods to run under load, such as `4`. If it is left out, it equals
+                      `minReplicas`, or is 1 if that is 0.
                   idleAfter:
                     maxLength: 32
                     type: string
-                    description: 'How long after its last request the model sleeps, such as `90s` or `1h`.
-                      Left out: `10m`.'
+                    description: How long after its last request the model goes to sleep, such as `90s`
+                      or `1h30m`. It sleeps only if `minReplicas` is 0. If it is left out, it is `10m`.
                     x-kubernetes-validations:
                     - rule: self.matches('^([0-9]+([.][0-9]+)?[smh])+$')
                       message: must be a duration in s, m or h, such as 90s, 10m or 1h30m
                 type: object
-                description: 'Follow the load, and sleep when idle; `{}` takes the defaults. Left out:
-                  off.'
+                description: 'Has the number of pods follow the load, such as `{maxReplicas: 4}`. With
+                  `{}`, the model has one pod, and gives it up after 10 minutes with no request. If it
+                  is left out, `replicas` sets the number.'
                 x-kubernetes-validations:
                 - rule: '!has(self.minReplicas) || !has(self.maxReplicas) || self.maxReplicas >= self.minReplicas'
                   message: maxReplicas must be at least minReplicas
@@ -205,49 +241,65 @@ spec:
                   type: string
                 maxItems: 32
                 type: array
-                description: Other names that clients may use, such as `qwen3:8b`.
+                description: Other names by which clients may ask for the model, such as `["qwen3:8b"]`.
+                  If it is left out, they use the name of this ModelDeployment.
               defaults:
                 properties:
                   temperature:
                     maximum: 5
                     minimum: 0
                     type: number
-                    description: 0 always picks the likeliest token.
+                    description: How random the choice of each token is, such as `0.6`. With 0, the likeliest
+                      token is always chosen. If it is left out, the model's own value is used, or else
+                      0.8.
                   topP:
                     maximum: 1
                     minimum: 0
                     type: number
-                    description: Keep the likeliest tokens whose probabilities add up to this.
+                    description: Each token is chosen among the likeliest ones whose probabilities add
+                      up to this, such as `0.9`. With 1, none is ruled out. If it is left out, the model's
+                      own value is used, or else 0.95.
                   topK:
                     maximum: 16777216
                     minimum: 0
                     type: integer
-                    description: Keep this many of the likeliest tokens; 0 keeps all.
+                    description: Each token is chosen among this many of the likeliest, such as `20`.
+                      With 0, none is ruled out. If it is left out, the model's own value is used, or
+                      else 40.
                   minP:
                     maximum: 1
                     minimum: 0
                     type: number
-                    description: Drop tokens less likely than this share of the likeliest.
+                    description: A token is ruled out if its probability is below this share of the likeliest
+                      token's, such as `0.1`. With 0, none is ruled out. If it is left out, the model's
+                      own value is used, or else 0.05.
                   presencePenalty:
                     maximum: 2
                     minimum: -2
                     type: number
-                    description: Subtracted from the logit of each token already in the answer.
+                    description: Makes a token less likely once it is in the answer, by subtracting this
+                      from its score (its logit), such as `0.5`. If it is left out, the model's own value
+                      is used, or else 0, which is no penalty.
                   frequencyPenalty:
                     maximum: 2
                     minimum: -2
                     type: number
-                    description: Subtracted from a token's logit for each time it is in the answer.
+                    description: Makes a token less likely for each time that it is in the answer, by
+                      subtracting this from its score (its logit), such as `0.2`. If it is left out, the
+                      model's own value is used, or else 0, which is no penalty.
                   repeatPenalty:
                     maximum: 10
                     minimum: 0.01
                     type: number
-                    description: Divides the logits of the last 64 tokens; 1 is off.
+                    description: Makes the last 64 tokens of the prompt and answer less likely to be repeated,
+                      by this factor, such as `1.1`. If it is left out, the model's own value is used,
+                      or else 1, which is no penalty.
                   maxTokens:
                     maximum: 16777216
                     minimum: 1
                     type: integer
-                    description: The longest answer, in tokens.
+                    description: The most tokens in an answer, such as `1024`. If it is left out, the
+                      model's own value is used, or else an answer may go on until it fills `context`.
                   stop:
                     items:
                       maxLength: 256
@@ -255,27 +307,34 @@ spec:
                       type: string
                     maxItems: 16
                     type: array
-                    description: Strings that end an answer.
+                    description: An answer ends when the model writes any of these strings, such as `["END"]`.
+                      If it is left out, the model's own strings are used, if it has any.
                 type: object
-                description: 'Sampling settings for requests that give none. Left out: the model''s own.'
+                description: 'Settings for choosing the tokens of an answer, used when a request does
+                  not give its own, such as `{temperature: 0.6}`. If it is left out, the settings that
+                  come with the model are used.'
               chatTemplate:
                 maxLength: 32768
                 minLength: 1
                 type: string
-                description: 'A Jinja chat template. Left out: the model''s own.'
+                description: The Jinja template that turns a chat's messages into a prompt, such as the
+                  text of a Hugging Face repository's `chat_template.jinja`. Set it if the model's file
+                  has a faulty template, or none. If it is left out, the one in that file is used.
               overflow:
                 enum:
                 - refuse
                 - dropOldest
                 type: string
-                description: 'What to do with a chat that is too long: `refuse` it, or `dropOldest` turns.
-                  Left out: `refuse`.'
+                description: What happens to a chat that is too long for `context`. With `refuse`, the
+                  request gets an error. With `dropOldest`, its oldest messages are dropped until it fits,
+                  but never a system message or the last exchange. If it is left out, it is `refuse`.
               apiKeySecret:
                 maxLength: 253
                 minLength: 1
                 type: string
-                description: 'A Secret whose values are the keys that clients must send. Left out: no
-                  key is needed.'
+                description: 'The name of a Secret in the same namespace that holds API keys, such as
+                  `qwen3-keys`. Each line of each value is a key, and a client must send one as `Authorization:
+                  Bearer KEY`. If it is left out, anyone who can reach the model''s Service may use it.'
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
               pod:
                 properties:
@@ -284,7 +343,8 @@ spec:
                       type: string
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                     type: object
-                    description: Extra labels. kubefit's own cannot be replaced.
+                    description: 'Labels to add to the pods, such as `{team: search}`. They cannot replace
+                      kubefit''s own. If it is left out, the pods have only kubefit''s.'
                     maxProperties: 64
                     x-kubernetes-validations:
                     - rule: self.all(key, key.matches('^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
@@ -293,7 +353,8 @@ spec:
                     additionalProperties:
                       type: string
                     type: object
-                    description: Extra annotations.
+                    description: 'Annotations to add to the pods, such as `{example.com/owner: search}`.
+                      If it is left out, none are added.'
                     maxProperties: 64
                     x-kubernetes-validations:
                     - rule: self.all(key, key.matches('^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
@@ -303,7 +364,8 @@ spec:
                       type: string
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                     type: object
-                    description: Plan for, and serve on, only the nodes with these labels.
+                    description: 'The model is sized for, and runs on, only the nodes that have these
+                      labels, such as `{pool: inference}`. If it is left out, any node may be used.'
                     maxProperties: 64
                     x-kubernetes-validations:
                     - rule: self.all(key, key.matches('^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
@@ -331,16 +393,22 @@ spec:
                         tolerationSeconds:
                           type: integer
                     type: array
-                    description: Tolerations beyond those for the usual GPU taints.
+                    description: 'The taints that the pods tolerate, written as in a Pod, such as `[{key:
+                      reserved, operator: Exists}]`. Pods with a GPU always tolerate the usual GPU taints,
+                      `nvidia.com/gpu` and `sku=gpu`. If it is left out, nodes with other taints are not
+                      used.'
                     maxItems: 64
                   priorityClassName:
                     type: string
-                    description: The pods' PriorityClass.
+                    description: The name of the pods' PriorityClass, such as `high-priority`. If it is
+                      left out, they have the cluster's default priority.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                   serviceAccountName:
                     type: string
-                    description: The pods' service account. Its API token is not mounted.
+                    description: The name of the pods' ServiceAccount, such as one with a cloud role that
+                      may read the model's bucket. Its token for the Kubernetes API is not mounted. If
+                      it is left out, the namespace's default account is used.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                   env:
@@ -407,14 +475,17 @@ spec:
                       required:
                       - name
                     type: array
-                    description: Environment variables, as in a container, for the server and the planning
-                      Job.
+                    description: 'Environment variables, written as in a container, such as `[{name: HTTPS_PROXY,
+                      value: http://proxy:3128}]`. They are set for the server, and for the Job that sizes
+                      the model. If it is left out, none are added.'
                     maxItems: 128
                     x-kubernetes-list-type: map
                     x-kubernetes-list-map-keys:
                     - name
                 type: object
-                description: Settings passed on to the pods.
+                description: 'Kubernetes settings for the pods that kubefit creates, such as `{nodeSelector:
+                  {pool: inference}}`. If it is left out, the pods may run on any node that holds the
+                  model.'
             required:
             - model
             type: object
@@ -430,7 +501,9 @@ spec:
             properties:
               observedGeneration:
                 type: integer
-                description: The generation of the spec that this status describes.
+                description: The `metadata.generation` of the spec that this status describes. If it is
+                  lower than that, kubefit has not yet seen your last edit. It is -1 until kubefit first
+                  sees the model.
               conditions:
                 type: array
                 items:
@@ -438,70 +511,97 @@ spec:
                   properties:
                     type:
                       type: string
+                      description: Which condition this is, such as `Ready`.
                     status:
                       type: string
+                      description: 'Whether the condition holds: `True` or `False`.'
                     reason:
                       type: string
+                      description: Why it has that status, in one word, such as `DoesNotFit`.
                     message:
                       type: string
+                      description: Why it has that status, in full, for a person to read.
                     observedGeneration:
                       type: integer
+                      description: The `metadata.generation` that it describes.
                     lastTransitionTime:
                       type: string
                       format: date-time
+                      description: When its status last changed.
                   required:
                   - type
                   - status
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
-                description: '`Planned`, `Ready`, `Degraded`, `Reconciling` and `Stalled`.'
+                description: The state of the model, as five conditions that each have a reason and a
+                  message. `Planned` is true when the spec fits your hardware, and `Ready` when a request
+                  would be answered. `Degraded` is true when the model serves, but not as specified or
+                  first planned. `Reconciling` is true while a change is under way, and `Stalled` when
+                  it cannot go on.
               plan:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: The plan in use, else the refusal, as `kubefit plan -o json` prints it.
+                description: 'The plan in use: the sizes that kubefit chose, such as `context`, and the
+                  memory that they take on each GPU and on the node. If the model has never fitted, this
+                  has `fits: false`, the `reason`, and `suggestions` that would fit. `kubefit plan -o
+                  json` prints the same form.'
               pin:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: The files that later plans keep, and a hash of the source that named them.
+                description: The exact files that `spec.model` named when kubefit read it, with their
+                  sizes and their digests or versions. Later plans keep these files even if the source
+                  changes, until you edit `spec.model`, `spec.sha256` or the annotation `kubefit.dev/refresh`.
+                  `source` is a hash of those three.
               planning:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
-                description: Why the last planning Job gave no plan, and when the next one runs.
+                description: Why the last attempt to size the model gave no plan, and in `retryAt` when
+                  the next attempt is, if another could help. It is absent unless planning has failed.
               url:
                 type: string
-                description: The Service's address inside the cluster.
+                description: The address of the model's Service inside the cluster, such as `http://qwen3-8b.default.svc:8000`.
+                  It is absent until the model has a plan.
               gpu:
                 type: string
-                description: The cards of one replica, such as `2×L4`.
+                description: The GPUs that one replica takes, such as `2×L4`, or else `CPU`. It is absent
+                  until the model has a plan.
               memory:
                 type: string
-                description: The GPU memory planned for one replica; on the CPU, its host memory.
+                description: The GPU memory that one replica is planned to take, such as `21.7 GiB`. For
+                  a model on the CPU, it is the pod's memory instead.
               replicas:
                 type: integer
-                description: Server pods.
+                description: How many pods the model has, whether or not they are ready.
               desiredReplicas:
                 type: integer
-                description: Under `autoscale`, the server pods that the load calls for.
+                description: How many pods the load calls for, which is 0 while the model sleeps. It is
+                  present only if `spec.autoscale` is set.
               autoscaleNote:
                 type: string
-                description: Why the model cannot sleep, or must download when it wakes.
+                description: 'Why `spec.autoscale` cannot work in full: for example, the model cannot
+                  sleep because no gateway is installed to wake it, or it must download its files each
+                  time that it wakes. It is absent if nothing is in the way.'
               capabilities:
                 type: array
                 items:
                   type: string
-                description: Under `autoscale`, what `/api/show` lists while the model sleeps, such as
-                  `tools`.
+                description: What the model can do, in Ollama's words, such as `[completion, tools]`.
+                  The gateway answers `/api/show` from this, so that it need not wake a sleeping model.
+                  It is present only if `spec.autoscale` is set.
               readyReplicas:
                 type: integer
-                description: Server pods that are ready.
+                description: How many of the model's pods are ready to answer requests.
               selector:
                 type: string
-                description: The label selector of the server pods.
+                description: The label selector of the model's pods. A HorizontalPodAutoscaler uses it
+                  to find them, and you can pass it to `kubectl get pods -l`.
               wantedAt:
                 type: string
                 format: date-time
-                description: When a gateway last asked for the model to be woken.
+                description: When kubefit's gateway last asked for the model to be woken, because a request
+                  had arrived for it. It is absent if that has never happened.
+            description: What kubefit has chosen and observed. Only kubefit writes it.
             default:
               observedGeneration: -1
         required:

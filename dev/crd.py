@@ -21,6 +21,11 @@ def _object(properties: Schema, *required: str) -> Schema:
     return schema | {"required": list(required)} if required else schema
 
 
+def _about(schema: Schema, description: str) -> Schema:
+    """Returns the schema with the text that `kubectl explain` shows for it."""
+    return schema | {"description": description}
+
+
 def _rule(rule: str, message: str, field: str | None = None) -> Schema:
     return {"rule": rule, "message": message} | ({"fieldPath": field} if field else {})
 
@@ -69,6 +74,7 @@ _VARIABLE = _object(
     {"name": _VARIABLE_NAME | _NOT_RESERVED, "value": _TEXT, "valueFrom": _VARIABLE_SOURCE}, "name"
 )
 
+# What pydantic's schema cannot say, by the path of the field that it is added to.
 _ADDITIONS: dict[str, Schema] = {
     "spec": _rules(
         _rule(
@@ -120,34 +126,101 @@ _ADDITIONS: dict[str, Schema] = {
 }
 
 _CONDITION = _object(
-    {"type": _TEXT, "status": _TEXT, "reason": _TEXT, "message": _TEXT}
-    | {"observedGeneration": _COUNT, "lastTransitionTime": _TIME},
+    {
+        "type": _about(_TEXT, "Which condition this is, such as `Ready`."),
+        "status": _about(_TEXT, "Whether the condition holds: `True` or `False`."),
+        "reason": _about(_TEXT, "Why it has that status, in one word, such as `DoesNotFit`."),
+        "message": _about(_TEXT, "Why it has that status, in full, for a person to read."),
+        "observedGeneration": _about(_COUNT, "The `metadata.generation` that it describes."),
+        "lastTransitionTime": _about(_TIME, "When its status last changed."),
+    },
     "type",
     "status",
 )
+_CONDITIONS: Schema = {
+    "type": "array",
+    "items": _CONDITION,
+    "x-kubernetes-list-type": "map",
+    "x-kubernetes-list-map-keys": ["type"],
+}
 _STATUS = {
-    "observedGeneration": (_COUNT, "The generation of the spec that this status describes."),
-    "conditions": (
-        {"type": "array", "items": _CONDITION}
-        | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
-        "`Planned`, `Ready`, `Degraded`, `Reconciling` and `Stalled`.",
+    "observedGeneration": _about(
+        _COUNT,
+        "The `metadata.generation` of the spec that this status describes. If it is lower than "
+        "that, kubefit has not yet seen your last edit. It is -1 until kubefit first sees the "
+        "model.",
     ),
-    "plan": (_ANY, "The plan in use, else the refusal, as `kubefit plan -o json` prints it."),
-    "pin": (_ANY, "The files that later plans keep, and a hash of the source that named them."),
-    "planning": (_ANY, "Why the last planning Job gave no plan, and when the next one runs."),
-    "url": (_TEXT, "The Service's address inside the cluster."),
-    "gpu": (_TEXT, "The cards of one replica, such as `2×L4`."),
-    "memory": (_TEXT, "The GPU memory planned for one replica; on the CPU, its host memory."),
-    "replicas": (_COUNT, "Server pods."),
-    "desiredReplicas": (_COUNT, "Under `autoscale`, the server pods that the load calls for."),
-    "autoscaleNote": (_TEXT, "Why the model cannot sleep, or must download when it wakes."),
-    "capabilities": (
+    "conditions": _about(
+        _CONDITIONS,
+        "The state of the model, as five conditions that each have a reason and a message. "
+        "`Planned` is true when the spec fits your hardware, and `Ready` when a request would be "
+        "answered. `Degraded` is true when the model serves, but not as specified or first "
+        "planned. `Reconciling` is true while a change is under way, and `Stalled` when it cannot "
+        "go on.",
+    ),
+    "plan": _about(
+        _ANY,
+        "The plan in use: the sizes that kubefit chose, such as `context`, and the memory that "
+        "they take on each GPU and on the node. If the model has never fitted, this has `fits: "
+        "false`, the `reason`, and `suggestions` that would fit. `kubefit plan -o json` prints "
+        "the same form.",
+    ),
+    "pin": _about(
+        _ANY,
+        "The exact files that `spec.model` named when kubefit read it, with their sizes and their "
+        "digests or versions. Later plans keep these files even if the source changes, until you "
+        "edit `spec.model`, `spec.sha256` or the annotation `kubefit.dev/refresh`. `source` is a "
+        "hash of those three.",
+    ),
+    "planning": _about(
+        _ANY,
+        "Why the last attempt to size the model gave no plan, and in `retryAt` when the next "
+        "attempt is, if another could help. It is absent unless planning has failed.",
+    ),
+    "url": _about(
+        _TEXT,
+        "The address of the model's Service inside the cluster, such as "
+        "`http://qwen3-8b.default.svc:8000`. It is absent until the model has a plan.",
+    ),
+    "gpu": _about(
+        _TEXT,
+        "The GPUs that one replica takes, such as `2×L4`, or else `CPU`. It is absent until the "
+        "model has a plan.",
+    ),
+    "memory": _about(
+        _TEXT,
+        "The GPU memory that one replica is planned to take, such as `21.7 GiB`. For a model on "
+        "the CPU, it is the pod's memory instead.",
+    ),
+    "replicas": _about(_COUNT, "How many pods the model has, whether or not they are ready."),
+    "desiredReplicas": _about(
+        _COUNT,
+        "How many pods the load calls for, which is 0 while the model sleeps. It is present only "
+        "if `spec.autoscale` is set.",
+    ),
+    "autoscaleNote": _about(
+        _TEXT,
+        "Why `spec.autoscale` cannot work in full: for example, the model cannot sleep because no "
+        "gateway is installed to wake it, or it must download its files each time that it wakes. "
+        "It is absent if nothing is in the way.",
+    ),
+    "capabilities": _about(
         {"type": "array", "items": _TEXT},
-        "Under `autoscale`, what `/api/show` lists while the model sleeps, such as `tools`.",
+        "What the model can do, in Ollama's words, such as `[completion, tools]`. The gateway "
+        "answers `/api/show` from this, so that it need not wake a sleeping model. It is present "
+        "only if `spec.autoscale` is set.",
     ),
-    "readyReplicas": (_COUNT, "Server pods that are ready."),
-    "selector": (_TEXT, "The label selector of the server pods."),
-    "wantedAt": (_TIME, "When a gateway last asked for the model to be woken."),
+    "readyReplicas": _about(_COUNT, "How many of the model's pods are ready to answer requests."),
+    "selector": _about(
+        _TEXT,
+        "The label selector of the model's pods. A HorizontalPodAutoscaler uses it to find them, "
+        "and you can pass it to `kubectl get pods -l`.",
+    ),
+    "wantedAt": _about(
+        _TIME,
+        "When kubefit's gateway last asked for the model to be woken, because a request had "
+        "arrived for it. It is absent if that has never happened.",
+    ),
 }
 _READY = '.status.conditions[?(@.type=="Ready")]'
 _COLUMNS = [
@@ -164,7 +237,10 @@ _COLUMNS = [
 
 
 def _structural(schema: Schema, definitions: Schema, path: str) -> Schema:
-    """Kubernetes takes no references, no null, and no `additionalProperties: false`."""
+    """Rewrites pydantic's schema for Kubernetes.
+
+    That takes no references, no null, and no `additionalProperties: false`.
+    """
     schema = dict(schema)
     if "anyOf" in schema:
         (stated,) = (option for option in schema.pop("anyOf") if option.get("type") != "null")
@@ -186,11 +262,17 @@ def _structural(schema: Schema, definitions: Schema, path: str) -> Schema:
 def schema() -> Schema:
     stated = spec.ModelSpec.model_json_schema()
     definitions = stated.pop("$defs")
-    status = {name: kind | {"description": text} for name, (kind, text) in _STATUS.items()}
+    status = _about(
+        _object(_STATUS), "What kubefit has chosen and observed. Only kubefit writes it."
+    )
     # Flux takes an object with no status for a healthy one.
     unseen = {"default": {"observedGeneration": -1}}
-    fields = {"spec": _structural(stated, definitions, "spec"), "status": _object(status) | unseen}
-    about = "A GGUF model, served on hardware that it fits."
+    fields = {"spec": _structural(stated, definitions, "spec"), "status": status | unseen}
+    about = (
+        "A ModelDeployment serves a language model over OpenAI's and Ollama's APIs. You name the "
+        "model's file. kubefit works out the memory that it needs, chooses GPUs that hold it, and "
+        "runs it in pods behind a Service."
+    )
     return {"description": about} | _object(fields, "spec")
 
 

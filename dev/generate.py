@@ -36,7 +36,7 @@ def _rows(schema: crd.Schema, prefix: str = "") -> Iterator[str]:
 
 
 def _reference(page: str) -> str:
-    """The page with its tables, each between a pair of comments, written again."""
+    """Returns the page with its tables, each between a pair of comments, written again."""
     for part, schema in crd.schema()["properties"].items():
         start, end = f"<!-- {part}: {_NOTICE} -->", f"<!-- end of {part} -->"
         table = "\n".join(["| Field | Values | Meaning |", "|---|---|---|", *_rows(schema)])

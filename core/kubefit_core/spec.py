@@ -2,6 +2,10 @@
 
 What the user states is a promise and what they leave out is chosen to fit, so `replicas` alone
 has a default: a stored default would read as a promise.
+
+A field's docstring is what `kubectl explain` shows, alone and to someone who may never have seen
+kubefit. It says what the field is, gives an example, and says what happens if it is left out. Run
+`make generate` after a change.
 """
 
 import re
@@ -25,7 +29,7 @@ MAX_REPLICAS = 10_000
 Quantity = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$")]
 _DIGESTS = r"^\s*(((sha|SHA)256:)?[0-9a-fA-F]{64}[\s,]*)+$"
 
-# What the API server checks too, in the same words.
+# The API server checks these too, in the same words; see dev/crd.py.
 SMALL_CACHE = "cacheTokens must be at least context, so that one request fits in the cache"
 GPU_ON_CPU = "gpu cannot be set when placement is cpu"
 RESERVED_ENV = "^(KUBEFIT_.*|NVIDIA_VISIBLE_DEVICES)$"
@@ -36,55 +40,77 @@ NOT_A_DURATION = "must be a duration in s, m or h, such as 90s, 10m or 1h30m"
 
 
 class _Stated(Record):
-    """Typed by a user, so an unknown field is a mistake."""
+    """A user typed this record, so an unknown field is a mistake."""
 
     model_config = ConfigDict(extra="forbid")
 
 
 class GpuSpec(_Stated):
     products: list[str] | None = Field(None, min_length=1, max_length=64)
-    """Use only these products, such as `L4` or `H100`. Left out: any."""
+    """The kinds of GPU that the model may run on, such as `[L4, H100]`. `A100` allows every size of
+    A100, and MIG slices of one. If it is left out, any kind may be used."""
     max_count: int | None = Field(None, ge=1, le=MAX_CARDS)
-    """The most cards that one replica may take. Left out: as many as it needs."""
+    """The most GPUs that one replica may take, such as `1` to keep the model from being split over
+    several. If it is left out, a replica takes as many as it needs, all on one node."""
     headroom: Quantity | None = None
-    """GPU memory to leave for others on each card, such as `2Gi`. Left out: none."""
+    """The memory to leave free on each GPU for other programs, such as `2Gi`. If it is left out,
+    the model may fill the GPU."""
 
 
 class SamplingDefaults(_Stated):
     temperature: float | None = Field(None, ge=0, le=5)
-    """0 always picks the likeliest token."""
+    """How random the choice of each token is, such as `0.6`. With 0, the likeliest token is always
+    chosen. If it is left out, the model's own value is used, or else 0.8."""
     top_p: float | None = Field(None, ge=0, le=1)
-    """Keep the likeliest tokens whose probabilities add up to this."""
+    """Each token is chosen among the likeliest ones whose probabilities add up to this, such as
+    `0.9`. With 1, none is ruled out. If it is left out, the model's own value is used, or else
+    0.95."""
     top_k: int | None = Field(None, ge=0, le=MAX_TOKENS)
-    """Keep this many of the likeliest tokens; 0 keeps all."""
+    """Each token is chosen among this many of the likeliest, such as `20`. With 0, none is ruled
+    out. If it is left out, the model's own value is used, or else 40."""
     min_p: float | None = Field(None, ge=0, le=1)
-    """Drop tokens less likely than this share of the likeliest."""
+    """A token is ruled out if its probability is below this share of the likeliest token's, such as
+    `0.1`. With 0, none is ruled out. If it is left out, the model's own value is used, or else
+    0.05."""
     presence_penalty: float | None = Field(None, ge=-2, le=2)
-    """Subtracted from the logit of each token already in the answer."""
+    """Makes a token less likely once it is in the answer, by subtracting this from its score (its
+    logit), such as `0.5`. If it is left out, the model's own value is used, or else 0, which is no
+    penalty."""
     frequency_penalty: float | None = Field(None, ge=-2, le=2)
-    """Subtracted from a token's logit for each time it is in the answer."""
+    """Makes a token less likely for each time that it is in the answer, by subtracting this from
+    its score (its logit), such as `0.2`. If it is left out, the model's own value is used, or else
+    0, which is no penalty."""
     repeat_penalty: float | None = Field(None, ge=0.01, le=10)
-    """Divides the logits of the last 64 tokens; 1 is off."""
+    """Makes the last 64 tokens of the prompt and answer less likely to be repeated, by this factor,
+    such as `1.1`. If it is left out, the model's own value is used, or else 1, which is no
+    penalty."""
     max_tokens: int | None = Field(None, ge=1, le=MAX_TOKENS)
-    """The longest answer, in tokens."""
+    """The most tokens in an answer, such as `1024`. If it is left out, the model's own value is
+    used, or else an answer may go on until it fills `context`."""
     stop: list[Annotated[str, Field(min_length=1, max_length=256)]] | None = Field(
         None, max_length=16
     )
-    """Strings that end an answer."""
+    """An answer ends when the model writes any of these strings, such as `["END"]`. If it is left
+    out, the model's own strings are used, if it has any."""
 
 
 class CacheSpec(_Stated):
     claim: str = Field(min_length=1, max_length=253)
-    """A PersistentVolumeClaim to keep downloads in. Pods and models may share it."""
+    """The name of a PersistentVolumeClaim in the same namespace, such as `models`. You create it,
+    and several models may share it. When it is full, files that no pod has used for 10 minutes are
+    deleted to make room."""
 
 
 class AutoscaleSpec(_Stated):
     min_replicas: int | None = Field(None, ge=0, le=MAX_REPLICAS)
-    """The fewest pods. With 0 the model may sleep, and a gateway wakes it. Left out: 0."""
+    """The fewest pods to keep, such as `1`. With 0, an idle model sleeps: it has no pod until a
+    request arrives through kubefit's gateway. If it is left out, it is 0."""
     max_replicas: int | None = Field(None, ge=1, le=MAX_REPLICAS)
-    """The most pods. Left out: `minReplicas`, or 1 if that is 0."""
+    """The most pods to run under load, such as `4`. If it is left out, it equals `minReplicas`, or
+    is 1 if that is 0."""
     idle_after: str | None = Field(None, max_length=32)
-    """How long after its last request the model sleeps, such as `90s` or `1h`. Left out: `10m`."""
+    """How long after its last request the model goes to sleep, such as `90s` or `1h30m`. It sleeps
+    only if `minReplicas` is 0. If it is left out, it is `10m`."""
 
     @field_validator("idle_after")
     @classmethod
@@ -115,19 +141,29 @@ class AutoscaleSpec(_Stated):
 
 class PodSpec(_Stated):
     labels: dict[str, str] | None = None
-    """Extra labels. kubefit's own cannot be replaced."""
+    """Labels to add to the pods, such as `{team: search}`. They cannot replace kubefit's own. If it
+    is left out, the pods have only kubefit's."""
     annotations: dict[str, str] | None = None
-    """Extra annotations."""
+    """Annotations to add to the pods, such as `{example.com/owner: search}`. If it is left out,
+    none are added."""
     node_selector: dict[str, str] | None = None
-    """Plan for, and serve on, only the nodes with these labels."""
+    """The model is sized for, and runs on, only the nodes that have these labels, such as `{pool:
+    inference}`. If it is left out, any node may be used."""
     tolerations: list[dict[str, Any]] | None = None
-    """Tolerations beyond those for the usual GPU taints."""
+    """The taints that the pods tolerate, written as in a Pod, such as `[{key: reserved, operator:
+    Exists}]`. Pods with a GPU always tolerate the usual GPU taints, `nvidia.com/gpu` and `sku=gpu`.
+    If it is left out, nodes with other taints are not used."""
     priority_class_name: str | None = None
-    """The pods' PriorityClass."""
+    """The name of the pods' PriorityClass, such as `high-priority`. If it is left out, they have
+    the cluster's default priority."""
     service_account_name: str | None = None
-    """The pods' service account. Its API token is not mounted."""
+    """The name of the pods' ServiceAccount, such as one with a cloud role that may read the model's
+    bucket. Its token for the Kubernetes API is not mounted. If it is left out, the namespace's
+    default account is used."""
     env: list[dict[str, Any]] | None = None
-    """Environment variables, as in a container, for the server and the planning Job."""
+    """Environment variables, written as in a container, such as `[{name: HTTPS_PROXY, value:
+    http://proxy:3128}]`. They are set for the server, and for the Job that sizes the model. If it
+    is left out, none are added."""
 
     @field_validator("env")
     @classmethod
@@ -141,24 +177,37 @@ class Sizing(_Stated):
     """The fields that a plan depends on, beside the model."""
 
     context: int | None = Field(None, ge=16, le=MAX_TOKENS)
-    """Tokens one request may use, prompt and output. Left out: at least 8,192 (the trained length
-    if shorter), and on a GPU of its own grown toward the trained length."""
+    """The most tokens that one request may use, prompt and answer together, such as `32768`. A
+    token is a word or a part of one. If it is left out, it is 8,192, or the length that the model
+    was trained for if that is shorter. On GPUs that it does not share, a model that generates text
+    then gets as much more as fits, up to that length."""
     concurrency: int | None = Field(None, ge=1, le=MAX_CONCURRENCY)
-    """Requests decoded together. Left out: 8."""
+    """How many requests each replica works on at once, such as `16`. Further requests wait in a
+    queue. If it is left out, it is 8."""
     cache_tokens: int | None = Field(None, ge=16, le=MAX_TOKENS)
-    """Size of the KV cache that requests share; at least `context`. Left out: up to `context` ×
-    `concurrency` as a GPU of its own has room, else `context` × 2."""
+    """The size in tokens of the KV cache, such as `131072`. The KV cache is the memory that holds
+    the tokens of all running requests, and of recent ones so that they need not be read again. It
+    must be at least `context`. If it is left out, it takes as much as fits, up to `context` ×
+    `concurrency` on GPUs that the model does not share, and up to `context` × 2 elsewhere."""
     cache_type: CacheType | None = None
-    """Precision of the KV cache. Left out: `f16`."""
+    """The precision of the KV cache, which is the memory that holds the tokens of requests. `q8_0`
+    takes about half the memory of `f16`, and `q4_0` about a quarter, each at some cost in the
+    quality of answers. If it is left out, it is `f16`."""
     placement: Placement | None = None
-    """`gpu`; `hybrid`, where experts and then layers may go to the CPU; or `cpu`. Left out:
-    `gpu`."""
+    """Where the model runs. With `gpu`, all of it must fit on GPUs. With `hybrid`, the part that
+    does not fit there runs on the CPU, which is slower. With `cpu`, it takes no GPU. If it is left
+    out, it is `gpu`."""
     gpu: GpuSpec | None = None
-    """Limits on the choice of cards. Left out: the fewest, then the smallest, that fit."""
+    """Limits on the GPUs that kubefit may choose, such as `{products: [L4], maxCount: 1}`. If it is
+    left out, kubefit chooses the fewest GPUs that hold the model, and of those the smallest."""
     task: Task | None = None
-    """Whether the model generates text or embeds it. Left out: read from the model file."""
+    """What the model is used for. With `generate`, it writes text, as in a chat. With `embed`, it
+    turns text into vectors, as for search. If it is left out, kubefit tells from the model's
+    file."""
     cpu: int | None = Field(None, ge=1, le=512)
-    """Cores; the thread count follows it. Left out: chosen for the placement."""
+    """The CPU cores that each pod requests, such as `4`. The model runs one thread on each. If it
+    is left out, a model that is wholly on GPUs requests at most one core, and any other requests up
+    to 8, by its size."""
 
     @model_validator(mode="after")
     def _promises_agree(self) -> Self:
@@ -170,35 +219,59 @@ class Sizing(_Stated):
 
 
 class ModelSpec(Sizing):
+    """The model to serve, and how. Only `model` is required. kubefit never changes a setting that
+    you state, and it chooses those that you leave out so that the model fits your hardware. If it
+    cannot fit, the `Planned` condition says what is lacking and which settings would fit."""
+
     model: str = Field(min_length=1, max_length=2048)
-    """The GGUF file: `hf://org/repo:QUANT`, `hf://org/repo/path.gguf`, `ollama://name:tag`, an
-    `oci://`, `s3://` or `http(s)://` URL, or `pvc://claim/path`."""
+    """Where to get the model, which must be a file in llama.cpp's GGUF format. For example,
+    `hf://Qwen/Qwen3-8B-GGUF:Q4_K_M` is the Q4_K_M quantization in that Hugging Face repository. The
+    other forms are `hf://org/repo/path.gguf`, `ollama://name:tag`, `oci://host/name:tag`,
+    `s3://bucket/path`, an `http://` or `https://` URL, and `pvc://claim/path` for a file in a
+    PersistentVolumeClaim."""
     sha256: str | None = Field(None, pattern=_DIGESTS, max_length=40_000)
-    """The SHA-256 that the file must have; for a split model, each shard's, in order and separated
-    by commas. Left out: whatever the source has when the model is planned."""
+    """The SHA-256 digest that the model's file must have, as the 64 hexadecimal digits that
+    `sha256sum` prints. For a model in several files, give each file's digest, in order and
+    separated by commas. If it is left out, kubefit takes the file that `model` names when it first
+    reads it, and keeps to that file."""
     model_secret: str | None = Field(None, min_length=1, max_length=253)
-    """A Secret with the source's credentials, such as `HF_TOKEN`. Left out: none are sent."""
+    """The name of a Secret in the same namespace with the credentials to download the model, such
+    as one with the key `HF_TOKEN` for Hugging Face. If it is left out, no credentials are sent."""
     cache: CacheSpec | None = None
-    """Where downloads are kept. Left out: on the pod's own disk, as long as the pod lasts."""
+    """Where to keep the downloaded model so that new pods need not download it again, such as
+    `{claim: models}`. If it is left out, each pod downloads to its own disk, unless the model may
+    sleep under `autoscale`: kubefit then makes a claim for it where it can."""
     replicas: int = Field(1, ge=0, le=MAX_REPLICAS)
-    """Server pods; ignored under `autoscale`. Left out: 1."""
+    """How many pods serve the model, such as `2`. Each has a whole copy of it. The field is ignored
+    if `autoscale` is set. If it is left out, it is 1."""
     autoscale: AutoscaleSpec | None = None
-    """Follow the load, and sleep when idle; `{}` takes the defaults. Left out: off."""
+    """Has the number of pods follow the load, such as `{maxReplicas: 4}`. With `{}`, the model has
+    one pod, and gives it up after 10 minutes with no request. If it is left out, `replicas` sets
+    the number."""
     aliases: list[Annotated[str, Field(min_length=1, max_length=253)]] | None = Field(
         None, max_length=32
     )
-    """Other names that clients may use, such as `qwen3:8b`."""
+    """Other names by which clients may ask for the model, such as `["qwen3:8b"]`. If it is left
+    out, they use the name of this ModelDeployment."""
     defaults: SamplingDefaults | None = None
-    """Sampling settings for requests that give none. Left out: the model's own."""
+    """Settings for choosing the tokens of an answer, used when a request does not give its own,
+    such as `{temperature: 0.6}`. If it is left out, the settings that come with the model are
+    used."""
     chat_template: str | None = Field(None, min_length=1, max_length=32_768)
-    """A Jinja chat template. Left out: the model's own."""
+    """The Jinja template that turns a chat's messages into a prompt, such as the text of a Hugging
+    Face repository's `chat_template.jinja`. Set it if the model's file has a faulty template, or
+    none. If it is left out, the one in that file is used."""
     overflow: Overflow | None = None
-    """What to do with a chat that is too long: `refuse` it, or `dropOldest` turns. Left out:
-    `refuse`."""
+    """What happens to a chat that is too long for `context`. With `refuse`, the request gets an
+    error. With `dropOldest`, its oldest messages are dropped until it fits, but never a system
+    message or the last exchange. If it is left out, it is `refuse`."""
     api_key_secret: str | None = Field(None, min_length=1, max_length=253)
-    """A Secret whose values are the keys that clients must send. Left out: no key is needed."""
+    """The name of a Secret in the same namespace that holds API keys, such as `qwen3-keys`. Each
+    line of each value is a key, and a client must send one as `Authorization: Bearer KEY`. If it is
+    left out, anyone who can reach the model's Service may use it."""
     pod: PodSpec | None = None
-    """Settings passed on to the pods."""
+    """Kubernetes settings for the pods that kubefit creates, such as `{nodeSelector: {pool:
+    inference}}`. If it is left out, the pods may run on any node that holds the model."""
 
     def sources(self) -> dict[Role, Source]:
         """Says where the files of each role come from."""
@@ -210,7 +283,7 @@ class ModelSpec(Sizing):
         return ModelSpec(model=self.model, sha256=self.sha256, cache=self.cache, **sizing)
 
     def without_counts(self) -> Self:
-        """Less the fields that only say how many pods there are."""
+        """Returns the spec without the fields that only say how many pods there are."""
         return self.changed(replicas=1, autoscale=None)
 
     def sizing(self) -> Sizing:

@@ -34,3 +34,13 @@ def test_examples_are_valid(path):
 def test_contradictions_are_refused(fields, complaint):
     with pytest.raises(ValueError, match=complaint):
         ModelSpec.model_validate({"model": "hf://org/repo", **fields})
+
+
+def test_every_optional_field_says_what_happens_if_it_is_left_out():
+    def check(schema):
+        for name, field in schema.get("properties", {}).items():
+            if name not in schema.get("required", ()):
+                assert "If it is left out" in field["description"], name
+            check(field)
+
+    check(crd.schema()["properties"]["spec"])

@@ -1,7 +1,7 @@
 """A model split over two devices answers as it does on the CPU.
 
-The devices are the RPC workers of `dev/rpc.py`, and all else is real: the planner divides the
-layers, and `kubefit serve` checks the plan, loads it and answers over HTTP. Each answer is compared
+The devices are the RPC workers of `dev/rpc.py`, and all else is real: the planner sizes an equal
+split, and `kubefit serve` checks the plan, loads it and answers over HTTP. Each answer is compared
 with what the CPU computes for the same tokens from an empty cache.
 """
 
@@ -14,10 +14,10 @@ from typing import NamedTuple
 import pytest
 
 from dev import rpc, tiny, tokenizer
+from dev.gpu_check.plans import divided
 from kubefit_core.llama.load import load
 from kubefit_core.llama.runner import Run, Runner
-from kubefit_core.offer import Gpu, Offer
-from kubefit_core.planner import plan_on
+from kubefit_core.offer import Gpu
 from kubefit_core.spec import ModelSpec
 from kubefit_core.units import GIB
 from kubefit_server.engine.sampling import log_total
@@ -26,6 +26,7 @@ from tests.server.conftest import Served
 pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
+CARD = Gpu(product="worker", total_bytes=GIB, compute_capability="8.9")
 CACHE_TOKENS = 512
 ANSWER_TOKENS = 6
 NOISE = 0.05  # in a log probability, from summing in batches of other sizes
@@ -91,15 +92,6 @@ def noise(seed, length):
     return [ord("A") + seed, *random.Random(seed).choices(range(32, 127), k=length - 1)]
 
 
-def plan_on_two_cards(spec):
-    """The planner's own plan for two cards that each hold two thirds of the layers."""
-    card = Gpu(product="worker", total_bytes=GIB, compute_capability="8.9")
-    (whole,) = plan_on(spec, [Offer(id="one", gpus=(card,))]).gpus
-    free_bytes = whole.own_bytes - (whole.weights_bytes + whole.cache_bytes) // 3
-    card = card.model_copy(update={"free_bytes": free_bytes})
-    return plan_on(spec, [Offer(id="two", gpus=(card, card))])
-
-
 @pytest.fixture(scope="module")
 def workers():
     with rpc.Worker() as first, rpc.Worker() as second:
@@ -112,7 +104,7 @@ def split(request, workers, tmp_path_factory):
     spec = ModelSpec(
         model=str(path), context=CACHE_TOKENS, cache_tokens=CACHE_TOKENS, concurrency=2
     )
-    plan = plan_on_two_cards(spec)
+    plan = divided(spec, [CARD, CARD])
     environment = {
         "PYTHONPATH": os.pathsep.join(map(str, [HERE / "rpc", HERE.parents[1]])),
         "RPC_WORKERS": " ".join(workers),
