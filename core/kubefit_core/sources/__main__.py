@@ -15,33 +15,28 @@ from pathlib import Path
 from kubefit_core.child.channel import Channel, ChannelClosed, channel_to_parent
 from kubefit_core.files import ModelFile
 from kubefit_core.sources.cache import PARTIAL, SAVED, CacheEntry, is_sealed, saved_bytes, try_lock
-from kubefit_core.sources.child import DownloadFiles, DownloadProgress
+from kubefit_core.sources.child import BytesDownloaded, DownloadFiles
 from kubefit_core.sources.client import connect
 from kubefit_core.sources.transfer import Transfer
 
 _REPORT_SECONDS = 0.1
 
 
-class _ProgressReports:
-    """Passes on the bytes done, at intervals and when all are done."""
-
-    def __init__(self, total: int, send: Callable[[DownloadProgress], None]) -> None:
-        self._total, self._send, self._due = total, send, 0.0
-
-    def report(self, earlier_files: int, this_file: int) -> None:
-        now, done = time.monotonic(), earlier_files + this_file
-        if now > self._due or done == self._total:
-            self._due = now + _REPORT_SECONDS
-            self._send(DownloadProgress(done))
-
-
-def fill(files: list[ModelFile], send: Callable[[DownloadProgress], None]) -> None:
+def fill(files: list[ModelFile], send: Callable[[BytesDownloaded], None]) -> None:
     """Fetches whatever the files' cache entry lacks."""
     entry = CacheEntry(files)
-    reports = _ProgressReports(sum(entry.sizes), send)
+    total, due = sum(entry.sizes), 0.0
+
+    def report(earlier_files: int, this_file: int) -> None:
+        nonlocal due
+        done = earlier_files + this_file
+        if time.monotonic() > due or done == total:
+            due = time.monotonic() + _REPORT_SECONDS
+            send(BytesDownloaded(done))
+
     with entry.storing(), (entry.folder / ".lock").open("a+") as lock, connect() as client:
         while not try_lock(lock):  # another pod is at it, so its progress is ours
-            reports.report(0, sum(map(saved_bytes, entry.paths)))
+            report(0, sum(map(saved_bytes, entry.paths)))
             time.sleep(_REPORT_SECONDS)
         for file, path in zip(files, entry.paths, strict=True):
             if path.exists() and not (is_sealed(path) and saved_bytes(path) == file.size):
@@ -49,9 +44,7 @@ def fill(files: list[ModelFile], send: Callable[[DownloadProgress], None]) -> No
         entry.make_room()
         for index, (file, path) in enumerate(zip(files, entry.paths, strict=True)):
             if not path.exists():
-                Transfer(client, file, partial(reports.report, sum(entry.sizes[:index]))).save_to(
-                    path
-                )
+                Transfer(client, file, partial(report, sum(entry.sizes[:index]))).save_to(path)
 
 
 def _distrust(file: ModelFile, path: Path) -> None:

@@ -16,7 +16,7 @@ class DownloadFiles(WireMessage):
     files: list[str]
 
 
-class DownloadProgress(WireMessage):
+class BytesDownloaded(WireMessage):
     """The bytes so far, of all the files together."""
 
     done_bytes: int
@@ -26,8 +26,7 @@ def run(files: Sequence[ModelFile], progress: Progress) -> None:
     """Returns when the files are in the cache, or raises SourceError."""
     total = sum(file.size for file in files)
     process = ChildProcess("kubefit_core.sources")
-    child: BlockingChild[DownloadProgress] = BlockingChild(process, DownloadProgress, SourceError)
-    with closing(child):
+    with closing(BlockingChild[BytesDownloaded](process, BytesDownloaded, SourceError)) as child:
         child.send(DownloadFiles([file.to_json() for file in files]))
         while not isinstance(reply := child.receive(), ChildExit):
             progress(reply.done_bytes, total)

@@ -50,7 +50,7 @@ def _values(text: str) -> Iterator[Any]:
 
 
 def json_objects(text: str, _: Schemas) -> list[ParsedCall]:
-    """`{"name": …, "arguments": …}`, alone, in a row or in a list."""
+    """Reads `{"name": …, "arguments": …}`, alone, in a row or in a list."""
     values = list(_values(text.replace("<|python_tag|>", "")))
     if not values or not all(isinstance(value, dict) for value in values):
         raise ValueError("not a call")
@@ -119,7 +119,7 @@ def _at(schema: object, *path: str) -> Any:
 
 
 def _kinds(schema: object, root: object) -> list[object]:
-    """The types that a schema allows."""
+    """Returns the types that a schema allows."""
     kinds: list[object] = []
     pending, seen = [schema], set()
     while pending:
@@ -140,7 +140,7 @@ def _list(value: object) -> list[Any]:
 
 
 def gemma(text: str, _: Schemas) -> list[ParsedCall]:
-    """JSON with bare keys, and a token of its own for a quotation mark."""
+    """Reads JSON with bare keys, and a token of its own for a quotation mark."""
 
     def as_json(part: re.Match[str]) -> str:
         if part["key"]:

@@ -1,4 +1,4 @@
-"""One answer, from the engine's bytes to finished parts."""
+"""Reads one choice of a request, from the engine's tokens to finished parts."""
 
 import codecs
 from collections.abc import Sequence
@@ -14,7 +14,10 @@ Finish = Literal["stop", "length", "tool_calls"]
 
 
 class ChoiceParser:
-    """Stop strings apply to content: in reasoning or a call's arguments they are just text."""
+    """Decodes one choice's tokens, has a `Reader` sort the text, and says why it finished.
+
+    Stop strings apply to content: in reasoning or a call's arguments they are just text.
+    """
 
     def __init__(self, reader: Reader, stops: Sequence[str], repeats_space: bool = False) -> None:
         self.finish: Finish | None = None
@@ -25,6 +28,7 @@ class ChoiceParser:
         self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         self._repeats_space = repeats_space
         self._held = ""
+        """The end of the content, while it could still become a stop string."""
         self._called = False
 
     def feed(self, token: Token) -> list[Part]:

@@ -11,6 +11,8 @@ from kubefit_server.parsing.calls import ParsedCall, Schemas
 
 @dataclass(frozen=True)
 class ReasoningFormat:
+    """The markers around a thought, and any that come before the content."""
+
     opener: str
     closer: str
     before_content: str = ""
@@ -18,8 +20,11 @@ class ReasoningFormat:
 
 @dataclass(frozen=True, kw_only=True)
 class CallFormat:
-    """Two calls are spelt: opener, before_name, NAME, after_name, ARGUMENTS, between, NAME,
-    after_name, ARGUMENTS, after_arguments, closer."""
+    """The markers of a family's tool calls, and their parser.
+
+    Two calls are spelt: opener, before_name, NAME, after_name, ARGUMENTS, between, NAME,
+    after_name, ARGUMENTS, after_arguments, closer.
+    """
 
     opener: str
     """Empty if an answer that is a JSON object is a call."""

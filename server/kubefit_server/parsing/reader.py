@@ -15,6 +15,8 @@ from kubefit_server.parsing.scanning import scan
 
 
 class Part(msgspec.Struct):
+    """A piece of content or of reasoning, or one whole tool call."""
+
     kind: Literal["content", "reasoning", "call"]
     text: str
     """For a call, its arguments as JSON."""
@@ -22,7 +24,7 @@ class Part(msgspec.Struct):
 
 
 class Reader:
-    """For formats that put reasoning and calls between markers. With neither, all is content."""
+    """Reads reasoning and calls that stand between markers. With neither, all is content."""
 
     def __init__(
         self,
@@ -43,7 +45,7 @@ class Reader:
         self._plain = not (reasoning or calls or thinking)
 
     def feed(self, text: str, control: bool = False) -> list[Part]:
-        if control and not self._reads(text):
+        if control and not self._is_markup(text):
             return []
         if self._plain:
             return [Part("content", text)] if text else []
@@ -60,7 +62,7 @@ class Reader:
             parts.append(Part("content", self._space))
         return parts
 
-    def _reads(self, control: str) -> bool:
+    def _is_markup(self, control: str) -> bool:
         markers = [self._reasoning.opener, self._reasoning.closer] if self._reasoning else []
         markers += [self._calls.opener] if self._calls else []
         return self._state == self._in_call or any(control in marker for marker in markers)
@@ -144,12 +146,12 @@ class Reader:
 
 
 class HarmonyReader(Reader):
-    """For gpt-oss, whose answer is a series of messages, each with a header that says its kind."""
+    """Reads gpt-oss's answer: a series of messages, each with a header that says its kind."""
 
     _BODY = "<|message|>"
     _END = "<|end|>"
 
-    def _reads(self, control: str) -> bool:
+    def _is_markup(self, control: str) -> bool:
         return True
 
     def _at_start(self) -> bool:

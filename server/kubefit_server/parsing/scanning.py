@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 def scan(text: str, markers: Iterable[str]) -> tuple[str, str | None, str]:
-    """The text before the first marker, that marker, and the rest.
+    """Returns the text before the first marker, that marker, and the rest.
 
     With no marker found, the rest is any ending that more text could turn into one.
     """

@@ -6,7 +6,6 @@ started again for the next one.
 
 import asyncio
 from contextlib import suppress
-from typing import Any
 
 from kubefit_core.child.async_child import AsyncChild
 from kubefit_core.child.wire import ChildError
@@ -72,10 +71,6 @@ class PromptClient:
         if isinstance(reply, PromptFailed):
             raise ApiError(reply.status, reply.code, reply.message, reply.param)
         raise _too_heavy(command)
-
-    async def check(self, schema: dict[str, Any], text: str, subject: str) -> None:
-        """Raises ApiError unless `text` is JSON that meets the schema."""
-        await self.prepare(CheckJson(schema, text, subject))
 
     async def _ask(self, command: PromptCommand) -> PromptReply | ChildError | None:
         """Returns the reply, or None if the process died."""

@@ -1,4 +1,7 @@
-"""How a server that gives up tells its pod why."""
+"""How a server that gives up tells its pod why.
+
+It writes the container's termination message, where the operator finds a shortage and plans again.
+"""
 
 import asyncio
 import os
@@ -34,7 +37,7 @@ async def until_oom_kill() -> None:
 
 @contextmanager
 def reported() -> Iterator[None]:
-    """Leaves a KubefitError in the termination message."""
+    """Writes a KubefitError that leaves the block to the termination message, if there is one."""
     before = cgroup.oom_kills()
     try:
         yield

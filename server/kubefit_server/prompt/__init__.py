@@ -2,4 +2,12 @@
 
 A chat template is a program from the model file and the tokenizer is native code, so both run
 here, under limits of time and memory, where a failure costs one request.
+
+    messages      what the front and this process say to each other
+    preparing     answers each command, by way of the modules below; begin here
+    conversation  puts a chat into a shape that its template can express, as `dialect` learnt it
+    continuation  leaves a final assistant message open, for the model to go on from
+    template      runs the template in a sandbox
+    tokenizer     tokenizes, with a cache in `passages` and a check of given ids in `token_ids`
+    grammar       writes the grammar of an answer that must be JSON or a tool call
 """

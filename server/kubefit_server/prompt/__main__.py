@@ -21,11 +21,12 @@ from kubefit_server.start_message import StartMessage
 
 
 def _load(channel: Channel[PromptCommand], start: StartMessage) -> Preparer:
+    """Reads the model's vocabulary and template, and describes them to the front."""
     path = Path(start.paths["model"])
     spec = ModelSpec.model_validate_json(start.spec)
     context = Plan.model_validate_json(start.plan).context
     metadata = gguf_header.read(path).metadata
-    template = str(spec.chat_template or metadata.get("tokenizer.chat_template") or "") or None
+    template = str(spec.chat_template or metadata.get("tokenizer.chat_template") or "")
     vocabulary = Vocabulary.open(path)
     bounds = ContextBounds.of(spec, metadata)
     preparer = Preparer(vocabulary, template, context, spec.overflow, bounds)
@@ -34,7 +35,7 @@ def _load(channel: Channel[PromptCommand], start: StartMessage) -> Preparer:
     if spec.chat_template and (fault := preparer.template_fault()):
         raise KubefitError(f"chatTemplate cannot be used: {fault}")
     calls, reasoning = preparer.dialect.call_format, preparer.dialect.reasoning_format
-    channel.send(ModelDescription(vocabulary.size, template, bool(calls), bool(reasoning)))
+    channel.send(ModelDescription(vocabulary.size, template or None, bool(calls), bool(reasoning)))
     return preparer
 
 

@@ -22,7 +22,9 @@ _JSON_OPENING = re.compile(r'^\s*"|[{\[]')
 
 
 @dataclass(frozen=True)
-class Prefill:
+class Continuation:
+    """The start of the answer, as the final message gives it."""
+
     reasoning: str
     content: str
 
@@ -40,20 +42,21 @@ class Prefill:
         return (self.content or self.reasoning).removesuffix(" ")
 
     def placeholder(self) -> ChatMessage:
+        """Returns the message that the template is given in place of the real one."""
         return ChatMessage("assistant", PLACEHOLDER, self.reasoning)
 
     def already_read(self, markers: ReasoningFormat | None) -> str:
-        """Text that puts a reader of the answer in the middle of the content, or of the thought.
+        """Returns text that puts the answer's reader inside the content, or inside the thought.
 
         It stands in for the message, in which markers that the user typed are only text.
         """
         return (markers.before_content if markers and self.content else "") + "."
 
 
-def split_prefill(
+def split_continuation(
     chat: Chat, markers: ReasoningFormat | None
-) -> tuple[list[ChatMessage], Prefill | None]:
-    """The finished messages, and the one that is to be continued."""
+) -> tuple[list[ChatMessage], Continuation | None]:
+    """Returns the finished messages, and the one that is to be continued if there is one."""
     *earlier, last = chat.messages
     if last.role != "assistant" or chat.continues is False:
         return chat.messages, None
@@ -62,32 +65,33 @@ def split_prefill(
             "The last message holds `tool_calls`. Add a `tool` message with each call's result.",
             "messages",
         )
-    prefill = _prefill_of(last, markers)
-    is_bound = chat.schema is not None or chat.tool_choice == "required"
-    if prefill and prefill.content and is_bound:
-        if chat.continues or _ends_inside_json(prefill.content):
+    continuation = _continuation_of(last, markers)
+    has_grammar = chat.schema is not None or chat.tool_choice == "required"
+    if continuation and continuation.content and has_grammar:
+        if chat.continues or _ends_inside_json(continuation.content):
             name = "`tool_choice`" if chat.schema is None else "`response_format` or `format`"
             raise cannot_continue(f"{name} binds an answer from its start")
-        if prefill.content.strip():
+        if continuation.content.strip():
             return chat.messages, None
-        prefill = None
-    return (earlier, prefill) if prefill else (earlier or chat.messages, None)
+        continuation = None
+    return (earlier, continuation) if continuation else (earlier or chat.messages, None)
 
 
-def _prefill_of(last: ChatMessage, markers: ReasoningFormat | None) -> Prefill | None:
+def _continuation_of(last: ChatMessage, markers: ReasoningFormat | None) -> Continuation | None:
+    """Reads a message whose thought may be written in its content, between the markers."""
     reasoning, content = last.reasoning, last.content
     if markers and content.lstrip().startswith(markers.opener):
         thought = content.lstrip().removeprefix(markers.opener)
         reasoning, closed, content = thought.partition(markers.closer)
         if closed:
             # White space alone still says that the thought is over.
-            return Prefill(reasoning.strip(), content.lstrip() or "\n\n")
-        return Prefill(reasoning.lstrip(), "")
-    return Prefill(reasoning, content) if content or (reasoning and markers) else None
+            return Continuation(reasoning.strip(), content.lstrip() or "\n\n")
+        return Continuation(reasoning.lstrip(), "")
+    return Continuation(reasoning, content) if content or (reasoning and markers) else None
 
 
 def _ends_inside_json(text: str) -> bool:
-    """Whether the first JSON in the text is left open, as only a message to continue would be."""
+    """Says whether the first JSON in the text is left open, as only one to continue would be."""
     if not (opening := _JSON_OPENING.search(text)):
         return False
     try:
@@ -109,7 +113,7 @@ def ends_in_thought(prompt: str, markers: ReasoningFormat | None) -> bool:
 
 
 def open_thought(prompt: str, markers: ReasoningFormat) -> str:
-    """`prompt`, ending inside a thought. Templates leave one open, closed, or out."""
+    """Makes the prompt end inside a thought, whether the template left one open, closed or out."""
     if markers.before_content:
         return prompt + markers.opener  # gpt-oss, whose thought is a message of its own
     if prompt.rstrip().endswith(markers.closer):
@@ -120,7 +124,7 @@ def open_thought(prompt: str, markers: ReasoningFormat) -> str:
 
 
 def close_thought(prompt: str, markers: ReasoningFormat | None) -> str:
-    """`prompt`, ending outside a thought. Some templates open one whatever they are asked."""
+    """Makes the prompt end outside a thought. Some templates open one whatever they are asked."""
     return prompt + markers.closer if markers and ends_in_thought(prompt, markers) else prompt
 
 

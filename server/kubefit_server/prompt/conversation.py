@@ -1,4 +1,12 @@
-"""Puts a chat into the shape that its template can express."""
+"""Puts a chat into the shape that its template can express, so that no message is lost.
+
+Templates silently drop, or raise on, what their family was not trained on. So, as far as the
+template's `Dialect` needs it:
+
+- a message with several tool calls becomes one message for each, followed by that call's result;
+- system messages in a row are joined, and one that has no place is said by the user;
+- where roles must alternate, one speaker's messages are joined, and a gap is filled with "OK".
+"""
 
 import hashlib
 import json
@@ -30,7 +38,7 @@ def template_tools(tools: list[Tool]) -> list[dict[str, Any]]:
 
 
 def _without_null_defaults(schema: Any) -> Any:
-    """They say nothing, and gpt-oss's template fails on them."""
+    """Drops each `"default": null`, which says nothing and fails gpt-oss's template."""
     if not isinstance(schema, dict):
         return schema
     stated = (item for item in schema.items() if item != ("default", None))
@@ -38,128 +46,135 @@ def _without_null_defaults(schema: Any) -> Any:
 
 
 def describe_tools(call_format: str, tools: list[dict[str, Any]]) -> str:
-    """For a template that writes calls but never shows the tools."""
+    """Lists the tools in words, for a template that writes calls but never shows the tools."""
     listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
     example = CALL_FORMATS[call_format].spell("NAME", '{"PARAMETER": "VALUE"}')
     return f"You can call these tools:\n{listed}\n\nTo call one, write:\n{example}"
 
 
-def template_messages(turns: list[ChatMessage], dialect: Dialect) -> list[dict[str, Any]]:
-    turns = _link_results(turns)
+def template_messages(messages: list[ChatMessage], dialect: Dialect) -> list[dict[str, Any]]:
+    """Returns the template's `messages` variable."""
+    messages = _link_results(messages)
     if not dialect.has_parallel_calls:
-        turns = _one_call_a_turn(turns)
-    turns = _place_system(turns, dialect)
+        messages = _one_call_a_message(messages)
+    messages = _place_system(messages, dialect)
     if dialect.must_alternate:
-        turns = _alternate(turns)
-    return [_message(turn, dialect) for turn in turns]
+        messages = _alternate(messages)
+    return [_template_message(message, dialect) for message in messages]
 
 
-def _link_results(turns: list[ChatMessage]) -> list[ChatMessage]:
+def _link_results(messages: list[ChatMessage]) -> list[ChatMessage]:
     """Gives each call an id, and each result its call's id and name: Ollama's API has no ids."""
     linked: list[ChatMessage] = []
     unanswered: dict[str | None, EarlierCall] = {}
-    for number, turn in enumerate(turns):
-        if turn.calls:
-            calls = [replace(c, id=c.id or f"call_{number}_{n}") for n, c in enumerate(turn.calls)]
-            turn, unanswered = replace(turn, calls=calls), {call.id: call for call in calls}
-        elif turn.role == "tool" and unanswered:
-            named = (call for call in unanswered.values() if call.name == turn.name)
-            call = unanswered.get(turn.call_id) or next(named, next(iter(unanswered.values())))
+    for number, message in enumerate(messages):
+        if message.calls:
+            calls = [
+                replace(c, id=c.id or f"call_{number}_{n}") for n, c in enumerate(message.calls)
+            ]
+            message, unanswered = replace(message, calls=calls), {call.id: call for call in calls}
+        elif message.role == "tool" and unanswered:
+            named = (call for call in unanswered.values() if call.name == message.name)
+            call = unanswered.get(message.call_id) or next(named, next(iter(unanswered.values())))
             del unanswered[call.id]
-            turn = replace(turn, call_id=call.id, name=call.name)
-        linked.append(turn)
+            message = replace(message, call_id=call.id, name=call.name)
+        linked.append(message)
     return linked
 
 
-def _one_call_a_turn(turns: list[ChatMessage]) -> list[ChatMessage]:
+def _one_call_a_message(messages: list[ChatMessage]) -> list[ChatMessage]:
+    """Splits parallel calls into messages of their own, each followed by its result."""
     groups: list[list[ChatMessage]] = [[]]
     by_call: dict[str | None, list[ChatMessage]] = {}
-    for turn in turns:
-        if turn.calls:
-            first, *others = turn.calls
+    for message in messages:
+        if message.calls:
+            first, *others = message.calls
             split = [
-                replace(turn, calls=[first]),
+                replace(message, calls=[first]),
                 *(ChatMessage("assistant", calls=[c]) for c in others),
             ]
             groups += [[each] for each in split]
             by_call = {group[0].calls[0].id: group for group in groups[-len(split) :]}
-        elif turn.role == "tool" and turn.call_id in by_call:
-            by_call[turn.call_id].append(turn)
+        elif message.role == "tool" and message.call_id in by_call:
+            by_call[message.call_id].append(message)
         else:
-            groups.append([turn])
-    return [turn for group in groups for turn in group]
+            groups.append([message])
+    return [message for group in groups for message in group]
 
 
 def _joined(first: ChatMessage, second: ChatMessage) -> ChatMessage:
     return replace(second, content="\n\n".join(filter(None, (first.content, second.content))))
 
 
-def _place_system(turns: list[ChatMessage], dialect: Dialect) -> list[ChatMessage]:
-    """Templates drop or refuse system messages that they do not expect: the user says those."""
+def _place_system(messages: list[ChatMessage], dialect: Dialect) -> list[ChatMessage]:
+    """Joins system messages in a row, and gives the user those that the template would lose."""
     placed: list[ChatMessage] = []
-    for turn in turns:
-        if turn.role == "system" and placed and placed[-1].role == "system":
-            turn = _joined(placed.pop(), turn)
-        placed.append(turn)
-    for number, turn in enumerate(placed):
+    for message in messages:
+        if message.role == "system" and placed and placed[-1].role == "system":
+            message = _joined(placed.pop(), message)
+        placed.append(message)
+    for number, message in enumerate(placed):
         expected = dialect.has_system and (not number or dialect.has_later_system)
-        if turn.role == "system" and not expected:
-            placed[number] = replace(turn, role="user")
+        if message.role == "system" and not expected:
+            placed[number] = replace(message, role="user")
     return placed
 
 
-def _alternate(turns: list[ChatMessage]) -> list[ChatMessage]:
-    """Joins turns of one speaker, and gives one who was passed over the least to say."""
+def _alternate(messages: list[ChatMessage]) -> list[ChatMessage]:
+    """Joins the messages of one speaker, and has a speaker who was passed over say "OK"."""
     taken: list[ChatMessage] = []
-    for turn in turns:
+    for message in messages:
         last = taken[-1] if taken else ChatMessage("system")
-        if turn.role == last.role in ("user", "assistant") and not last.calls:
-            turn = _joined(taken.pop(), turn)
-        elif (last.role, turn.role) in (("system", "assistant"), ("tool", "user")):
-            taken.append(ChatMessage("assistant" if turn.role == "user" else "user", "OK"))
-        taken.append(turn)
+        if message.role == last.role in ("user", "assistant") and not last.calls:
+            message = _joined(taken.pop(), message)
+        elif (last.role, message.role) in (("system", "assistant"), ("tool", "user")):
+            taken.append(ChatMessage("assistant" if message.role == "user" else "user", "OK"))
+        taken.append(message)
     return taken
 
 
-def _message(turn: ChatMessage, dialect: Dialect) -> dict[str, Any]:
+def _template_message(message: ChatMessage, dialect: Dialect) -> dict[str, Any]:
+    """Writes a message as templates expect it, which is nearly as OpenAI's protocol does."""
     short = bool(dialect.call_format and CALL_FORMATS[dialect.call_format].short_ids)
 
     def call_id(id: str | None) -> str:
         id = id or ""
         return hashlib.sha256(id.encode()).hexdigest()[:9] if short and len(id) != 9 else id
 
-    content, reasoning = turn.content, turn.reasoning
-    if turn.role == "assistant" and dialect.reasoning_format:
+    def arguments(call: EarlierCall) -> object:
+        parsed = _as_object(call.arguments)
+        return json.dumps(parsed, ensure_ascii=False) if dialect.calls_as_text else parsed
+
+    content, reasoning = message.content, message.reasoning
+    if message.role == "assistant" and dialect.reasoning_format:
         markers = REASONING_FORMATS[dialect.reasoning_format]
         thought, closed, rest = content.partition(markers.closer)
         if closed and thought.lstrip().startswith(markers.opener):
             content, reasoning = rest.lstrip(), thought.partition(markers.opener)[2].strip()
-    message: dict[str, Any] = {"role": turn.role, "content": content}
+    fields: dict[str, Any] = {"role": message.role, "content": content}
     if reasoning:
-        message["reasoning_content"] = reasoning
-        if not (content and turn.calls):  # gpt-oss's template refuses all three together
-            message["thinking"] = reasoning
-    if turn.name:
-        message["name"] = turn.name
-    if turn.role == "tool":
-        message["tool_call_id"] = call_id(turn.call_id)
-    if turn.calls:
-        message["tool_calls"] = [
+        fields["reasoning_content"] = reasoning
+        if not (content and message.calls):  # gpt-oss's template rejects all three together
+            fields["thinking"] = reasoning
+    if message.name:
+        fields["name"] = message.name
+    if message.role == "tool":
+        fields["tool_call_id"] = call_id(message.call_id)
+    if message.calls:
+        fields["tool_calls"] = [
             {
                 "id": call_id(call.id),
                 "type": "function",
-                "function": {"name": call.name, "arguments": _arguments(call.arguments)},
+                "function": {"name": call.name, "arguments": arguments(call)},
             }
-            for call in turn.calls
+            for call in message.calls
         ]
         if dialect.calls_as_text:
-            message["content"] = None
-            for function in (call["function"] for call in message["tool_calls"]):
-                function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
-    return message
+            fields["content"] = None
+    return fields
 
 
-def _arguments(arguments: str | dict[str, Any]) -> dict[str, Any]:
+def _as_object(arguments: str | dict[str, Any]) -> dict[str, Any]:
     """Templates need an object. A model's own broken JSON must not end the conversation."""
     if isinstance(arguments, dict):
         return arguments

@@ -1,4 +1,8 @@
-"""Writes the llguidance grammar for an answer that must be JSON, or a tool call."""
+"""Writes the llguidance grammar for an answer that must be JSON, or a tool call.
+
+The grammar covers the whole answer: an optional thought, which is free text, and then the content
+or the calls in the family's own markers. The `schema` package writes the rules for the JSON inside.
+"""
 
 # ruff: noqa: RUF001 (DeepSeek's markers use full-width bars)
 
@@ -9,7 +13,6 @@ from typing import Any
 from kubefit_core.http.errors import invalid
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_core.memory.limits import MAX_SCHEMA_BYTES
-from kubefit_server.parsing.checking import constrains_calls
 from kubefit_server.parsing.formats import CallFormat, ReasoningFormat
 from kubefit_server.prompt.messages import Chat, Tool
 from kubefit_server.schema.compiling import compile_schema
@@ -23,7 +26,9 @@ _MOST_GRAMMAR_BYTES = 4 * _MOST_SCHEMA_BYTES
 _ADDS_PROPERTIES = {"$ref", "allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas"}
 
 
-class Grammar:
+class GrammarWriter:
+    """Writes one grammar. Its private methods each return an expression in Lark."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._schema_bytes = 0
@@ -41,9 +46,12 @@ class Grammar:
         calls: CallFormat | None,
         thinking: bool,
     ) -> str | None:
-        """None if the answer is free. `calls` is None if it may not call tools."""
+        """Returns None if the answer is free.
+
+        `calls` is None if it may not call tools, and `thinking` says that it starts in a thought.
+        """
         required = chat.tool_choice == "required"
-        if chat.schema is None and not (calls and constrains_calls(chat)):
+        if chat.schema is None and not (calls and chat.constrains_calls):
             return None
         options = []
         if calls:
@@ -109,7 +117,10 @@ class Grammar:
         return compile_schema(self._lark, schema, subject, in_order=in_order)
 
     def _pieces(self, text: str) -> list[str]:
-        """To llguidance, control tokens and user-defined ones in angle brackets are not text."""
+        """Splits text into quoted strings and token ids.
+
+        To llguidance, control tokens and user-defined ones in angle brackets are not text.
+        """
         pieces: list[str | int] = [""]
         for piece in _MARKER.split(text):
             token = self._vocabulary.specials.get(piece)

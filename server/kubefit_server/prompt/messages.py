@@ -8,21 +8,28 @@ from kubefit_core.child.wire import WireMessage
 
 
 class ChatMessage(Struct):
+    """One message of a chat, in whichever protocol it came."""
+
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
     reasoning: str = ""
     calls: list["EarlierCall"] = field(default_factory=list)
     call_id: str | None = None
+    """For a tool's message, the call that it answers."""
     name: str | None = None
 
 
 class EarlierCall(Struct):
+    """A tool call that the assistant made earlier in the chat."""
+
     id: str | None
     name: str
     arguments: str | dict[str, Any]
 
 
 class Tool(Struct):
+    """A function that the model may call. `parameters` is a JSON Schema."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -30,6 +37,8 @@ class Tool(Struct):
 
 
 class Chat(WireMessage):
+    """Asks for the prompt that the chat template makes of these messages."""
+
     messages: list[ChatMessage]
     tools: list[Tool] = field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] = "auto"
@@ -37,17 +46,32 @@ class Chat(WireMessage):
     parallel_calls: bool = True
     schema: dict[str, Any] | None = None
     variables: dict[str, Any] = field(default_factory=dict)
-    """For the template, such as `enable_thinking`."""
+    """Further variables for the template, such as `enable_thinking`."""
     max_tokens: int | None = None
     continues: bool | None = None
-    """Whether a final assistant message is the start of the answer. None leaves it to `prefill`."""
+    """Whether a final assistant message starts the answer. For None, see `continuation`."""
     drops_oldest: bool | None = None
     """Whether a chat that is too long loses its oldest exchanges. None leaves it to the spec."""
     cache_scope: bytes = b""
+    """Remembered tokens are shared only among requests with the same scope."""
+
+    @property
+    def may_call_tools(self) -> bool:
+        return bool(self.tools) and self.tool_choice != "none"
+
+    @property
+    def constrains_calls(self) -> bool:
+        """Whether a grammar binds the chat's tool calls. Otherwise they are the model's own."""
+        return self.may_call_tools and (
+            self.tool_choice == "required"
+            or self.schema is not None
+            or not self.parallel_calls
+            or any(tool.strict for tool in self.tools)
+        )
 
 
 class Prompts(WireMessage):
-    """Used as they are, so control tokens in them count."""
+    """Asks for the tokens of prompts that need no template, so control tokens in them count."""
 
     prompts: list[str | list[int]]
     schema: dict[str, Any] | None = None
@@ -55,14 +79,14 @@ class Prompts(WireMessage):
 
 
 class EmbeddingInputs(WireMessage):
-    """To embed."""
+    """Asks for the tokens of texts to embed, or for a check of token ids."""
 
     inputs: list[str | list[int]]
     truncate: bool
 
 
 class CheckJson(WireMessage):
-    """Whether finished JSON meets its schema. If so, the reply is a `Prepared` with no tokens."""
+    """Asks whether finished JSON meets its schema. If so, the reply is an empty `Prepared`."""
 
     schema: dict[str, Any]
     text: str
@@ -74,16 +98,20 @@ PromptCommand = Chat | Prompts | EmbeddingInputs | CheckJson
 
 
 class ModelDescription(WireMessage):
-    """The first reply."""
+    """The process's first message: what it learnt of the tokenizer and the template."""
 
     vocabulary: int
+    """The number of tokens."""
     template: str | None
     calls_tools: bool
     reasons: bool
 
 
 class Prepared(WireMessage):
+    """The reply to a command: the prompts, and how to steer and read their answers."""
+
     tokens: list[bytes]
+    """The tokens of each prompt or input, as int32."""
     grammar: str | None = None
     reasoning_format: str | None = None
     call_format: str | None = None
@@ -97,6 +125,8 @@ class Prepared(WireMessage):
 
 
 class PromptFailed(WireMessage):
+    """The reply to a command that cannot be carried out: the fields of an ApiError."""
+
     status: int
     code: str
     message: str

@@ -1,4 +1,4 @@
-"""Remembers the tokens of recent passages, since each turn of a chat repeats all before it.
+"""Remembers the tokens of recent passages, since each request of a chat repeats the last one.
 
 llama.cpp cuts a text at its special tokens and tokenizes each part alone, so a cut made before
 one of them changes nothing. Passages are remembered for one cache scope only: a quicker reply would
@@ -18,8 +18,8 @@ _MOST_BYTES = 4 * MIB  # out of the process's limit for one prompt
 _ENTRY_BYTES = 256
 
 
-def _turn_markers(vocabulary: Vocabulary, template: str) -> list[str]:
-    """The template's control tokens that the tokenizer matches whatever stands around them."""
+def _cut_markers(vocabulary: Vocabulary, template: str) -> list[str]:
+    """Returns the template's control tokens that are matched whatever stands around them."""
     specials = vocabulary.specials
     if any(map(vocabulary.swallows_space, specials.values())):
         return []
@@ -27,23 +27,25 @@ def _turn_markers(vocabulary: Vocabulary, template: str) -> list[str]:
     used = [t for t, token in specials.items() if t in template and vocabulary.is_control(token)]
 
     def overlapped(marker: str) -> bool:
-        """By a token that starts inside it and would be matched first, being no shorter."""
+        """A token that starts inside the marker, and is no shorter, would be matched first."""
         tails = tuple(marker[start:] for start in range(1, len(marker)))
         return any(len(text) >= len(marker) and text.startswith(tails) for text in specials)
 
     return [text for text in used if text and text[0] not in inner and not overlapped(text)]
 
 
-class Passages:
+class PassageCache:
+    """Tokenizes a text passage by passage, and forgets the least recently used passages."""
+
     def __init__(self, vocabulary: Vocabulary, template: str) -> None:
         self._vocabulary = vocabulary
-        markers = _turn_markers(vocabulary, template)
+        markers = _cut_markers(vocabulary, template)
         self._marker = re.compile("|".join(map(re.escape, markers)) or "(?!)")
         self._known: OrderedDict[bytes, array[int]] = OrderedDict()
         self._bytes = 0
 
     def tokenize(self, text: str, scope: bytes = b"") -> "array[int]":
-        """Reads control tokens."""
+        """Tokenizes the text. Control tokens in it count as such."""
         tokens, start = array("i"), 0
         while cut := self._marker.search(text, start + _SHORTEST):
             tokens += self._passage(text[start : cut.start()], scope)

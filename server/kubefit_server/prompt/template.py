@@ -14,11 +14,11 @@ CPU_SECONDS = 3
 
 
 class TemplateError(Exception):
-    pass
+    """The template could not be compiled or rendered, or raised an error of its own."""
 
 
 class _OutOfTime(BaseException):
-    """Not an Exception, since Jinja catches those while it folds constants."""
+    """This is not an Exception, since Jinja catches those while it folds constants."""
 
 
 class _GenerationTag(Extension):
@@ -32,7 +32,7 @@ class _GenerationTag(Extension):
 
 
 def _to_json(value: Any, indent: int | None = None, **options: Any) -> str:
-    """Jinja's own filter escapes HTML, which models were not trained on."""
+    """Replaces Jinja's own filter, which escapes HTML as models were not trained to expect."""
     options["ensure_ascii"] = False
     return json.dumps(value, indent=indent, **options)
 
@@ -45,7 +45,9 @@ def _out_of_time(*_: object) -> NoReturn:
     raise _OutOfTime
 
 
-class Template:
+class ChatTemplate:
+    """A template that is compiled at its first rendering, so that the time limit covers that."""
+
     def __init__(self, source: str, bos_token: str, eos_token: str) -> None:
         self.source = source
         self._environment = ImmutableSandboxedEnvironment(

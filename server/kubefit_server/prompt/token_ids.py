@@ -23,7 +23,10 @@ def foreign_ids(index: int, why: str) -> ApiError:
 
 
 def can_be_tokenized_so(vocabulary: Vocabulary, tokens: "array[int]") -> bool:
-    """The text between two special tokens is tokenized alone, so each such run is checked alone."""
+    """Says whether this tokenizer would split the text that the tokens spell in just this way.
+
+    The text between two special tokens is tokenized alone, so each such run is checked alone.
+    """
     specials = set(vocabulary.specials.values())
     spelt = ((token, vocabulary.describe(token)[0]) for token in tokens)
     groups = itertools.groupby(spelt, lambda each: each[0] in specials or each[1] == _UNKNOWN)

@@ -12,16 +12,18 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from kubefit_core.llama.vocabulary import Vocabulary
-from kubefit_server.prompt.passages import Passages
+from kubefit_server.prompt.passages import PassageCache
 from kubefit_server.prompt.token_ids import can_be_tokenized_so, foreign_ids
 
 _MARK = "\udc00"  # a lone surrogate, which no request can hold
 _MARKUP = re.compile(r"<[|｜].*|.*[|｜]>", re.DOTALL)
-# Text up to this length is counted whole, so that a refusal can give its exact size.
+# Text up to this length is counted whole, so that an error can give its exact size.
 _ALWAYS_COUNTED = 1 << 17
 
 
-class Counted(NamedTuple):
+class CountedTokens(NamedTuple):
+    """The tokens of a text, or only enough of them to show that it is too long."""
+
     tokens: "array[int]"
     whole: bool = True
     """False if counting stopped, the tokens being past the context already."""
@@ -31,7 +33,7 @@ class Counted(NamedTuple):
 
 
 def _any_of(words: Iterable[str]) -> str:
-    """A pattern shaped as a tree, since a vocabulary may have thousands of control tokens."""
+    """Returns a pattern shaped as a tree, since there may be thousands of control tokens."""
     branches: dict[str, list[str]] = {}
     for word in words:
         if not word:
@@ -42,10 +44,12 @@ def _any_of(words: Iterable[str]) -> str:
 
 
 class Tokenizer:
+    """Tokenizes prompts and embedding inputs for one model and one context."""
+
     def __init__(self, vocabulary: Vocabulary, context: int, template: str) -> None:
         self._vocabulary = vocabulary
         self._context = context
-        self._passages = Passages(vocabulary, template)
+        self._passages = PassageCache(vocabulary, template)
         # Some user-defined tokens are ordinary text, such as Gemma's runs of spaces and `<td>`.
         guarded = [
             text
@@ -60,12 +64,13 @@ class Tokenizer:
         first = re.escape("".join({"<", "[", *(text[0] for text in guarded)}))
         self._guarded = re.compile(f"[{first}](?<=(?={_any_of(guarded)}|{cut_short}).)", re.DOTALL)
         self._line_break = vocabulary.tokenize("\n")
+        # The tokens that the tokenizer puts around every text, such as [CLS] and [SEP].
         framed, plain = vocabulary.tokenize("a", framed=True), vocabulary.tokenize("a")
         at = framed.index(plain[0]) if plain else 0
         self._opening, self._closing = framed[:at], framed[at + len(plain) :]
 
     def shield(self, value: Any) -> Any:
-        """`value` with every string in it shielded."""
+        """Returns a copy of `value` in which every string is shielded."""
         if isinstance(value, str):
             return self._guarded.sub(rf"\g<0>{_MARK}", value)
         if isinstance(value, list):
@@ -75,24 +80,25 @@ class Tokenizer:
         return value
 
     def shield_ending(self, text: str) -> str:
-        """For the text that ends a prompt, which no later field can turn into a control token."""
+        """Shields the text that ends a prompt, where no later field can complete a token."""
         return str(self.shield(f"{text} .")).removesuffix(" .")
 
-    def prompt(self, text: str, scope: bytes) -> Counted:
+    def prompt(self, text: str, scope: bytes) -> CountedTokens:
+        """Tokenizes a prompt, in which the control tokens that are not shielded count."""
         tokens, whole = self._count(text, lambda part: self._in_pieces(part, scope))
         bos = self._vocabulary.bos
         if self._vocabulary.adds_bos and bos >= 0 and bos not in tokens[:1]:
             tokens.insert(0, bos)
-        return Counted(tokens, whole)
+        return CountedTokens(tokens, whole)
 
-    def embedding_input(self, text: str, truncate: bool) -> Counted:
+    def embedding_input(self, text: str, truncate: bool) -> CountedTokens:
         tokens, whole = self._count(text, self._vocabulary.tokenize)
         if truncate:
             del tokens[self._context - len(self._opening) - len(self._closing) :]
-        return Counted(self._opening + tokens + self._closing, whole)
+        return CountedTokens(self._opening + tokens + self._closing, whole)
 
-    def embedding_ids(self, ids: list[int], index: int, truncate: bool) -> Counted:
-        """Refuses ids that this tokenizer cannot have produced."""
+    def embedding_ids(self, ids: list[int], index: int, truncate: bool) -> CountedTokens:
+        """Raises ApiError for ids that this tokenizer cannot have produced."""
         vocabulary, opening, closing = self._vocabulary, self._opening, self._closing
         if bad := [token for token in ids if not 0 <= token < vocabulary.size]:
             raise foreign_ids(index, f"one is {bad[0]}, and ids run to {vocabulary.size - 1}")
@@ -104,16 +110,17 @@ class Tokenizer:
         room = self._context - len(opening) - len(closing)
         if not can_be_tokenized_so(vocabulary, inner[:room]):
             raise foreign_ids(index, "its tokenizer splits the text that they spell otherwise")
-        return Counted(opening + inner[:room] + closing if truncate else tokens)
+        return CountedTokens(opening + inner[:room] + closing if truncate else tokens)
 
-    def _count(self, text: str, tokenize: Callable[[str], "array[int]"]) -> Counted:
+    def _count(self, text: str, tokenize: Callable[[str], "array[int]"]) -> CountedTokens:
+        """Tokenizes ever longer starts of a huge text, and stops once one is past the context."""
         size = max(_ALWAYS_COUNTED, 4 * self._context)
         while size < len(text):
             # The last few may come out otherwise once the text goes on.
             if len(tokens := tokenize(text[:size])[:-16]) > self._context:
-                return Counted(tokens, whole=False)
+                return CountedTokens(tokens, whole=False)
             size *= 2
-        return Counted(tokenize(text))
+        return CountedTokens(tokenize(text))
 
     def _in_pieces(self, text: str, scope: bytes) -> "array[int]":
         first, *others = text.split(_MARK)
@@ -123,7 +130,10 @@ class Tokenizer:
         return tokens
 
     def _continue(self, text: str, scope: bytes) -> "array[int]":
-        """Some tokenizers open a text with a space. Opening with a line break absorbs it."""
+        """Tokenizes a piece that is not the first.
+
+        Some tokenizers open every text with a space. A line break put before the piece takes it.
+        """
         tokens = self._passages.tokenize("\n" + text, scope)
         if tokens[: len(self._line_break)] == self._line_break:
             return tokens[len(self._line_break) :]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from kubefit_server.engine.messages import Token
-from kubefit_server.parsing.checking import Checker
 from kubefit_server.parsing.choice import ChoiceParser, Finish
+from kubefit_server.processes.answer_checker import AnswerChecker
 
 
 @dataclass(slots=True)
@@ -59,7 +59,7 @@ class RunningChoice:
             delta.logprobs.append(token.logprobs)
         return delta if parts or delta.finish or delta.logprobs else None
 
-    async def check(self, delta: Delta, checker: Checker) -> None:
+    async def check(self, delta: Delta, checker: AnswerChecker) -> None:
         """Raises if the delta holds a call, or ends an answer, that breaks its schema."""
         if checker.reads_content:
             self.content += delta.content.encode()

@@ -25,10 +25,10 @@ from kubefit_server.advice import setting
 from kubefit_server.engine.messages import EmbedSequence, GenerateSequence, Sampling
 from kubefit_server.engine.segments import CacheKey, Prompt, TextSegment
 from kubefit_server.metrics.counters import ServerMetrics
-from kubefit_server.parsing.checking import Checker
 from kubefit_server.parsing.choice import ChoiceParser
 from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.parsing.reader import reader_for
+from kubefit_server.processes.answer_checker import AnswerChecker
 from kubefit_server.processes.engine_client import EngineClient
 from kubefit_server.processes.prompt_client import PromptClient
 from kubefit_server.prompt.messages import Chat, EmbeddingInputs, ModelDescription, Prompts
@@ -131,7 +131,7 @@ class ServedModel:
         calls = CALL_FORMATS.get(prepared.call_format or "")
         stream = AnswerStream(self.engine_client, context, self.metrics)
         stream.dropped_messages = prepared.dropped_messages
-        stream.checker = Checker(prompt, self.prompt_client.check) if prepared.grammar else None
+        stream.checker = AnswerChecker(prompt, self.prompt_client) if prepared.grammar else None
         for tokens in prepared.tokens:
             segments = Prompt([TextSegment(tokens)], CacheKey(prompt.cache_scope))
             for number in range(request.choices_per_prompt):

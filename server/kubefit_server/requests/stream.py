@@ -24,8 +24,8 @@ from kubefit_server.engine.messages import (
     Vector,
 )
 from kubefit_server.metrics.counters import ServerMetrics
-from kubefit_server.parsing.checking import Checker
 from kubefit_server.parsing.choice import ChoiceParser
+from kubefit_server.processes.answer_checker import AnswerChecker
 from kubefit_server.processes.engine_client import EngineClient
 from kubefit_server.requests.context import RequestContext
 from kubefit_server.requests.deltas import Delta, RunningChoice
@@ -47,7 +47,7 @@ class AnswerStream:
         self.context = context
         self.dropped_messages = 0
         """How many of the chat's oldest messages were left out to make it fit."""
-        self.checker: Checker | None = None
+        self.checker: AnswerChecker | None = None
         """Holds the answer to its schemas, if it has any."""
         self._engine, self._metrics = engine, metrics
         self._unfinished: set[int] = set()

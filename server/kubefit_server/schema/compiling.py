@@ -16,7 +16,7 @@ from kubefit_core.http.errors import invalid
 from kubefit_server.schema import scalars
 from kubefit_server.schema.keywords import Schema
 from kubefit_server.schema.lark import Lark, embedded, fault_in
-from kubefit_server.schema.loosening import BOUNDS, Loosened
+from kubefit_server.schema.loosening import BOUNDS, LoosenedSchema
 from kubefit_server.schema.objects import MOST_MEMBERS, Member, members_rule
 from kubefit_server.schema.validation import cleaned, cpu_limit, validator_for
 
@@ -44,8 +44,8 @@ def compile_schema(lark: Lark, schema: dict[str, Any], subject: str, *, in_order
     try:
         with cpu_limit():
             validator_for(schema, subject)
-            loosened = Loosened(cleaned(schema))
-            rule = _Compiler(lark, loosened, in_order).value(loosened.root)
+            loosened = LoosenedSchema(cleaned(schema))
+            rule = _SchemaCompiler(lark, loosened, in_order).value(loosened.root)
     except jsonschema_rs.ValidationError as error:
         raise invalid(f"{subject} cannot be used: {error.message:.300}.") from None
     except RecursionError:
@@ -55,10 +55,13 @@ def compile_schema(lark: Lark, schema: dict[str, Any], subject: str, *, in_order
     return rule
 
 
-class _Compiler:
-    """Each method returns the name of a rule or a terminal, or None if no value fits."""
+class _SchemaCompiler:
+    """Writes the rules of one schema.
 
-    def __init__(self, lark: Lark, loosened: Loosened, in_order: bool) -> None:
+    Each method returns the name of a rule or a terminal, or None if no value fits.
+    """
+
+    def __init__(self, lark: Lark, loosened: LoosenedSchema, in_order: bool) -> None:
         self._lark, self._loosened, self._in_order = lark, loosened, in_order
         self._recursive: dict[str, str | None] = {}
         self._gap = lark.terminal(f"/{scalars.GAP}/") + "?"
@@ -66,7 +69,7 @@ class _Compiler:
 
     def value(self, schema: Schema) -> str | None:
         if isinstance(schema, bool):
-            return self._once("any", _ANY) if schema else None
+            return self._named_rule("any", _ANY) if schema else None
         if (values := scalars.listed_values(schema)) is not None:
             return self._terminal(scalars.literals(values))
         if schema.keys() == {"anyOf"}:
@@ -76,7 +79,7 @@ class _Compiler:
             target = self._loosened.resolved({"$ref": schema["$ref"]})
             same_type = isinstance(target, dict) and target.get("type") == schema.get("type")
             if same_type or "type" not in schema:
-                return self._once(schema["$ref"], target)
+                return self._named_rule(schema["$ref"], target)
         kind = schema.get("type")
         if isinstance(kind, str) and schema.keys() - {"type"} <= _OWN_KEYWORDS[kind]:
             return self._of_type(kind, schema)
@@ -99,8 +102,8 @@ class _Compiler:
     def _terminal(self, body: str | None) -> str | None:
         return self._lark.terminal(body) if body else None
 
-    def _once(self, key: str, schema: Schema) -> str | None:
-        """For a schema that may contain itself, and so needs its name before it is compiled."""
+    def _named_rule(self, key: str, schema: Schema) -> str | None:
+        """Compiles a schema that may contain itself, and so needs its name beforehand."""
         if key not in self._recursive:
             name = self._recursive[key] = self._lark.new_name("definition")
             rule = self.value(schema)
@@ -132,6 +135,7 @@ class _Compiler:
         return self._lark.rule(f'"{{" {self._gap} {rest}')
 
     def _other_key(self, names: Schema, named: dict[str, Any]) -> str | None:
+        """Compiles the key of a member that the schema does not name."""
         if names is False:
             return None
         if named:
@@ -178,21 +182,23 @@ class _Compiler:
         return self._lark.rule(f"{value} {self._gap}") if value else None
 
     def _set(self, values: list[Any], fewest: int, most: int) -> str | None:
-        """An array of listed values, each at most once. A bit stands for each, as in `objects`."""
+        """Compiles an array of listed values, each at most once. A bit marks each as used."""
         items = list(dict.fromkeys(self._item({"enum": [value]}) for value in values))
         most = min(most, len(items))
         if fewest > most:
             return None
         rest = self._lark.new_name("items")
-        firsts, laters = [] if fewest else ['"]"'], [f'"]" %if bit_count_ge(_, {fewest})']
+        first_options = [] if fewest else ['"]"']
+        later_options = [f'"]" %if bit_count_ge(_, {fewest})']
         for bit, item in enumerate(items if most else []):
             condition = f"and(bit_clear({bit}), bit_count_le(_, {most - 1}))"
-            firsts.append(f"{item} {rest}::{1 << bit:#x}")
-            laters.append(f"{self._comma} {item} {rest}::set_bit({bit}) %if {condition}")
-        self._lark.define(f"{rest}::_", " | ".join(laters))
-        return self._lark.rule(f'"[" {self._gap} {self._lark.rule(" | ".join(firsts))}')
+            first_options.append(f"{item} {rest}::{1 << bit:#x}")
+            later_options.append(f"{self._comma} {item} {rest}::set_bit({bit}) %if {condition}")
+        self._lark.define(f"{rest}::_", " | ".join(later_options))
+        return self._lark.rule(f'"[" {self._gap} {self._lark.rule(" | ".join(first_options))}')
 
     def _delegated(self, schema: dict[str, Any]) -> str | None:
+        """Hands the schema to llguidance's own compiler, loosening it until that succeeds."""
         body = embedded(self._loosened.standing_alone(schema) | {"x-guidance": _OPTIONS})
         if fault := fault_in(body):
             return None if "Unsatisfiable" in fault else self.value(_looser(schema))
@@ -203,7 +209,7 @@ class _Compiler:
 
 
 def _looser(schema: dict[str, Any]) -> Schema:
-    """The next thing to try, for a schema that llguidance cannot compile."""
+    """Returns the next thing to try, for a schema that llguidance cannot compile."""
     if "format" in schema:
         return {key: value for key, value in schema.items() if key != "format"} or True
     if "properties" not in schema:

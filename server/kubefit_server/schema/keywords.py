@@ -29,7 +29,7 @@ ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "$co
 
 
 def map_subschemas(schema: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
-    """A copy of the schema in which `change` has replaced each schema directly inside it."""
+    """Returns a copy in which `change` has replaced each schema directly inside it."""
     result = dict(schema)
     for keyword, value in schema.items():
         if keyword in _HOLDS_SCHEMAS:
@@ -40,7 +40,7 @@ def map_subschemas(schema: dict[str, Any], change: Callable[[Any], Any]) -> dict
 
 
 def descend(schema: Any) -> Iterator[dict[str, Any]]:
-    """The schema and all those inside it, without following references."""
+    """Yields the schema and all those inside it, without following references."""
     if isinstance(schema, dict):
         yield schema
         children: list[Any] = []
@@ -50,7 +50,7 @@ def descend(schema: Any) -> Iterator[dict[str, Any]]:
 
 
 def look_up(document: dict[str, Any], reference: str) -> Any:
-    """What a `$ref` points to. What is not found here is `True`, which allows anything."""
+    """Returns what a `$ref` points to, or `True`, which allows anything, if it is not here."""
     base, _, fragment = reference.partition("#")
     target: Any = document
     if base:

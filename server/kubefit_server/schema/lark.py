@@ -8,7 +8,10 @@ from llguidance import LLMatcher
 
 
 class Lark:
-    """Names in capitals are terminals, which match text. Other names are rules."""
+    """Collects definitions, and gives equal ones the same name.
+
+    Names in capitals are terminals, which match text. Other names are rules.
+    """
 
     def __init__(self) -> None:
         self._lines: list[str] = []
@@ -40,11 +43,11 @@ class Lark:
 
 
 def embedded(schema: dict[str, Any]) -> str:
-    """The body of a rule that llguidance's own compiler makes of a schema."""
+    """Returns the body of a rule that llguidance's own compiler makes of a schema."""
     return f"%json {json.dumps(schema)}"
 
 
 def fault_in(body: str) -> str | None:
-    """Why llguidance cannot compile a rule that refers to no other, if it cannot."""
+    """Says why llguidance cannot compile a rule that refers to no other, if it cannot."""
     failed, messages = LLMatcher.validate_grammar_with_warnings(f"start: {body}")
     return re.sub(r"^at \d+\(\d+\): ", "", messages[0]) if failed else None

@@ -39,8 +39,8 @@ _LARGEST_BOUND = 10**30
 _DEFINITIONS = "#/$defs/"
 
 
-class Loosened:
-    """`root` and `definitions` refer to each other only as `#/$defs/NAME`."""
+class LoosenedSchema:
+    """A loosened schema, whose `root` and `definitions` refer to one another as `#/$defs/NAME`."""
 
     def __init__(self, document: dict[str, Any]) -> None:
         self._document = document
@@ -49,13 +49,13 @@ class Loosened:
         self.root = self._loosen(document)
 
     def resolved(self, schema: Schema) -> Schema:
-        """What the schema refers to, if it is only a reference."""
+        """Returns what the schema refers to, if it is only a reference."""
         if isinstance(schema, dict) and schema.keys() == {"$ref"}:
             return self.definitions[schema["$ref"].removeprefix(_DEFINITIONS)]
         return schema
 
     def standing_alone(self, schema: dict[str, Any]) -> dict[str, Any]:
-        """A part of the schema, with the definitions that it needs."""
+        """Returns a part of the schema, with the definitions that it needs."""
         needed: dict[str, Schema] = {}
         pending: list[Schema] = [schema]
         while pending:
@@ -95,7 +95,7 @@ class Loosened:
 
 
 def _modern(original: dict[str, Any]) -> dict[str, Any]:
-    """With the spellings of older drafts replaced, and `const` as an `enum` of one."""
+    """Replaces the spellings of older drafts, and writes `const` as an `enum` of one."""
     schema = dict(original)
     if isinstance(schema.get("items"), list):
         schema["prefixItems"] = schema["items"]
@@ -109,7 +109,7 @@ def _modern(original: dict[str, Any]) -> dict[str, Any]:
 
 
 def _exclusive(options: list[Schema]) -> list[Schema]:
-    """The options of a `oneOf`, for an `anyOf`.
+    """Rewrites the options of a `oneOf` for an `anyOf`.
 
     An option that asks only for one key is met by any object with that key, so the others must do
     without it. Other overlaps are left to the check.
@@ -138,7 +138,7 @@ def _loosen_string(schema: dict[str, Any]) -> None:
 
 
 def _simplest(schema: dict[str, Any]) -> Schema:
-    """Where it can be, a schema is of one type, with only that type's keywords."""
+    """Splits a schema, where it can be, into one for each type with only that type's keywords."""
     if schema.keys() == {"allOf"} and len(schema["allOf"]) == 1:
         only: Schema = schema["allOf"][0]
         return only

@@ -18,6 +18,8 @@ MOST_MEMBERS = 64  # the bits in a parameter
 
 
 class Member(NamedTuple):
+    """One key and its value, as the name of their rule."""
+
     rule: str
     required: bool
 
@@ -25,7 +27,7 @@ class Member(NamedTuple):
 def members_rule(
     lark: Lark, members: list[Member], other: str | None, comma: str, in_order: bool
 ) -> str:
-    """All that follows the opening brace. `other` is the rule for a member that is not named."""
+    """Writes all that follows the opening brace. `other` is the rule of any other member."""
     if not members:
         return lark.rule(f'({other} ({comma} {other})*)? "}}"' if other else '"}"')
 
@@ -33,21 +35,21 @@ def members_rule(
     required = sum(member.required for member in members)
     complete = f" %if is_ones([0:{required}])" if required else ""
     rest = lark.new_name("members")
-    firsts, laters = [], [f'"}}"{complete}']
-    required_before = optional_before = 0
-    for member in members:
+    first_options, later_options = [], [f'"}}"{complete}']
+    required_before = 0
+    for index, member in enumerate(members):
+        optional_before = index - required_before
         bit = required_before if member.required else required + optional_before
         condition = f"bit_clear({bit})"
         if in_order and required_before:
             condition = f"and({condition}, is_ones([0:{required_before}]))"
         else:
-            firsts.append(f"{member.rule} {rest}::{1 << bit:#x}")
-        laters.append(f"{comma} {member.rule} {rest}::set_bit({bit}) %if {condition}")
+            first_options.append(f"{member.rule} {rest}::{1 << bit:#x}")
+        later_options.append(f"{comma} {member.rule} {rest}::set_bit({bit}) %if {condition}")
         required_before += member.required
-        optional_before += not member.required
     if other:
-        laters.append(f"{comma} {other} {rest}::_{complete}")
+        later_options.append(f"{comma} {other} {rest}::_{complete}")
     if not required:
-        firsts += ['"}"', f"{other} {rest}::0x0"] if other else ['"}"']
-    lark.define(f"{rest}::_", " | ".join(laters))
-    return lark.rule(" | ".join(firsts))
+        first_options += ['"}"', f"{other} {rest}::0x0"] if other else ['"}"']
+    lark.define(f"{rest}::_", " | ".join(later_options))
+    return lark.rule(" | ".join(first_options))

@@ -10,7 +10,7 @@ _NEVER_SPECIAL = " !\"#%&',:;<=>@_`~"
 
 
 def standard(pattern: str) -> str:
-    r"""The pattern as strict ECMAScript spells it, which is what JSON Schema asks for.
+    r"""Returns the pattern as strict ECMAScript spells it, which is what JSON Schema asks for.
 
     Python, Rust and JavaScript itself are more lenient, so generators pass on needless escapes
     such as `\@`, a bare hyphen as in `[\w-.]`, and Python's `\Z`.
@@ -32,9 +32,9 @@ def standard(pattern: str) -> str:
 
 
 def without_assertions(pattern: str) -> str:
-    """The pattern with no look-arounds or word boundaries, which a grammar cannot express.
+    """Removes look-arounds and word boundaries, which a grammar cannot express.
 
-    It matches all that the pattern does, and more.
+    The result matches all that the pattern does, and more.
     """
     kept = []
     depth = 0  # of groups, counted from the outermost look-around

@@ -1,4 +1,7 @@
-"""The grammar of JSON's white space, strings and numbers."""
+"""The grammar of JSON's white space, strings and numbers.
+
+The functions return the body of a terminal, or None if no value fits.
+"""
 
 import json
 import math
@@ -27,7 +30,7 @@ _TYPES_OF = {
 
 
 def string(schema: dict[str, Any]) -> str | None:
-    """A string of the schema's length. Here and below, None means that no value fits."""
+    """Matches a string of the schema's length."""
     shortest, longest = schema.get("minLength", 0), schema.get("maxLength", _LONGEST_STRING)
     if shortest > min(longest, _LONGEST_STRING):
         return None
@@ -50,7 +53,7 @@ def integer(schema: dict[str, Any]) -> str | None:
 
 
 def exponent(schema: dict[str, Any]) -> str | None:
-    """An exponent that keeps any number within the schema's bounds, if the number is within them.
+    """Matches an exponent that cannot take a number out of the schema's bounds.
 
     llguidance writes bounded numbers without one, which would turn `1e-5` into `1`.
     """
@@ -67,7 +70,7 @@ def exponent(schema: dict[str, Any]) -> str | None:
 
 
 def listed_values(schema: Any) -> list[Any] | None:
-    """The values of a schema that only lists them, if `literals` can spell them all."""
+    """Returns the values of a schema that only lists them, if `literals` can spell them all."""
     if not isinstance(schema, dict) or schema.keys() - {"type"} != {"enum"}:
         return None
     if any(type(value) not in _TYPES_OF for value in schema["enum"]):
@@ -79,7 +82,7 @@ def listed_values(schema: Any) -> list[Any] | None:
 
 
 def literals(values: Iterable[Any]) -> str:
-    """Any of the values, with its non-ASCII letters as they are or escaped."""
+    """Matches any of the values, with its non-ASCII letters as they are or escaped."""
     spellings = (
         json.dumps(value, ensure_ascii=escaped) for value in values for escaped in (False, True)
     )

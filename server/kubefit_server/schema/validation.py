@@ -19,7 +19,7 @@ _QUOTED_CHARACTERS = 200
 
 @contextmanager
 def cpu_limit() -> Iterator[None]:
-    """Ends this process if the block takes too long. The front then refuses the request.
+    """Ends this process if the block takes too long. The front then fails the request.
 
     A few lines of schema can take exponential time, and Python cannot interrupt compiled code. So
     the timer's signal is left to its default action.
@@ -32,7 +32,7 @@ def cpu_limit() -> Iterator[None]:
 
 
 def cleaned(schema: Any) -> Any:
-    """The same schema, without what is often malformed and restricts nothing."""
+    """Returns the schema without what is often malformed and restricts nothing."""
     if not isinstance(schema, dict):
         return schema
     # Serializers write null for a keyword that is not set.
@@ -67,7 +67,7 @@ def _gather_required(schema: dict[str, Any]) -> None:
 
 
 def readable_part(schema: dict[str, Any]) -> dict[str, Any]:
-    """The schema without its keywords that mean nothing, such as `"type": "str"`.
+    """Returns the schema without its keywords that mean nothing, such as `"type": "str"`.
 
     An agent passes on the tools of others, and one slip in one of them must not stop it.
     """
@@ -97,7 +97,7 @@ def readable_part(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def validator_for(schema: dict[str, Any], subject: str) -> jsonschema_rs.Validator:
-    """Refuses a schema that is malformed or refers to another document. Nothing is fetched."""
+    """Raises ApiError if the schema is malformed or refers to another, which is never fetched."""
     # Clients often leave `$schema` out of a schema in an older draft, so those are tried too.
     drafts = (
         jsonschema_rs.validator_cls_for(schema),
@@ -117,7 +117,7 @@ def validator_for(schema: dict[str, Any], subject: str) -> jsonschema_rs.Validat
 
 def check(schema: dict[str, Any], text: str, subject: str) -> None:
     """Raises an error that names the keyword, unless `text` is JSON that meets the schema."""
-    schema = readable_part(schema)  # one that had to be whole was refused before the answer began
+    schema = readable_part(schema)  # one that had to be whole was rejected before the answer began
     try:
         # As decimals, numbers are compared exactly as they were written.
         value = json.loads(text, parse_float=Decimal)

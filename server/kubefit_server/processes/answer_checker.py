@@ -1,40 +1,28 @@
 """Decides which parts of an answer must meet a schema, and has the prompt process check them."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec import msgpack
 
 from kubefit_core.http.errors import ApiError
 from kubefit_server.parsing.choice import ChoiceParser
-from kubefit_server.prompt.messages import Chat, Prompts
-
-Check = Callable[[dict[str, Any], str, str], Awaitable[None]]
-"""Takes a schema, JSON text, and what to call the text. Raises if the text breaks the schema."""
+from kubefit_server.processes.prompt_client import PromptClient
+from kubefit_server.prompt.messages import Chat, CheckJson, Prompts
 
 
-def constrains_calls(chat: Chat) -> bool:
-    """Whether a grammar binds the chat's tool calls. Otherwise they are the model's own."""
-    if not chat.tools or chat.tool_choice == "none":
-        return False
-    return (
-        chat.tool_choice == "required"
-        or chat.schema is not None
-        or not chat.parallel_calls
-        or any(tool.strict for tool in chat.tools)
-    )
+class AnswerChecker:
+    """Checks the choices of one request, and raises ApiError for one that breaks its schema.
 
+    It keeps the request's schemas, and none of its messages.
+    """
 
-class Checker:
-    """For the choices of one request. It keeps the request's schemas, and none of its messages."""
-
-    def __init__(self, prompt: Chat | Prompts, check: Check) -> None:
-        self._check = check
+    def __init__(self, prompt: Chat | Prompts, client: PromptClient) -> None:
+        self._client = client
         # Packed, since as objects it would take eight times the memory for as long as it waits.
         self._schema = None if prompt.schema is None else msgpack.encode(prompt.schema)
         self._tools: dict[str, dict[str, Any]] = {}
         self._needs_call = False
-        if isinstance(prompt, Chat) and constrains_calls(prompt):
+        if isinstance(prompt, Chat) and prompt.constrains_calls:
             self._tools = {tool.name: tool.parameters for tool in prompt.tools}
             self._needs_call = prompt.tool_choice == "required"
 
@@ -44,7 +32,8 @@ class Checker:
 
     async def check_call(self, name: str, arguments: str) -> None:
         if name in self._tools:
-            await self._check(self._tools[name], arguments, f"The model's call of {name}")
+            subject = f"The model's call of {name}"
+            await self._client.prepare(CheckJson(self._tools[name], arguments, subject))
 
     async def check_ending(self, choice: ChoiceParser, content: bytearray) -> None:
         """An answer that ends with `length` says that it is unfinished, and passes as it is."""
@@ -54,8 +43,9 @@ class Checker:
             raise _violation("The model's answer cannot be read as a tool call. Ask again.")
         if self._schema is None:
             return
+        check = CheckJson(msgpack.decode(self._schema), content.decode(), "The model's answer")
         try:
-            await self._check(msgpack.decode(self._schema), content.decode(), "The model's answer")
+            await self._client.prepare(check)
         except ApiError as error:
             if choice.stopped_by is None or error.code != "schema_violation":
                 raise

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_core.units import MIB
-from kubefit_server.prompt.passages import Passages
+from kubefit_server.prompt.passages import PassageCache
 from tests.server import scripted
 
 # The first holds the second, and the last starts inside the one before it.
@@ -25,7 +25,7 @@ def vocabulary(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def passages(vocabulary):
-    return Passages(vocabulary, TEMPLATE)
+    return PassageCache(vocabulary, TEMPLATE)
 
 
 parts = st.sampled_from([*AWKWARD, "[ab] and on", "<|im_start|>", "<|im_end|>", "<|im_", " \n"])

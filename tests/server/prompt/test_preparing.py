@@ -140,9 +140,9 @@ FIRST_SYSTEM_ONLY = (
 @pytest.mark.parametrize("template", [STRICT, FIRST_SYSTEM_ONLY])
 @given(st.lists(st.sampled_from(["system", "user", "assistant"]), min_size=1, max_size=6))
 def test_no_message_is_lost_or_refused_whatever_the_order_of_roles(prepare, template, roles):
-    turns = [ChatMessage(role, str(number)) for number, role in enumerate(roles)]
-    text = prepare(Chat(turns), template)[2]
-    assert list(filter(str.isdigit, text)) == [turn.content for turn in turns]
+    messages = [ChatMessage(role, str(number)) for number, role in enumerate(roles)]
+    text = prepare(Chat(messages), template)[2]
+    assert list(filter(str.isdigit, text)) == [message.content for message in messages]
 
 
 def test_arguments_nested_too_deep_and_a_loose_tools_odd_pattern_do_not_end_a_chat(prepare):
@@ -155,13 +155,13 @@ def test_arguments_nested_too_deep_and_a_loose_tools_odd_pattern_do_not_end_a_ch
 
 
 def test_dropping_keeps_the_system_prompt_and_whole_exchanges(prepare):
-    turns = [ChatMessage("system", "RULES")]
+    messages = [ChatMessage("system", "RULES")]
     for number in range(20):
-        turns += [
+        messages += [
             ChatMessage("user", f"question {number}"),
             ChatMessage("assistant", f"answer {number}"),
         ]
-    prepared, tokens, text = prepare(Chat(turns[:-1]), context=256, overflow="dropOldest")
+    prepared, tokens, text = prepare(Chat(messages[:-1]), context=256, overflow="dropOldest")
     first = prepared.dropped_messages // 2
     assert 192 - 48 < len(tokens) <= 192
     assert f"RULES<|im_end|>\n<|im_start|>user\nquestion {first}<" in text

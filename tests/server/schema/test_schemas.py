@@ -25,7 +25,7 @@ from kubefit_server.engine.grammar import GrammarMatcher
 from kubefit_server.engine.messages import Sampling
 from kubefit_server.engine.sequence import Sequence
 from kubefit_server.parsing.formats import CALL_FORMATS
-from kubefit_server.prompt.grammar import Grammar
+from kubefit_server.prompt.grammar import GrammarWriter
 from kubefit_server.prompt.messages import Chat, Tool
 from kubefit_server.schema.integers import integer_pattern
 from kubefit_server.schema.keywords import RESTRICTING
@@ -52,7 +52,7 @@ def allows(vocabulary, grammar, text):
 
 def for_tool(vocabulary, schema):
     chat = Chat([], [Tool("f", "", schema)], tool_choice="required")
-    return Grammar(vocabulary).for_chat(chat, None, QWEN, False)
+    return GrammarWriter(vocabulary).for_chat(chat, None, QWEN, False)
 
 
 def written(vocabulary, grammar, next_logits, **sampling):
@@ -126,7 +126,7 @@ def test_any_layout_escapes_and_order_of_keys_are_allowed(vocabulary, value, lay
     text = json.dumps(value, **layout) + "\n"
     text = text.replace("\n", "\r\n") if windows else text
     for schema in ({"type": "object"}, describing(value)):
-        assert allows(vocabulary, Grammar(vocabulary).for_schema(schema), text)
+        assert allows(vocabulary, GrammarWriter(vocabulary).for_schema(schema), text)
 
 
 @pytest.mark.parametrize(
@@ -141,12 +141,12 @@ def test_any_layout_escapes_and_order_of_keys_are_allowed(vocabulary, value, lay
     ],
 )
 def test_other_spellings_are_allowed(vocabulary, schema, text):
-    assert allows(vocabulary, Grammar(vocabulary).for_schema(schema), text)
+    assert allows(vocabulary, GrammarWriter(vocabulary).for_schema(schema), text)
 
 
 def test_required_keys_lead_in_a_response_and_any_order_goes_in_a_call(vocabulary):
     schema = record({"note": {}, "why": {}, "verdict": {}}, ["why", "verdict"])
-    content, call = Grammar(vocabulary).for_schema(schema), for_tool(vocabulary, schema)
+    content, call = GrammarWriter(vocabulary).for_schema(schema), for_tool(vocabulary, schema)
     assert allows(vocabulary, content, '{"why": 1, "verdict": 2, "other": 3, "note": 4}')
     assert not allows(vocabulary, content, '{"verdict": 2, "why": 1}')
     assert not allows(vocabulary, content, '{"other": 3, "why": 1, "verdict": 2}')
@@ -163,7 +163,7 @@ def test_a_seeded_answer_that_meets_its_schema_is_the_same_with_it(vocabulary):
         logits[list(b"12345x") if position < 3 else vocabulary.eos] = 0
         return logits
 
-    grammar = Grammar(vocabulary).for_schema({"type": "integer"})
+    grammar = GrammarWriter(vocabulary).for_schema({"type": "integer"})
     free, bound = (
         [written(vocabulary, each, next_logits, seed=seed, top_p=1)[0] for seed in range(60)]
         for each in (None, grammar)
@@ -179,7 +179,7 @@ def test_a_model_that_wants_only_white_space_still_finishes(vocabulary, blank, c
     logits = np.zeros(vocabulary.size, np.float32)
     logits[list(b" \r\n\t")], logits[ord(blank)] = 5, 10
     schema = record({"a": {"const": 1}}, additionalProperties=False)
-    grammar = Grammar(vocabulary).for_schema({"allOf": [schema] * (1 + combined)})
+    grammar = GrammarWriter(vocabulary).for_schema({"allOf": [schema] * (1 + combined)})
     text, finish = written(vocabulary, grammar, lambda _: logits.copy(), temperature=0)
     assert finish == "stop" and json.loads(text) == {"a": 1}
 
@@ -187,7 +187,7 @@ def test_a_model_that_wants_only_white_space_still_finishes(vocabulary, blank, c
 def test_a_model_that_is_denied_its_word_does_not_stall_with_white_space(vocabulary):
     logits = np.zeros(vocabulary.size, np.float32)
     logits[ord("x")], logits[ord(" ")] = 10, 5
-    grammar = Grammar(vocabulary).for_schema(record({"a": {"const": 1}}, maxProperties=1))
+    grammar = GrammarWriter(vocabulary).for_schema(record({"a": {"const": 1}}, maxProperties=1))
     assert "  " not in written(vocabulary, grammar, lambda _: logits.copy(), temperature=0)[0]
 
 
@@ -260,7 +260,7 @@ def finished_answers(vocabulary, inner):
     """A schema that holds `inner` behind a reference, and some answers to it."""
     schema = {"$defs": {"it": inner}, "$ref": "#/$defs/it"}
     try:
-        grammar = Grammar(vocabulary).for_schema(schema)
+        grammar = GrammarWriter(vocabulary).for_schema(schema)
     except ApiError as error:
         assert "no value meets it" in error.message
         return schema, []
@@ -368,7 +368,7 @@ def test_pydantics_types_are_accepted(vocabulary, annotation, value):
     model, text = pydantic.create_model("Model", x=annotation), json.dumps({"x": value})
     model.model_validate_json(text)
     schema = model.model_json_schema()
-    assert allows(vocabulary, Grammar(vocabulary).for_schema(schema), text)
+    assert allows(vocabulary, GrammarWriter(vocabulary).for_schema(schema), text)
     assert allows(vocabulary, for_tool(vocabulary, schema), QWEN.spell("f", text))
     assert passes(schema, text)
 
@@ -402,7 +402,7 @@ TEXT, NUMBER = {"type": "string"}, {"type": "number"}
 )
 def test_other_generators_schemas_are_accepted_and_enforced(vocabulary, inner, good, bad):
     schema = record({"x": inner})
-    grammar = Grammar(vocabulary).for_schema(schema)
+    grammar = GrammarWriter(vocabulary).for_schema(schema)
     for value, valid in ((good, True), (bad, False)):
         text = json.dumps({"x": value}, ensure_ascii=False)
         assert allows(vocabulary, grammar, text) == passes(schema, text) == valid
@@ -420,7 +420,7 @@ def test_other_generators_schemas_are_accepted_and_enforced(vocabulary, inner, g
 )
 def test_a_schema_that_cannot_be_meant_is_refused(vocabulary, schema, message):
     with pytest.raises(ApiError, match=message):
-        Grammar(vocabulary).for_schema(schema)
+        GrammarWriter(vocabulary).for_schema(schema)
 
 
 @pytest.mark.parametrize(
@@ -443,7 +443,7 @@ def test_a_slip_in_a_tool_is_passed_over_unless_the_tool_is_strict(vocabulary, s
         assert allows(vocabulary, grammar, QWEN.spell("f", text)) == passes(schema, text) == valid
     strict = Chat([], [Tool("f", "", schema, strict=True)])
     with pytest.raises(ApiError, match="The schema of the tool f cannot be used"):
-        Grammar(vocabulary).for_chat(strict, None, QWEN, False)
+        GrammarWriter(vocabulary).for_chat(strict, None, QWEN, False)
 
 
 words = st.sampled_from([*sorted(RESTRICTING), "$id", "$schema", "$defs"])
@@ -458,7 +458,7 @@ jumbles = st.recursive(
 @given(st.dictionaries(words, jumbles, max_size=3), st.booleans())
 def test_any_jumble_of_keywords_gives_a_grammar_or_a_refusal(vocabulary, schema, old_draft):
     schema |= {"minimum": 0, "exclusiveMinimum": True} if old_draft else {}
-    for compile_it in (Grammar(vocabulary).for_schema, partial(for_tool, vocabulary)):
+    for compile_it in (GrammarWriter(vocabulary).for_schema, partial(for_tool, vocabulary)):
         try:
             compile_it(schema)
         except ApiError as error:

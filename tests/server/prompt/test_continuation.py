@@ -197,7 +197,7 @@ def test_a_context_loses_the_messages_that_were_dropped(small):
     )
     body = {"prompt": "Z", "context": context, "truncate": True, "stream": False, "max_tokens": 1}
     answer = small.http.post("/api/generate", json=body).json()
-    kept = [turn.content for turn in decode_context(answer["context"])]
+    kept = [message.content for message in decode_context(answer["context"])]
     assert kept == ["S", "Z", answer["response"]]
 
 
@@ -214,9 +214,9 @@ def test_a_context_that_cannot_be_used_is_refused(small):
 @given(
     st.lists(st.builds(ChatMessage, st.sampled_from(["user", "assistant"]), st.text()), min_size=1)
 )
-def test_a_context_holds_any_text_and_is_refused_if_cut(turns):
-    context = encode_context(turns)
-    assert decode_context(context) == turns
+def test_a_context_holds_any_text_and_is_refused_if_cut(messages):
+    context = encode_context(messages)
+    assert decode_context(context) == messages
     assert all(0 <= number < 1 << 31 for number in context)
     with pytest.raises(ApiError):
         decode_context(context[1:])
