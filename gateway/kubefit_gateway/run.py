@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 from kubefit_core import pod
 from kubefit_core.cluster import api
 from kubefit_core.errors import KubefitError
-from kubefit_core.http.listening import Http, listen
+from kubefit_core.http.listening import HttpServer, listen
 from kubefit_core.units import KIB
 from kubefit_gateway.api.app import GatewayApp
 from kubefit_gateway.auth.access import Access
@@ -73,7 +73,7 @@ async def _serve(settings: GatewaySettings) -> None:
             answer = await metrics.page() if scope["server"][1] == metrics_port else app
             await answer(scope, receive, send)
 
-        http, listener = Http(by_port), listen(settings.host, settings.port)
+        http, listener = HttpServer(by_port), listen(settings.host, settings.port)
         # Or the kernel would queue megabytes for each slow client, charged to this pod.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 16 * KIB)
         gc.freeze()  # or each full collection would pause the streams to walk every module
@@ -99,7 +99,7 @@ async def _count_keys(access: Access, metrics: GatewayMetrics) -> None:
         await asyncio.sleep(1)
 
 
-async def _drain(app: GatewayApp, http: Http) -> None:
+async def _drain(app: GatewayApp, http: HttpServer) -> None:
     """Waits for a signal, and then until the clients have moved on or a second signal comes."""
     await http.signals.get()
     app.draining = True

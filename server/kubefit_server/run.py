@@ -9,7 +9,7 @@ from importlib import import_module
 import uvloop
 
 from kubefit_core import pod
-from kubefit_core.http.listening import Http, listen
+from kubefit_core.http.listening import HttpServer, listen
 from kubefit_core.plan import Plan
 from kubefit_core.spec import ModelSpec
 from kubefit_server.advice import in_pod
@@ -35,7 +35,7 @@ async def _serve(state: ServerState, host: str, port: int) -> None:
     await in_background(lambda: import_module("kubefit_server.api.app"))
     from kubefit_server.api.app import make_app
 
-    http = Http(make_app(state))
+    http = HttpServer(make_app(state))
     gc.freeze()  # what exists by now lives for ever, so no collection need look at it
     listening = asyncio.create_task(http.serve([listen(host, port)]))
     draining = asyncio.create_task(_drain(state, http.signals))

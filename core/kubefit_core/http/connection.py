@@ -1,6 +1,14 @@
 """Bounds what a connection holds outside a request, which no key and no budget covers.
 
-The oldest connections make way for new ones, so a health probe always gets in.
+A plan counts on the limits in docs/api.md and docs/gateway.md for headers, for pipelined requests,
+and for idle and half-sent connections. At a limit the oldest connection makes way for a new one, so
+a health probe always gets in.
+
+This subclasses uvicorn's HTTP protocol and uses its private parts, which is why uvicorn is pinned
+exactly. Those limits cannot be had otherwise. With httptools, uvicorn bounds neither a request's
+head nor its pipeline, and its `limit_concurrency` takes any number of connections and then answers
+503 to all, probes included. Speed is no reason: with and without this class, a request's CPU time
+was the same to within 0.03 ms.
 """
 
 import asyncio
@@ -26,21 +34,25 @@ _CROWDED = (
 
 
 class Connection(HttpToolsProtocol):
-    # Of the whole process, the longest silent first.
+    # These are ordered sets of all the connections that have no request in hand, with the one that
+    # has been silent the longest first.
     _idle: ClassVar[dict["Connection", None]] = {}
     _half_sent: ClassVar[dict["Connection", None]] = {}
 
     _head_bytes = 0
+    """How much has come of a request whose head is not yet complete."""
     _fault = "That is not valid HTTP/1.1."
+    """What the client is told if the parser stops."""
     _plain_head = b""
+    """A head without its `Upgrade` header, which is about to be parsed again."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._line_up()
+        self._track()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._leave_line()
+        self._untrack()
 
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
@@ -51,10 +63,10 @@ class Connection(HttpToolsProtocol):
             self._refuse(400, self._fault)
         if self._head_bytes > HEAD_BYTES:
             self._refuse(400, _LONG_HEAD)
-        self._line_up()
+        self._track()
 
     def on_message_begin(self) -> None:
-        self._head_bytes = self._head_bytes or 1  # if it came with the end of the last
+        self._head_bytes = self._head_bytes or 1  # it may share a read with the last request
         self._require(len(self.pipeline) < _MOST_PIPELINED, _PIPELINED)
         super().on_message_begin()
 
@@ -67,6 +79,7 @@ class Connection(HttpToolsProtocol):
             self._plain_head = self._without_upgrade()
             return
         super().on_headers_complete()
+        # The request has its own references. Without these, an idle connection keeps no headers.
         self.scope, self.headers, self.url = {}, [], b""  # type: ignore[typeddict-item]
 
     def on_body(self, body: bytes) -> None:
@@ -80,14 +93,18 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         super().on_response_complete()
-        self._line_up()
+        self._track()
 
     def _parse(self, data: bytes) -> None:
-        """Java's client offers HTTP/2 with each request, and the parser then drops the body."""
+        """Parses a request that offers an upgrade again, without the offer.
+
+        Java's client offers HTTP/2 with each request, and the parser would then drop the body.
+        """
         try:
             self.parser.feed_data(data)
         except HttpParserUpgrade as stop:
-            head, self._plain_head, self.parser = self._plain_head, b"", HttpRequestParser(self)
+            head, self._plain_head = self._plain_head, b""
+            self.parser = HttpRequestParser(self)
             self._parse(head + data[stop.args[0] :])
 
     def _without_upgrade(self) -> bytes:
@@ -107,20 +124,24 @@ class Connection(HttpToolsProtocol):
             self.transport.write(STATUS_LINE[status] + f"{head}\r\n\r\n{why}".encode())
             self.transport.close()
 
-    def _leave_line(self) -> None:
+    def _untrack(self) -> None:
         self._idle.pop(self, None)
         self._half_sent.pop(self, None)
 
-    def _line_up(self) -> None:
-        self._leave_line()
+    def _track(self) -> None:
+        """Files this connection as busy, idle or half-sent, and closes the oldest past a limit."""
+        self._untrack()
         if self.transport.is_closing() or (self.cycle and not self.cycle.response_complete):
             return
         if self.cycle:  # uvicorn would keep the last request, and what the app has hung on it
             self.cycle.scope, self.cycle.body = {}, bytearray()  # type: ignore[typeddict-item]
-        (self._half_sent if self._head_bytes else self._idle)[self] = None
+        peers = self._half_sent if self._head_bytes else self._idle
+        peers[self] = None
         if len(self._half_sent) > MOST_HALF_SENT:
-            (oldest := next(iter(self._half_sent)))._leave_line()
+            oldest = next(iter(self._half_sent))
+            oldest._untrack()
             oldest._refuse(408, _CROWDED)
         if len(self._idle) > MOST_IDLE:
-            (oldest := next(iter(self._idle)))._leave_line()
+            oldest = next(iter(self._idle))
+            oldest._untrack()
             oldest.transport.close()

@@ -19,18 +19,23 @@ log = logging.getLogger("kubefit")
 # Longer than clients and load balancers keep an idle connection, so that they close it first.
 _KEEP_ALIVE_SECONDS = 620
 _STALLED_READER_SECONDS = 60
-_UNUSED_SECONDS = 60
+_SILENT_CONNECTION_SECONDS = 60
 _BACKLOG = 4096  # the most that Linux allows by default
 
 
 def allow_many_sockets() -> None:
-    """The usual soft limit, 1,024, is fewer than the connections that are allowed."""
+    """Raises the limit on open files. The usual 1,024 is fewer than the connections allowed."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-class Http(uvicorn.Server):
-    """Leaves signals to its owner, who finds them in `signals`."""
+class HttpServer(uvicorn.Server):
+    """Runs uvicorn, and leaves SIGTERM and SIGINT to its owner, who finds them in `signals`.
+
+    uvicorn's own shutdown waits for a fixed time and then cancels what is left. It cannot give the
+    drain that docs/server.md and docs/gateway.md promise, in which `/readyz` fails at once and the
+    last requests get an error that says why. No option turns its handlers off, hence the override.
+    """
 
     def __init__(self, app: Callable[..., Any]) -> None:
         config = uvicorn.Config(
@@ -58,11 +63,11 @@ class Http(uvicorn.Server):
 
 def listen(host: str, port: int, purpose: str = "Listening") -> socket.socket:
     # A pod's one address may be of either family.
-    both = host in ("0.0.0.0", "::") and socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
+    dual_stack = host in ("0.0.0.0", "::") and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if dual_stack or ":" in host else socket.AF_INET
     try:
         listener = socket.create_server(
-            ("::" if both else host, port), family=family, dualstack_ipv6=both
+            ("::" if dual_stack else host, port), family=family, dualstack_ipv6=dual_stack
         )
     except OSError as error:
         raise KubefitError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
@@ -70,6 +75,6 @@ def listen(host: str, port: int, purpose: str = "Listening") -> socket.socket:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_READER_SECONDS * 1000)
     # It also keeps a backlog of those that have yet to send. A client that opens thousands of
     # connections before it uses any would otherwise have them closed as idle.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, _UNUSED_SECONDS)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, _SILENT_CONNECTION_SECONDS)
     log.info("%s on http://%s:%d", purpose, host, listener.getsockname()[1])
     return listener

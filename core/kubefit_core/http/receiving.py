@@ -1,4 +1,4 @@
-"""What a client sends over ASGI: a body, within limits, and then perhaps a disconnect."""
+"""Receives what a client sends over ASGI: a body, within limits, and perhaps a disconnect."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -9,7 +9,7 @@ from kubefit_core.http.errors import ApiError
 from kubefit_core.units import format_bytes
 
 LOAD_HEADER = "x-kubefit-load"
-"""On a server's responses: how many requests it has in hand, from all gateways together."""
+"""A server says in this header how many requests it has in hand, from all gateways together."""
 
 _BODY_SECONDS = 60
 
@@ -17,7 +17,7 @@ Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 
 
 class Disconnected(Exception):
-    pass
+    """The client left before it was answered."""
 
 
 def check_size(size: int, limit: int) -> None:
@@ -29,7 +29,7 @@ def check_size(size: int, limit: int) -> None:
 async def read_body(
     receive: Receive, body: bytearray, limit: int, take: Callable[[int], None]
 ) -> None:
-    """`take` is told of each part's size, and raises if there is no room for it."""
+    """Appends to `body`. `take` is told of each part's size, and raises if there is no room."""
     try:
         async with asyncio.timeout(_BODY_SECONDS):
             while (message := await receive())["type"] == "http.request":
@@ -47,13 +47,14 @@ async def read_body(
 async def while_connected(receive: Receive, answered: Callable[[], bool]) -> AsyncIterator[None]:
     """Cancels the block, and raises Disconnected, if the client leaves before it is answered."""
 
+    # A timeout with no deadline is asyncio's way to cancel a block without ending its task.
     async def expire_on_disconnect() -> None:
         await receive()
         if not answered():
-            wanted.reschedule(0)
+            cancellation.reschedule(0)
 
     try:
-        async with asyncio.timeout(None) as wanted:
+        async with asyncio.timeout(None) as cancellation:
             watching = asyncio.create_task(expire_on_disconnect())
             try:
                 yield

@@ -34,8 +34,9 @@ from kubefit_server.requests.memory_budget import MemoryLease
 
 log = logging.getLogger("kubefit")
 
-# A waiting request's connection, tasks and frames: measured with 1,000 of them queued.
-_REQUEST_BYTES = 20 * KIB
+# A waiting request's connection, tasks and frames: with 1,000 of them queued, each added 29 KiB to
+# the process, of which `ServedModel` charges 4 for its choice.
+_REQUEST_BYTES = 25 * KIB
 
 
 @dataclass
@@ -66,6 +67,9 @@ class RequestMiddleware:
             with self.state.activity.counting_request() if runs_model else nullcontext():
                 async with while_connected(receive, lambda: context.answered):
                     await self.app(scope, _receive_nothing, send)
+                    if respond := scope["state"].pop("respond", None):  # see DeferredResponse
+                        response = await respond()
+                        await response(scope, _receive_nothing, send)
         except Disconnected:
             context.outcome = "cancelled"
         except Exception as error:

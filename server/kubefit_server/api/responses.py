@@ -32,14 +32,18 @@ def token_logprobs(packed: bytes) -> Raw:
 
 
 class DeferredResponse(Response):
-    """Waits for the real response only once its endpoint has returned and the body is freed."""
+    """Leaves the wait for the real response to the middleware, once the router has returned.
 
-    def __init__(self, make_response: Callable[[], Awaitable[Response]]) -> None:
-        self._make_response = make_response
+    By then the parsed body has been freed, and so have the router's frames. Were it to wait inside
+    the router, a request would hold 35 KiB and not 29, and the 1,024 that docs/api.md lets wait
+    would not fit the queue's memory.
+    """
+
+    def __init__(self, respond: Callable[[], Awaitable[Response]]) -> None:
+        self._respond = respond
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        response = await self._make_response()
-        await response(scope, receive, send)
+        scope["state"]["respond"] = self._respond
 
 
 class StreamResponse(Response):

@@ -6,8 +6,10 @@ for two promises of docs/api.md. A body is JSON whatever its content type says, 
 checked before it is parsed, since FastAPI's `json.loads` would take more memory than the plan has.
 
 The parsed body lives only until the endpoint returns, and large ones are parsed one at a time. So
-an endpoint does not wait for its answer: it returns a `DeferredResponse` or a `StreamResponse` that
-does, and that must not refer to the body.
+an endpoint does not wait for its answer: it returns a `DeferredResponse`, whose function must not
+refer to the body.
+
+FastAPI's router and middleware cost about 0.1 ms of CPU time a request, which no client can feel.
 """
 
 from collections.abc import Callable, Coroutine

@@ -11,12 +11,7 @@ from msgspec import Raw, json
 
 from kubefit_core.http.protocols import OLLAMA
 from kubefit_server.api.ollama.history import encode_context
-from kubefit_server.api.responses import (
-    DeferredResponse,
-    StreamResponse,
-    json_response,
-    token_logprobs,
-)
+from kubefit_server.api.responses import StreamResponse, json_response, token_logprobs
 from kubefit_server.prompt.messages import ChatMessage
 from kubefit_server.requests.deltas import Delta
 from kubefit_server.requests.stream import AnswerStream
@@ -41,15 +36,11 @@ class OllamaGenerateWriter:
         """Answers a request with no input, which is Ollama's way to load a model."""
         return json_response(self._chunk(_NOTHING) | {"done": True, "done_reason": "load"})
 
-    def response(self, answer: AnswerStream) -> Response:
+    async def respond(self, answer: AnswerStream) -> Response:
         if self.streams:
             return StreamResponse(self._lines(answer), OLLAMA.stream_type)
-
-        async def whole() -> Response:
-            (delta,) = await answer.whole()
-            return json_response(self._chunk(delta) | self._ending(answer, delta, delta.content))
-
-        return DeferredResponse(whole)
+        (whole,) = await answer.whole()
+        return json_response(self._chunk(whole) | self._ending(answer, whole, whole.content))
 
     async def _lines(self, answer: AnswerStream) -> AsyncIterator[bytes]:
         content = bytearray()

@@ -1,4 +1,4 @@
-"""Ollama's endpoints. An endpoint's docstring is its description in the OpenAPI document."""
+"""Ollama's endpoints. `api.routing` says how one that takes a body is written."""
 
 import sys
 import time
@@ -32,7 +32,8 @@ async def chat(body: OllamaChatRequest, model: ModelDep, context: ContextDep) ->
     writer = OllamaChatWriter(body.check_against(model), body.stream)
     if not body.messages:
         return writer.loaded()
-    return writer.response(await model.generate(body.to_request(), context))
+    answer = await model.generate(body.to_request(), context)
+    return DeferredResponse(lambda: writer.respond(answer))
 
 
 @router.post("/api/generate")
@@ -49,7 +50,7 @@ async def generate(body: OllamaGenerateRequest, model: ModelDep, context: Contex
         examples = sum(message.role != "system" for message in preset.messages)
         writer.history = without_oldest(messages, max(0, answer.dropped_messages - examples))
         context.lease.take(sum(sys.getsizeof(m) + sys.getsizeof(m.content) for m in writer.history))
-    return writer.response(answer)
+    return DeferredResponse(lambda: writer.respond(answer))
 
 
 @router.post("/api/embed")

@@ -1,7 +1,6 @@
 """Writes an answer in OpenAI's shapes, whole or as a stream of server-sent events."""
 
 import time
-from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,12 +9,7 @@ from fastapi import Response
 from msgspec import Raw, json, msgpack
 
 from kubefit_core.http.protocols import OPENAI
-from kubefit_server.api.responses import (
-    DeferredResponse,
-    StreamResponse,
-    json_response,
-    token_logprobs,
-)
+from kubefit_server.api.responses import StreamResponse, json_response, token_logprobs
 from kubefit_server.requests.deltas import Delta
 from kubefit_server.requests.stream import AnswerStream
 
@@ -32,21 +26,17 @@ class CompletionWriter:
     streams: bool
     include_usage: bool
     """Whether a stream ends with the counts of tokens. A whole answer always has them."""
-    _text_offsets: Counter[int] = field(default_factory=Counter)
+    _text_offsets: dict[int, int] = field(default_factory=dict)
 
     id_prefix = "cmpl"
     whole_object = chunk_object = "text_completion"
 
-    def response(self) -> Response:
+    async def respond(self) -> Response:
         head = self._head()
         if self.streams:
             return StreamResponse(self._events(head), OPENAI.stream_type)
-
-        async def whole() -> Response:
-            choices = [self._choice(delta) for delta in await self.answer.whole()]
-            return json_response(head | {"choices": choices, "usage": self._usage()})
-
-        return DeferredResponse(whole)
+        choices = [self._choice(delta) for delta in await self.answer.whole()]
+        return json_response(head | {"choices": choices, "usage": self._usage()})
 
     async def _events(self, head: dict[str, Any]) -> AsyncIterator[bytes]:
         if self.include_usage:
@@ -86,8 +76,8 @@ class CompletionWriter:
             tokens.append(token)
             logprobs.append(logprob)
             top_logprobs.append(Raw(json.encode(dict(likeliest))))
-            offsets.append(self._text_offsets[delta.index])
-            self._text_offsets[delta.index] += len(token)
+            offsets.append(self._text_offsets.get(delta.index, 0))
+            self._text_offsets[delta.index] = offsets[-1] + len(token)
         return {
             "tokens": tokens,
             "token_logprobs": logprobs,

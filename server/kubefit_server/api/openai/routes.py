@@ -1,4 +1,4 @@
-"""OpenAI's endpoints. An endpoint's docstring is its description in the OpenAPI document."""
+"""OpenAI's endpoints. `api.routing` says how one that takes a body is written."""
 
 import base64
 import struct
@@ -29,14 +29,15 @@ async def complete_chat(
     name = model.resolve_name(body.model)
     answer = await model.generate(body.to_request(), context)
     writer = ChatCompletionWriter(answer, name, body.stream, body.stream_options.include_usage)
-    return writer.response()
+    return DeferredResponse(writer.respond)
 
 
 @router.post("/v1/completions")
 async def complete(body: CompletionRequest, model: ModelDep, context: ContextDep) -> Response:
     name = model.resolve_name(body.model)
     answer = await model.generate(body.to_request(), context)
-    return CompletionWriter(answer, name, body.stream, body.stream_options.include_usage).response()
+    writer = CompletionWriter(answer, name, body.stream, body.stream_options.include_usage)
+    return DeferredResponse(writer.respond)
 
 
 @router.post("/v1/embeddings")
