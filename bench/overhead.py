@@ -56,7 +56,10 @@ def step_seconds(model: Path, streams: int) -> float:
         patch.object(llama_cpp, "llama_process", apart(llama_cpp.llama_process)),
     ):
         runner = Runner(loaded)
-        work, steps = GenerationWorker(runner, plan, StepCost({1: 0.01, 512: 0.1})), []
+        work, steps = (
+            GenerationWorker(runner, plan, StepCost({1: 0.01, 512: 0.1}, 64, on_gpu=True)),
+            [],
+        )
         for id in range(streams):
             prompt = array("i", random.Random(id).choices(range(32, 127), k=200))
             work.add(

@@ -54,7 +54,7 @@ def prepare(channel: Channel[Command], start: StartMessage) -> Worker:
     loaded = load(path, plan, devices, threads=plan.cpu)
     runner = Runner(loaded)
     load_seconds = time.monotonic() - checked_at
-    cost = StepCost(warm_up(runner, plan))
+    cost = StepCost(warm_up(runner, plan), runner.embedding_length, on_gpu=bool(plan.gpus))
     host, gpus = loaded.breakdown()
     verify_seconds = time.monotonic() - began - load_seconds
     channel.send(Ready([host, *gpus], runner.embedding_length, load_seconds, verify_seconds))

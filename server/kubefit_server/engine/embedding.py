@@ -1,21 +1,38 @@
 """The worker of a model that embeds text.
 
-Inputs are taken in order of arrival and packed into one micro-batch, each as a sequence of its own.
+Inputs are taken from a `FairQueue` and packed into one micro-batch, each as a sequence of its own.
 An input that is longer than a micro-batch runs alone, over several steps. Only a model that pools
 by its last token is planned to take such inputs. Nothing is cached from one batch to the next.
 """
 
 from array import array
-from collections import OrderedDict
+from dataclasses import dataclass
 
 import numpy as np
 
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.plan import Layout
-from kubefit_server.engine.messages import EmbedSequence, Event, Failed, Started, StepReport, Vector
+from kubefit_server.engine.fair_queue import FairQueue
+from kubefit_server.engine.messages import (
+    EmbedSequence,
+    Event,
+    Failed,
+    Origin,
+    Started,
+    StepReport,
+    Vector,
+)
 
-# An encoder scores every pair of tokens in a batch, across inputs too, so larger ones are slower.
-_PACKED_TOKENS = 256
+# An encoder scores every pair of tokens in a batch, across inputs too. On the CPU that makes larger
+# batches slower. A GPU is not kept busy by so few tokens, and is given whole micro-batches.
+_PACKED_TOKENS_ON_CPU = 256
+
+
+@dataclass(eq=False, slots=True)
+class _Input:
+    id: int
+    tokens: "array[int]"
+    origin: Origin
 
 
 class EmbeddingWorker:
@@ -23,42 +40,47 @@ class EmbeddingWorker:
         self._runner = runner
         self._most_inputs = layout.sequences
         self._micro_batch = min(layout.micro_batch, layout.cache_tokens)
-        self._waiting: OrderedDict[int, array[int]] = OrderedDict()
-        self._running: dict[int, array[int]] = {}
+        self._packed_tokens = self._micro_batch if layout.layer_split else _PACKED_TOKENS_ON_CPU
+        self._inputs: dict[int, _Input] = {}
+        self._waiting: FairQueue[_Input] = FairQueue()
+        self._running: list[_Input] = []
         self._computed = 0  # how far a lone input that takes several steps has got
 
     @property
     def busy(self) -> bool:
-        return bool(self._waiting or self._running)
+        return bool(self._inputs)
 
     def add(self, command: EmbedSequence) -> None:
-        self._waiting[command.id] = array("i", command.tokens)
+        self._inputs[command.id] = _Input(command.id, array("i", command.tokens), command.origin)
+        self._waiting.add(self._inputs[command.id])
 
     def remove(self, id: int) -> None:
-        self._waiting.pop(id, None)
-        if id in self._running:  # between steps, only a lone input can be running
+        if self._running and self._running[0].id == id:  # only a lone input outlasts a step
             self._end_batch()
+        elif id in self._inputs:
+            self._waiting.remove(self._inputs.pop(id))
 
     def schedule(self) -> list[Event]:
         if self._running:
             return []
-        room = min(_PACKED_TOKENS, self._micro_batch)
+        room = min(self._packed_tokens, self._micro_batch)
         while self._waiting and len(self._running) < self._most_inputs:
-            id = next(iter(self._waiting))
-            room -= len(self._waiting[id])
+            first = self._waiting.first()
+            room -= len(first.tokens)
             if room < 0 and self._running:
                 break
-            self._running[id] = self._waiting.pop(id)
-        return [Started(id) for id in self._running]
+            self._waiting.start(first)
+            self._running.append(first)
+        return [Started(each.id) for each in self._running]
 
     def run(self) -> list[Event]:
         start, end = self._computed, self._computed + self._micro_batch
-        parts = [tokens[start:end] for tokens in self._running.values()]
+        parts = [each.tokens[start:end] for each in self._running]
         self._runner.process(Run(n, start, part, len(part)) for n, part in enumerate(parts))
-        if any(len(tokens) > end for tokens in self._running.values()):
+        if len(self._running[0].tokens) > end:
             self._computed = end
             return []
-        events = [self._vector(id, seq_id) for seq_id, id in enumerate(self._running)]
+        events = [self._vector(each.id, seq_id) for seq_id, each in enumerate(self._running)]
         self._end_batch()
         return events
 
@@ -72,5 +94,7 @@ class EmbeddingWorker:
         return Vector(id, values.tobytes())
 
     def _end_batch(self) -> None:
-        self._running, self._computed = {}, 0
+        for each in self._running:
+            self._waiting.stop(self._inputs.pop(each.id))
+        self._running, self._computed = [], 0
         self._runner.clear()

@@ -6,6 +6,7 @@ from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.memory import limits
 from kubefit_core.plan import Plan
 from kubefit_server.engine import kv
+from kubefit_server.engine.batching import into_batches
 from kubefit_server.engine.decoding import BatchSampler
 from kubefit_server.engine.messages import Event, Failed, GenerateSequence, Started, StepReport
 from kubefit_server.engine.scheduler import Chunk, Scheduler, Step
@@ -17,9 +18,10 @@ from kubefit_server.engine.step_cost import StepCost
 class GenerationWorker:
     def __init__(self, runner: Runner, plan: Plan, cost: StepCost) -> None:
         self._runner, self._cost = runner, cost
-        self._most_outputs = plan.sequences  # the plan has room for this many rows of logits
         self._cache = kv.for_plan(plan, runner)
         micro_batch = min(plan.micro_batch, plan.cache_tokens)
+        # The plan has room for one row of logits for each slot.
+        self._most_outputs = min(plan.sequences, micro_batch)
         self._scheduler = Scheduler(self._cache, plan.concurrency, micro_batch)
         self._proposer = NgramProposer(cost)
         self._sampler = BatchSampler(runner.vocabulary, limits.grammar_bytes(plan.concurrency))
@@ -41,23 +43,23 @@ class GenerationWorker:
             self._stop_decoding(sequence)
 
     def schedule(self) -> list[Event]:
-        limit = self._cost.longest_step if self._sampler.decoding else None
+        limit = self._cost.prefill_limit(streaming=bool(self._sampler.decoding))
         step = self._step = self._scheduler.schedule(limit)
         self._preemptions += len(step.preempted)
         for sequence in step.preempted:
             self._stop_decoding(sequence)
         # Prefill leaves no idle capacity for drafts, and a recurrent state cannot take one back.
         if self._is_one_token_each and not self._runner.memory.recurrent:
-            spare_outputs = self._most_outputs - len(step.chunks)
-            for chunk, draft in self._proposer.propose(step.chunks, spare_outputs):
+            spare = self._most_outputs - len(step.chunks)
+            for chunk, draft in self._proposer.propose(step.chunks, spare):
                 self._scheduler.add_draft(step, chunk, draft)
         return [Started(sequence.id, cached) for sequence, cached in step.admitted.items()]
 
     def run(self) -> list[Event]:
-        chunks = self._step.chunks
-        singly = self._is_one_token_each and self._cost.prefers_singly(len(chunks))
-        batches = [[chunk] for chunk in chunks] if singly else [chunks]
+        began = time.perf_counter()
+        batches = into_batches(self._step.chunks, self._cost, self._cache.shared_among)
         events = [event for batch in batches for event in self._run_batch(batch)]
+        self._scheduler.charge(self._step, time.perf_counter() - began)
         for failure in self._sampler.enforce_grammar_limit():
             self.remove(failure.id)
             events.append(failure)
@@ -70,8 +72,9 @@ class GenerationWorker:
 
     @property
     def _is_one_token_each(self) -> bool:
-        """Whether the step only decodes, with no prefill, forced tokens or drafts in it."""
-        return self._step.size == len(self._sampler.decoding)
+        """Whether the step only decodes, with no prefill or forced tokens in it."""
+        decoding = self._sampler.decoding
+        return all(len(c.tokens) == 1 and c.sequence in decoding for c in self._step.chunks)
 
     def _run_batch(self, batch: list[Chunk]) -> list[Event]:
         began = time.perf_counter()
@@ -82,12 +85,12 @@ class GenerationWorker:
         self._cost.record(last_indexes[-1] + 1, time.perf_counter() - began)
         events = self._sampler.sample(batch, self._runner.logits)
         self._proposer.observe(batch)
+        for chunk in batch:
+            if chunk.outputs > 1:
+                self._scheduler.drop_rejected_draft(chunk)
         for event in events:
             if isinstance(event, Failed) or event.finish:
                 self.remove(event.id)
-        for chunk in batch:
-            if chunk.outputs > 1 and chunk.sequence in self._scheduler.running:
-                self._scheduler.drop_rejected_draft(chunk)
         return list(events)
 
     def _stop_decoding(self, sequence: Sequence) -> None:

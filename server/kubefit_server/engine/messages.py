@@ -25,6 +25,14 @@ class Sampling(Struct, frozen=True, kw_only=True):
     ignore_eos: bool = False
 
 
+class Origin(Struct, frozen=True, array_like=True, gc=False):
+    """Whose a sequence is, so that the engine can share its steps fairly."""
+
+    caller: bytes = b""
+    """A digest of the API key."""
+    request: str = ""
+
+
 class GenerateSequence(WireMessage):
     """Asks for one answer to a prompt. A request with `n` choices sends `n` of these."""
 
@@ -35,6 +43,7 @@ class GenerateSequence(WireMessage):
     grammar: str | None = None
     answer: bytes = b""
     """The tokens that an engine wrote before it died. The answer goes on from there."""
+    origin: Origin = Origin()
 
 
 class EmbedSequence(WireMessage):
@@ -42,6 +51,7 @@ class EmbedSequence(WireMessage):
 
     id: int
     tokens: bytes
+    origin: Origin = Origin()
 
 
 class Cancel(WireMessage):

@@ -1,21 +1,27 @@
 """The batching policy: which tokens of which sequences go into the next step.
 
-Sequences are served in order of arrival. A sequence is first *prefilled*, which computes its prompt
-in as many chunks as that takes, and then *decoded*, one token a step. Each step gives every
-decoding sequence its next token and fills the rest of the micro-batch with prefill, so a long
-prompt does not stop the others.
+A sequence is first *prefilled*, which computes its prompt in as many chunks as that takes, and then
+*decoded*, one token a step. Each step gives every decoding sequence its next token and adds some
+prefill, so a long prompt does not stop the others. Sequences are admitted in the order of a
+`FairQueue`, and their prompts are computed in that order.
 
-When the cache runs out, the newest running sequence is *preempted*: it gives up its slot and goes
-back to the head of the queue. So the oldest always finishes.
+A prompt that takes many steps would still hold up a sequence that needs a tenth as much. So while
+there are such *small* sequences, each step of the large prompt is followed by *catch-up* steps
+without it, for as long again. The large prompt keeps half of the time, and loses only what the
+small ones use. They may also pass a large sequence that waits in the queue, up to its own length.
+
+A running sequence is *preempted* when it gives up its slot and goes back to the head of the queue.
+That happens to the newest when the cache runs out, so the oldest always finishes. It also happens
+to a key or a request that has more than its share of the slots while another waits.
 """
 
 from array import array
-from collections import OrderedDict
 from dataclasses import dataclass, field
 from itertools import islice
 
+from kubefit_server.engine.fair_queue import FairQueue
 from kubefit_server.engine.kv.prefix_cache import PrefixCache
-from kubefit_server.engine.kv.slots import Slot, common_prefix
+from kubefit_server.engine.kv.slots import PrefixMatch, Slot, common_prefix
 from kubefit_server.engine.sequence import Sequence
 
 # A sequence waits a step to be admitted if this many more of its tokens will be cached by then.
@@ -23,6 +29,8 @@ _WORTH_WAITING_FOR = 32
 # Admission leaves this many cells for each running sequence to grow into, so that a sequence is
 # not admitted only to be preempted a step later.
 _GROWTH_CELLS = 32
+_LARGE_STEPS = 5  # a prompt is large if its prefill takes more steps than this
+_SMALL_FRACTION = 10
 
 
 @dataclass(slots=True)
@@ -37,6 +45,10 @@ class Chunk:
     outputs: int
     """How many of its last tokens need logits: none within a prompt, else one and one a draft."""
 
+    @property
+    def end(self) -> int:
+        return self.start + len(self.tokens)
+
 
 @dataclass(slots=True)
 class Step:
@@ -44,6 +56,7 @@ class Step:
     admitted: dict[Sequence, int] = field(default_factory=dict)
     """For each sequence that begins to run, how many of its tokens were found in the cache."""
     preempted: list[Sequence] = field(default_factory=list)
+    is_catch_up: bool = False
 
     @property
     def size(self) -> int:
@@ -52,35 +65,54 @@ class Step:
 
 class Scheduler:
     def __init__(self, cache: PrefixCache, concurrency: int, micro_batch: int) -> None:
-        self.waiting: OrderedDict[Sequence, None] = OrderedDict()
+        self.waiting: FairQueue[Sequence] = FairQueue()
         self.running: dict[Sequence, Slot] = {}
         self._cache = cache
         self._concurrency = concurrency
         self._micro_batch = micro_batch
+        self._catch_up_seconds = 0.0
 
     def add(self, sequence: Sequence) -> None:
-        self.waiting[sequence] = None
+        self.waiting.add(sequence)
 
     def remove(self, sequence: Sequence) -> None:
         if sequence in self.running:
             self._cache.release(self.running.pop(sequence))
+            self.waiting.stop(sequence)
         else:
-            del self.waiting[sequence]
+            self.waiting.remove(sequence)
 
-    def schedule(self, limit: int | None = None) -> Step:
-        """Composes a step of at most `limit` tokens. It must run before the next is scheduled."""
+    def schedule(self, prefill_limit: int | None = None) -> Step:
+        """Composes a step. It must run before the next is scheduled."""
         step = Step()
-        budget = min(self._micro_batch, max(limit or self._micro_batch, len(self.running)))
+        limit = min(prefill_limit or self._micro_batch, self._micro_batch)
+        self._preempt_for_fairness(step)
+        large = self._large_prompt(limit) if self._catch_up_seconds > 0 else None
+        if large and (small := self._small_waiting(large)):
+            self._admit(step, small)
+
+        decoding = sum([slot.computed >= slot.prompt_length for slot in self.running.values()])
+        budget = min(self._micro_batch, max(limit + decoding, len(self.running)))
+        has_cells = True
         while not self._cache.make_room(min(budget, self._uncomputed_tokens())):
-            step.preempted.append(self._preempt_newest())
-        for number, sequence in enumerate(self.running, 1):
-            one_each_for_the_rest = len(self.running) - number
+            self._preempt(step, next(reversed(self.running)))
+            has_cells = False
+
+        step.is_catch_up = bool(large) and any(_is_small(each, large) for each in self.running)
+        advancing = [each for each in self.running if not (step.is_catch_up and each is large)]
+        for number, sequence in enumerate(advancing, 1):
+            one_each_for_the_rest = len(advancing) - number
             budget -= self._add_chunk(step, sequence, budget - one_each_for_the_rest)
-        while budget and not step.preempted and (admitted := self._admit(step, budget)):
-            budget -= self._add_chunk(step, admitted, budget)
+        while budget and has_cells and not step.is_catch_up and (new := self._admit_next(step)):
+            self._cache.make_room(min(budget, new.work))
+            budget -= self._add_chunk(step, new, budget)
         for slot in self.running.values():
             slot.computed = len(slot.tokens)
         return step
+
+    def charge(self, step: Step, seconds: float) -> None:
+        """Notes how long a step took, which sets the time for catching up."""
+        self._catch_up_seconds = self._catch_up_seconds - seconds if step.is_catch_up else seconds
 
     def add_draft(self, step: Step, chunk: Chunk, draft: "array[int]") -> None:
         """Appends to one of the step's chunks as much of `draft` as there is room for."""
@@ -101,29 +133,73 @@ class Scheduler:
     def _uncomputed_tokens(self) -> int:
         return sum([len(each.tokens) - slot.computed for each, slot in self.running.items()])
 
-    def _preempt_newest(self) -> Sequence:
-        sequence, slot = self.running.popitem()
-        self._cache.release(slot)
-        self.waiting[sequence] = None
-        self.waiting.move_to_end(sequence, last=False)
-        return sequence
+    def _preempt(self, step: Step, sequence: Sequence) -> None:
+        self.remove(sequence)
+        self.waiting.add(sequence, at_front=True)
+        step.preempted.append(sequence)
 
-    def _admit(self, step: Step, budget: int) -> Sequence | None:
-        """Gives a slot to the sequence at the head of the queue, unless it has to wait."""
+    def _preempt_for_fairness(self, step: Step) -> None:
+        if not self.waiting or not self.running:
+            return
+        first = self.waiting.first()
+        origin = self.waiting.overserved(first)
+        if not origin:
+            return
+        if len(self.running) == self._concurrency or not self._fits(
+            first, self._cache.match(first)
+        ):
+            newest = next(each for each in reversed(self.running) if each.origin == origin)
+            self._preempt(step, newest)
+
+    def _large_prompt(self, limit: int) -> Sequence | None:
+        """Finds the oldest sequence whose prefill is under way and takes many steps."""
+        for sequence, slot in self.running.items():
+            if slot.computed < slot.prompt_length and sequence.work > _LARGE_STEPS * limit:
+                return sequence
+        return None
+
+    def _small_waiting(self, large: Sequence) -> Sequence | None:
+        """Finds a sequence near the head of the queue that is small beside `large`."""
+        for sequence in islice(self.waiting.heads(), self._concurrency):
+            if sequence.cached is None:
+                sequence.cached = self._cache.match(sequence).length
+            if _is_small(sequence, large):
+                return sequence
+        return None
+
+    def _admit_next(self, step: Step) -> Sequence | None:
+        """Admits the first in the queue or, if that must wait, a small sequence behind it."""
         if not self.waiting or len(self.running) == self._concurrency:
             return None
-        sequence = next(iter(self.waiting))
+        first = self.waiting.first()
+        if self._admit(step, first):
+            return first
+        small = self._small_waiting(first) if first.passed_by < first.work else None
+        if small and self._admit(step, small):
+            first.passed_by += len(small.tokens)
+            return small
+        return None
+
+    def _admit(self, step: Step, sequence: Sequence) -> bool:
+        """Runs the sequence, unless it has to wait for a slot, for cells or for a prefix."""
+        if len(self.running) == self._concurrency:
+            return False
         match = self._cache.match(sequence)
-        if match.upcoming >= match.length + _WORTH_WAITING_FOR:
-            return None
-        cells = len(sequence.tokens) + _GROWTH_CELLS * len(self.running)
-        if not self._cache.has_room(cells, match):
-            return None
-        del self.waiting[sequence]
+        sequence.cached = match.length
+        if match.upcoming >= match.length + _WORTH_WAITING_FOR or not self._fits(sequence, match):
+            return False
+        self.waiting.start(sequence)
         self.running[sequence] = self._cache.acquire(sequence, match)
-        self._cache.make_room(min(budget, len(sequence.tokens) - match.length))
         step.admitted[sequence] = match.length
-        return sequence
+        return True
+
+    def _fits(self, sequence: Sequence, match: PrefixMatch) -> bool:
+        promised = self._uncomputed_prompts() + _GROWTH_CELLS * len(self.running)
+        return self._cache.has_room(len(sequence.tokens) + promised, match)
+
+    def _uncomputed_prompts(self) -> int:
+        slots = self.running.values()
+        return sum([max(0, slot.prompt_length - len(slot.tokens)) for slot in slots])
 
     def _add_chunk(self, step: Step, sequence: Sequence, budget: int) -> int:
         """Adds up to `budget` of the sequence's uncomputed tokens, and returns how many."""
@@ -136,3 +212,7 @@ class Scheduler:
         outputs = 1 if len(slot.tokens) == len(sequence.tokens) else 0
         step.chunks.append(Chunk(sequence, slot.seq_id, start, tokens, outputs))
         return len(tokens)
+
+
+def _is_small(sequence: Sequence, large: Sequence | None) -> bool:
+    return large is not None and _SMALL_FRACTION * sequence.work <= large.work

@@ -4,7 +4,7 @@ from array import array
 from dataclasses import dataclass, field
 from typing import Self
 
-from kubefit_server.engine.messages import GenerateSequence, Sampling
+from kubefit_server.engine.messages import GenerateSequence, Origin, Sampling
 from kubefit_server.engine.segments import CacheKey, Positions
 
 
@@ -21,6 +21,11 @@ class Sequence:
     positions: Positions = field(default_factory=Positions)
     sampling: Sampling = field(default_factory=Sampling)
     grammar: str | None = None
+    origin: Origin = field(default_factory=Origin)
+    cached: int | None = None
+    """How many of its tokens the cache had when the scheduler last looked."""
+    passed_by: int = 0
+    """How many tokens of small sequences have been admitted ahead of it."""
 
     @classmethod
     def of(cls, command: GenerateSequence) -> Self:
@@ -34,11 +39,17 @@ class Sequence:
             positions=Positions(prompt.segments),
             sampling=command.sampling,
             grammar=command.grammar,
+            origin=command.origin,
         )
 
     @property
     def answer(self) -> "array[int]":
         return self.tokens[self.prompt_length :]
+
+    @property
+    def work(self) -> int:
+        """How many of its tokens so far were not found in the cache."""
+        return len(self.tokens) - (self.cached or 0)
 
     @property
     def tokens_left(self) -> int:

@@ -11,9 +11,9 @@ they do.
 """
 
 from array import array
-from collections import Counter
 from functools import lru_cache
 
+from kubefit_server.engine import draft_lengths
 from kubefit_server.engine.scheduler import Chunk
 from kubefit_server.engine.sequence import Sequence
 from kubefit_server.engine.step_cost import StepCost
@@ -22,7 +22,6 @@ from kubefit_server.engine.step_cost import StepCost
 # number. Matches are told apart up to the longest.
 _SHORTEST_MATCH, _PREFERRED_MATCH, _LONGEST_MATCH = 3, 6, 16
 _SEARCHED_TOKENS = 1 << 15
-_LONGEST_DRAFT = 31
 _LEAST_CHANCE = 0.1
 _SMOOTHING = 1 / 64  # the weight of one token in the moving average of an acceptance rate
 _MOST_CACHE_KEYS = 256  # each takes under 1 KiB
@@ -60,7 +59,7 @@ class NgramLookup:
     def chances(self, most: int) -> list[float]:
         """For each token that could be drafted, gives the chance that the draft holds that far."""
         chances, chance = [], 1.0
-        for ahead in range(min(most, _LONGEST_DRAFT, len(self._tokens) - self._match_end)):
+        for ahead in range(min(most, draft_lengths.LENGTHS[-1])):
             chance *= self._rates[min(self._match_length + ahead, _LONGEST_MATCH)]
             if chance < _LEAST_CHANCE:
                 break
@@ -68,7 +67,9 @@ class NgramLookup:
         return chances
 
     def draft(self, length: int) -> "array[int]":
-        return self._tokens[self._match_end : self._match_end + length]
+        """A match that runs into the end of the text is a repetition, so it is repeated."""
+        following = self._tokens[self._match_end : self._match_end + length]
+        return (following * length)[:length]
 
     def _search(self, last: int) -> None:
         tokens, length = self._tokens, 0
@@ -109,14 +110,12 @@ class NgramProposer:
         self._lookups.pop(sequence, None)
 
     def propose(self, chunks: list[Chunk], most: int) -> list[tuple[Chunk, "array[int]"]]:
-        """Drafts up to `most` tokens in all for a step of decoding sequences, likeliest first."""
+        """Drafts up to `most` tokens in all for a step of decoding sequences."""
         lookups = [self._lookups[chunk.sequence] for chunk in chunks]
-        candidates = [
-            (chance, index)
-            for index, chunk in enumerate(chunks)
-            for chance in lookups[index].chances(chunk.sequence.tokens_left - 1)
+        chances = [
+            lookup.chances(chunk.sequence.tokens_left - 1)
+            for chunk, lookup in zip(chunks, lookups, strict=True)
         ]
-        candidates = sorted(candidates, reverse=True)[:most]
-        count = self._cost.worth_drafting(len(chunks), [chance for chance, _ in candidates])
-        lengths = Counter(index for _, index in candidates[:count])
-        return [(chunks[index], lookups[index].draft(length)) for index, length in lengths.items()]
+        cells = [chunk.end for chunk in chunks]
+        length, drafting = draft_lengths.choose(chances, cells, most, self._cost)
+        return [(chunks[index], lookups[index].draft(length)) for index in drafting]

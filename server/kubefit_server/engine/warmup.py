@@ -10,6 +10,7 @@ import time
 
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.plan import Plan
+from kubefit_server.engine.step_cost import TILE
 
 _TIMED_SIZES = (1, 2, 4, 8, 16)
 
@@ -36,7 +37,10 @@ def warm_up(runner: Runner, plan: Plan) -> dict[int, float]:
     steps = plan.cache_tokens // size if plan.gpus and not plan.flash_attention else 1
     full = timed(*(_full_batch(plan, tokens, step) for step in range(steps)))
     small = {n: [Run(0, 0, tokens[:n], min(n, plan.sequences))] for n in _TIMED_SIZES if n < size}
-    return {n: min(timed(batch), timed(batch)) for n, batch in small.items()} | {size: full}
+    timings = {n: min(timed(batch), timed(batch)) for n, batch in small.items()}
+    if size > TILE:
+        timings[TILE] = timed([Run(0, 0, tokens[:TILE], 1)])
+    return timings | {size: full}
 
 
 def _full_batch(plan: Plan, tokens: list[int], step: int) -> list[Run]:

@@ -22,7 +22,7 @@ from kubefit_core.spec import ModelSpec
 from kubefit_core.tasks import TASKS, Task
 from kubefit_core.units import KIB
 from kubefit_server.advice import setting
-from kubefit_server.engine.messages import EmbedSequence, GenerateSequence, Sampling
+from kubefit_server.engine.messages import EmbedSequence, GenerateSequence, Origin, Sampling
 from kubefit_server.engine.segments import CacheKey, Prompt, TextSegment
 from kubefit_server.metrics.counters import ServerMetrics
 from kubefit_server.parsing.choice import ChoiceParser
@@ -40,7 +40,7 @@ _CHOICE_BYTES = 2 * KIB
 _BIAS_BYTES = 128  # one entry of `logit_bias`
 _SCHEMA_AS_OBJECTS = 8  # times its size as text
 _VECTOR_BYTES = 128  # beside its values
-# A large batch of inputs goes to the engine in parts, so that other requests can run between them.
+# A large batch of inputs goes to the engine in parts, so that it does not fill the queue.
 _INPUTS_AT_ONCE = 64
 
 
@@ -141,6 +141,7 @@ class ServedModel:
                     max_tokens=min(max_tokens, self.plan.context - segments.cells),
                     sampling=replace(sampling, seed=(sampling.seed + number) % (1 << 64)),
                     grammar=prepared.grammar,
+                    origin=Origin(context.caller, context.id),
                 )
                 reader = reader_for(reasoning, calls, tool_schemas, prepared.thinking)
                 if prepared.already_read:
@@ -166,10 +167,10 @@ class ServedModel:
     async def embed(self, inputs: list[bytes], context: RequestContext) -> list[bytes]:
         """Returns a float32 vector for each input. They are not normalized."""
         stream = AnswerStream(self.engine_client, context, self.metrics)
-        vectors = []
+        origin, vectors = Origin(context.caller, context.id), []
         for start in range(0, len(inputs), _INPUTS_AT_ONCE):
             for tokens in inputs[start : start + _INPUTS_AT_ONCE]:
-                stream.submit(EmbedSequence(next(self.engine_client.ids), tokens))
+                stream.submit(EmbedSequence(next(self.engine_client.ids), tokens, origin))
             vectors += await stream.vectors()
         context.prompt_tokens = sum(map(len, inputs)) // 4
         self.metrics.prompt_tokens.inc(context.prompt_tokens)

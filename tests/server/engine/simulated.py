@@ -7,6 +7,7 @@ from array import array
 from kubefit_server.engine.kv.offload import OffloadingCache
 from kubefit_server.engine.kv.prefix_cache import PrefixCache
 from kubefit_server.engine.kv.stateful import StatefulCache
+from kubefit_server.engine.messages import Origin
 from kubefit_server.engine.scheduler import Scheduler
 from kubefit_server.engine.segments import CacheKey
 from kubefit_server.engine.sequence import Sequence
@@ -137,12 +138,13 @@ class Engine:
         self.scheduler = Scheduler(self.cache, concurrency, micro_batch)
         self.micro_batch = micro_batch
         self.goals, self.finished, self.started = {}, [], []
-        self.computed = self.preemptions = 0
+        self.computed = self.preemptions = self.seconds = 0
 
-    def add(self, prompt, answer=1, scope=b""):
+    def add(self, prompt, answer=1, scope=b"", origin=None):
         request = Sequence(
             len(self.goals), array("i", prompt), len(prompt), answer, CacheKey(scope)
         )
+        request.origin = origin or Origin(request=str(request.id))
         self.goals[request] = len(prompt) + answer
         self.scheduler.add(request)
         return request
@@ -158,17 +160,20 @@ class Engine:
         for chunk in step.chunks:
             self.cells.compute(chunk)
             self.computed += len(chunk.tokens)
-        self.audit(step)
+        self.audit()
+        self.seconds += (seconds := 4 + step.size)
+        self.scheduler.charge(step, seconds)
         for chunk in step.chunks:
             self.sample(chunk)
         return step
 
-    def audit(self, step):
+    def audit(self):
         cache, cells = self.cache, self.cells
-        used, pinned = cells.used(), cells.used([chunk.seq_id for chunk in step.chunks])
+        busy = [slot.seq_id for slot in self.scheduler.running.values()]
+        used, pinned = cells.used(), cells.used(busy)
         if cells.window and cells.window * len(cells.held) + self.micro_batch > cache.size:
             used = sum(map(len, cells.held))  # else their windows might not fit
-            pinned = sum(len(cells.held[chunk.seq_id]) for chunk in step.chunks)
+            pinned = sum(len(cells.held[seq_id]) for seq_id in busy)
         assert cache.size - cache.free == used <= cache.size
         assert cells.peak <= cache.size
         assert cache.in_use() == pinned

@@ -125,7 +125,7 @@ def test_every_answer_has_the_odds_of_a_fresh_start(model, trouble):
 
         def start():
             runner.clear()
-            return GenerationWorker(runner, tight, StepCost({1: 0.01, 512: 0.1}))
+            return GenerationWorker(runner, tight, StepCost({1: 0.01, 512: 0.1}, 64, on_gpu=True))
 
         traffic = Traffic(start())
         for step in itertools.count():
@@ -150,7 +150,9 @@ def test_an_ordinary_models_offloaded_conversations_go_on_unchanged(tmp_path, fa
     plan = cpu_plan(ModelSpec(model=str(path), placement="cpu", **fields))
     plan = plan.model_copy(update={"checkpoint_bytes": 8 << 20})
     with load(path, plan) as loaded:
-        traffic = Traffic(GenerationWorker(Runner(loaded), plan, StepCost({1: 0.01, 512: 0.1})))
+        traffic = Traffic(
+            GenerationWorker(Runner(loaded), plan, StepCost({1: 0.01, 512: 0.1}, 64, on_gpu=True))
+        )
         system = traffic.message(shared)
         prompts = [system + traffic.message(150) for _ in range(8)]
         for _ in range(3):

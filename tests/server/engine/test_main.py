@@ -54,5 +54,8 @@ def test_quick_steps_share_a_report_but_a_start_or_the_last_step_never_waits(
     plan = cpu_plan(ModelSpec(model=str(dense), placement="cpu", context=256))
     front = Front(generate(1, 5), None, None, None, generate(2, 2))
     with load(dense, plan) as loaded, pytest.raises(SystemExit):
-        engine.serve(front, GenerationWorker(Runner(loaded), plan, StepCost({1: 0.01, 512: 0.1})))
+        engine.serve(
+            front,
+            GenerationWorker(Runner(loaded), plan, StepCost({1: 0.01, 512: 0.1}, 64, on_gpu=True)),
+        )
     assert front.reports == reports

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kubefit_server.engine.messages import Origin
 from tests.server.engine.simulated import CONTROL, Engine
 
 KINDS = ["dense", "offloading", "window", "recurrent"]
@@ -18,7 +19,8 @@ prompts = st.builds(
 )
 maybe = st.none() | st.integers(0, 9)
 scopes = st.sampled_from([b"", b"", b"other"])
-actions = st.tuples(prompts, scopes, st.integers(1, 80), st.integers(0, 40), maybe, maybe)
+origins = st.builds(Origin, st.sampled_from([b"a", b"b"]), st.sampled_from("123"))
+actions = st.tuples(prompts, scopes, origins, st.integers(1, 80), st.integers(0, 40), maybe, maybe)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -38,11 +40,11 @@ actions = st.tuples(prompts, scopes, st.integers(1, 80), st.integers(0, 40), may
 )
 def test_every_request_finishes_on_its_own_tokens_within_the_cache(kind, fields, actions):
     engine, cancelled = Engine(kind, **fields), []
-    for prompt, scope, answer, steps, cancel, earlier in actions:
+    for prompt, scope, origin, answer, steps, cancel, earlier in actions:
         if earlier is not None and engine.finished:  # a follow-up, with some of the answer or all
             history = engine.finished[earlier % len(engine.finished)].tokens
             prompt = [*history[: len(history) - earlier // 3 * 9], *prompt[-5:]][:140]
-        engine.add(prompt, answer, scope)
+        engine.add(prompt, answer, scope, origin)
         for _ in range(steps):
             if engine.unfinished:
                 engine.step()
@@ -51,7 +53,18 @@ def test_every_request_finishes_on_its_own_tokens_within_the_cache(kind, fields,
             engine.scheduler.remove(cancelled[-1])
     engine.drain()
     assert {*engine.finished, *cancelled} == set(engine.goals)
-    assert engine.started == sorted(engine.started)
+    assert not engine.scheduler.waiting
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@given(st.lists(st.tuples(st.integers(30, 100), st.integers(1, 80)), max_size=12))
+@settings(max_examples=20)
+def test_requests_of_one_key_and_of_like_size_start_in_order_of_arrival(kind, lengths):
+    engine = Engine(kind, size=300)
+    for number, (prompt, answer) in enumerate(lengths):
+        engine.add([10 + number] * prompt, answer)
+    engine.drain()
+    assert engine.started == list(range(len(lengths)))
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -90,12 +103,12 @@ def test_a_follow_up_computes_only_what_is_new(kind):
 
 def test_a_long_prompt_does_not_hold_up_running_answers():
     engine = Engine()
-    running = engine.add([1], answer=100)
+    running = engine.add([1] * 64, answer=100)
     engine.step()
     engine.add([2] * 600)
     for _ in range(9):
         answer, prompt = engine.step(limit=32).chunks
-        assert (answer.sequence, answer.outputs, len(prompt.tokens)) == (running, 1, 31)
+        assert (answer.sequence, answer.outputs, len(prompt.tokens)) == (running, 1, 32)
 
 
 def test_a_full_cache_preempts_the_newest_and_the_oldest_finishes_first():

@@ -4,6 +4,7 @@ from array import array
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kubefit_server.engine.draft_lengths import choose
 from kubefit_server.engine.segments import CacheKey
 from kubefit_server.engine.speculation import NgramLookup, NgramProposer, initial_rates
 from kubefit_server.engine.step_cost import StepCost
@@ -13,7 +14,11 @@ GPU = {1: 10, 2: 10, 4: 11, 8: 12, 16: 13, 512: 100}
 
 
 def costs(milliseconds):
-    return StepCost({size: time / 1000 for size, time in milliseconds.items()})
+    return StepCost(
+        {size: time / 1000 for size, time in milliseconds.items()},
+        576,
+        on_gpu=milliseconds[512] < 500,
+    )
 
 
 def steps(prompt, answer, rates):
@@ -21,7 +26,7 @@ def steps(prompt, answer, rates):
     tokens, rest = array("i", prompt), list(answer)
     lookup, timing, count, wasted = NgramLookup(tokens, rates), costs(CPU), 0, 0
     while rest:
-        draft = list(lookup.draft(timing.worth_drafting(1, lookup.chances(100))))
+        draft = list(lookup.draft(choose([lookup.chances(100)], [0], 100, timing)[0]))
         while rest:
             tokens.append(rest.pop(0))
             lookup.follow()
@@ -62,15 +67,16 @@ def test_a_draft_follows_an_earlier_occurrence_of_the_last_tokens(text):
         tokens.append(token)
         lookup.follow()
         if draft := lookup.draft(len(lookup.chances(100))):
-            assert (tokens[-3:] + draft).tobytes() in tokens.tobytes()
+            drafted = tokens + draft  # a repetition runs on into its own draft
+            assert (tokens[-3:] + draft).tobytes() in drafted[:-1].tobytes()
 
 
 def test_the_costs_tell_a_gpu_from_a_cpu():
     gpu, cpu = costs(GPU), costs(CPU)
-    assert (gpu.worth_drafting(1, [0.6, 0.4]), cpu.worth_drafting(1, [0.6, 0.4])) == (2, 0)
+    assert [choose([[0.6, 0.4]], [100], 100, each)[0] for each in (gpu, cpu)] == [3, 0]
     assert [n for n in range(1, 32) if cpu.prefers_singly(n)] == [2, 3, 4, 5, 6]
     assert not any(map(gpu.prefers_singly, range(1, 32)))
-    assert gpu.longest_step > 512 > cpu.longest_step == 128
+    assert gpu.prefill_limit(streaming=True) > 512 > cpu.prefill_limit(streaming=True) == 128
 
 
 def test_a_timing_taken_at_a_busy_moment_is_corrected():
@@ -79,3 +85,16 @@ def test_a_timing_taken_at_a_busy_moment_is_corrected():
         singly += 1
     gpu.record(2, 0.01)
     assert 0 < singly < 100 and not gpu.prefers_singly(2)
+
+
+def test_a_gpu_drafts_for_every_sequence_alike_and_a_cpu_only_where_it_gains():
+    chances, cells = [[0.95] * 15, [], [0.2], []], [4000] * 4
+    assert choose(chances, cells, 100, costs(GPU)) == (15, [0])
+    assert choose([[0.9] * 3] * 3 + [[]], cells, 100, costs(GPU)) == (3, [0, 1, 2, 3])
+    assert choose(chances, [100] * 4, 100, costs(CPU)) == (15, [0])
+    assert choose(chances, [100] * 4, 8, costs(GPU))[0] == 7
+
+
+def test_a_large_fixed_cost_keeps_prefill_in_whole_micro_batches():
+    experts_on_the_cpu = costs({1: 50, 16: 300, 64: 2000, 512: 2200})
+    assert experts_on_the_cpu.prefill_limit(streaming=True) >= 512

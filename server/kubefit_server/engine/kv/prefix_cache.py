@@ -62,10 +62,13 @@ class PrefixCache:
     def in_use(self) -> int:
         """Counts the cells that running sequences hold, which cannot be evicted."""
         if self._counted_twice is None:
-            busy = [slot.seq_id for slot in self._busy]
-            shared_with_earlier = np.tril(self._shared[np.ix_(busy, busy)])
-            self._counted_twice = int(shared_with_earlier.max(axis=1, initial=0).sum())
+            self._counted_twice = self.shared_among([slot.seq_id for slot in self._busy])
         return sum([len(slot.tokens) for slot in self._busy]) - self._counted_twice
+
+    def shared_among(self, seq_ids: list[int]) -> int:
+        """Says by how much the lengths of those slots add up to more than their distinct cells."""
+        shared_with_earlier = np.tril(self._shared[np.ix_(seq_ids, seq_ids)])
+        return int(shared_with_earlier.max(axis=1, initial=0).sum())
 
     def acquire(self, sequence: Sequence, match: PrefixMatch) -> Slot:
         """Gives the sequence a slot that holds the matched prefix."""
