@@ -1,8 +1,12 @@
-"""The operator's metrics. A scrape reads what `reconcile` last saw, never the API server."""
+"""Serves the operator's metrics.
+
+A scrape reads what `reconcile` last saw, and never the API server. The gauges of a model are made
+afresh from its status at each scrape, so a deleted model or an old reason leaves no series behind.
+"""
 
 from collections import Counter as Tally
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily
@@ -21,26 +25,21 @@ from kubefit_operator.status.conditions import OWN
 
 PORT = 9090
 
-# What may differ between two plans of a model. A re-plan's cause is the first that does.
-_CAUSES = ("source", "spec", "image", "memory", "hardware", "no_room")
+# When one plan replaces another, its `cause` label is the first of these that differs between them.
+_REPLAN_CAUSES: dict[str, Callable[[Stored], object]] = {
+    "source": lambda stored: stored.inputs.source,
+    "spec": lambda stored: stored.inputs.sizing,
+    "image": lambda stored: stored.inputs.engine,
+    "memory": lambda stored: stored.inputs.correction,
+    "hardware": lambda stored: stored.market,
+    "no_room": lambda stored: stored.moves,
+}
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
-def _origin(stored: Stored) -> tuple[object, ...]:
-    inputs = stored.inputs
-    return (
-        inputs.source,
-        inputs.sizing,
-        inputs.engine,
-        inputs.correction,
-        stored.market,
-        stored.moves,
-    )
-
-
 def _gpu_bytes(plan: Plan) -> float:
-    """As a float, so that a figure too large for one fails here and not in the whole scrape."""
+    """Return a float, so that a figure too large for one fails here and not the whole scrape."""
     return float(sum(gpu.planned_bytes for gpu in plan.gpus))
 
 
@@ -51,7 +50,7 @@ def _gauge(name: str, help: str, *labels: str) -> GaugeMetricFamily:
 class OperatorMetrics(Collector):
     def __init__(self) -> None:
         self.offered: Tally[str] = Tally()
-        """GPU memory by product."""
+        """The nodes have this much GPU memory, by product. `main` keeps it up to date."""
         self._models: dict[Key, Object] = {}
         self._placed: dict[Key, list[tuple[str, float]]] = {}
         registry = self.registry = CollectorRegistry()
@@ -63,7 +62,7 @@ class OperatorMetrics(Collector):
         self._replans = Counter(
             "kubefit_replans", "Plans that replaced another.", ["cause"], registry=registry
         )
-        for cause in _CAUSES:
+        for cause in _REPLAN_CAUSES:
             self._replans.labels(cause)
 
     def see(self, key: Key, model: Object) -> None:
@@ -75,20 +74,21 @@ class OperatorMetrics(Collector):
 
     def place(self, key: Key, outcome: Outcome, inventory: Inventory) -> None:
         """Note the GPU memory of each replica that has a node."""
-        placed = []
-        if outcome.stored and (size := _gpu_bytes(outcome.stored.plan)):
-            sites = build.targets_in_use(outcome.stored, outcome.pods, inventory)
-            placed = [(site.offer.gpus[0].product, size) for site in sites]
-        self._placed[key] = placed
+        if outcome.stored and outcome.stored.plan.gpus:
+            size = _gpu_bytes(outcome.stored.plan)
+            targets = build.targets_in_use(outcome.stored, outcome.pods, inventory)
+            self._placed[key] = [(target.offer.gpus[0].product, size) for target in targets]
+        else:
+            self._placed.pop(key, None)
 
     def count_replan(self, before: Stored | None, after: Stored | None) -> None:
-        if before and after:
-            changes = zip(_CAUSES, _origin(before), _origin(after), strict=True)
-            if cause := next((cause for cause, old, new in changes if old != new), None):
+        for cause, read in _REPLAN_CAUSES.items():
+            if before and after and read(before) != read(after):
                 self._replans.labels(cause).inc()
+                return
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        """Runs on the HTTP server's thread, so it works on copies."""
+        """This runs on the HTTP server's thread, so it works on copies."""
         yield from self._by_model(self._models.copy())
         offered = self.offered
         planned = defaultdict(float, dict.fromkeys(offered, 0.0))
@@ -112,10 +112,10 @@ class OperatorMetrics(Collector):
         planned = _gauge("model_planned_bytes", "Planned for one replica.", *names, "memory")
         for key, model in models.items():
             with contained("report the metrics of", *key):
-                found = model.get("status", {})
+                status = model.get("status", {})
                 desired.add_metric(key, build.desired_replicas(model))
-                ready.add_metric(key, found.get("readyReplicas", 0))
-                for each in found.get("conditions", ()):
+                ready.add_metric(key, status.get("readyReplicas", 0))
+                for each in status.get("conditions", ()):
                     if each["type"] in OWN:
                         labels = [*key, each["type"], each["reason"]]
                         conditions.add_metric(labels, each["status"] == "True")

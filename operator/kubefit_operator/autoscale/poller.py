@@ -1,8 +1,11 @@
-"""Asks server pods about their requests, directly and in the background."""
+"""Asks server pods about their requests, at their own addresses and in the background.
+
+A model's author controls what its pods answer, and anyone who may make a pod can give it a
+server's labels. So an answer is limited in time and size, and no redirect is followed.
+"""
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 
 import aiohttp
@@ -10,36 +13,38 @@ import aiohttp
 from kubefit_core.activity import ACTIVITY_PATH, LEAVING, Activity
 from kubefit_core.cluster.containment import contained
 from kubefit_core.pod import PORT
-from kubefit_operator.autoscale.model import Reading
+from kubefit_operator.autoscale.model import ActivityReading
 from kubefit_operator.autoscale.snapshot import PlacedPod
+from kubefit_operator.clock import Clock
 
 logger = logging.getLogger(__name__)
 
 _TIMEOUT = aiohttp.ClientTimeout(total=2)
-_LONGEST_ANSWER = 1024  # anyone who may make a pod can give it a server's labels
+_LONGEST_ANSWER_BYTES = 1024
 
 
-class Poller:
-    def __init__(self, session: aiohttp.ClientSession, tasks: asyncio.TaskGroup) -> None:
-        self._session, self._tasks = session, tasks
-        self._asking: set[str] = set()
+class ActivityPoller:
+    def __init__(
+        self, session: aiohttp.ClientSession, tasks: asyncio.TaskGroup, clock: Clock
+    ) -> None:
+        self._session, self._tasks, self._clock = session, tasks, clock
+        self._being_read: set[str] = set()
 
-    def ask(self, address: str, answered: Callable[[Reading], None]) -> None:
-        """Does nothing while the last question to that pod is open."""
-
-        async def read() -> None:
-            activity = await self._get(address, {})
-            self._asking.remove(address)
-            with contained("take in the activity of the pod at", address):
-                answered(Reading(time.monotonic(), activity))
-
-        if address not in self._asking:
-            self._asking.add(address)
-            self._tasks.create_task(read())
+    def poll(self, address: str, on_reading: Callable[[ActivityReading], None]) -> None:
+        """Start to read a pod's activity, unless the last reading of it is still under way."""
+        if address not in self._being_read:
+            self._being_read.add(address)
+            self._tasks.create_task(self._read(address, on_reading))
 
     def announce_sleep(self, pod: PlacedPod) -> None:
-        """The pod then stops without waiting for its Service to turn to another."""
+        """Tell a pod that no replica takes over, so that it need not wait for one as it stops."""
         self._tasks.create_task(self._get(pod.address, {LEAVING: pod.name}))
+
+    async def _read(self, address: str, on_reading: Callable[[ActivityReading], None]) -> None:
+        activity = await self._get(address, {})
+        self._being_read.remove(address)
+        with contained("take in the activity of the pod at", address):
+            on_reading(ActivityReading(self._clock.monotonic(), activity))
 
     async def _get(self, address: str, query: dict[str, str]) -> Activity | None:
         host = f"[{address}]" if ":" in address else address
@@ -48,7 +53,8 @@ class Poller:
             async with self._session.get(
                 url, params=query, timeout=_TIMEOUT, allow_redirects=False
             ) as response:
-                return Activity.model_validate_json(await response.content.read(_LONGEST_ANSWER))
+                answer = await response.content.read(_LONGEST_ANSWER_BYTES)
+                return Activity.model_validate_json(answer)
         except Exception as error:  # whatever a pod answers, it only counts as unread
             logger.debug("Could not read %s: %r", url, error)
             return None

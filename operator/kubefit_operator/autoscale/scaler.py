@@ -1,69 +1,133 @@
-"""Where `reconcile` and the policy meet."""
+"""Joins the policy to a pass of reconcile: a snapshot goes in, and a ScalingDecision comes out.
+
+A pass calls `observe`, `provide_volume` and `decide`, in that order. For a model with no
+`autoscale`, each returns what it was given.
+
+A gateway asks for a sleeping model by writing a new time to `status.wantedAt`. The value is only
+compared with the last one, since the gateway's clock is not ours.
+
+What must outlive the operator is returned as an AutoscaleRecord, for the Deployment's annotation.
+So a restart neither wakes a model nor loses a request to wake one.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from pydantic import ValidationError
+
 from kubefit_core.cluster import api
-from kubefit_core.cluster.mirror import Key, key_of
+from kubefit_core.cluster.mirror import Key
 from kubefit_core.cluster.names import REVISION, Object, annotation, digest
-from kubefit_operator.autoscale import facts
-from kubefit_operator.autoscale import replicas as demand
-from kubefit_operator.autoscale.loop import Loop
+from kubefit_core.spec import AutoscaleSpec
+from kubefit_operator.autoscale.loop import ScalingLoop
 from kubefit_operator.autoscale.model import ScaledModel
-from kubefit_operator.autoscale.sharing import room
+from kubefit_operator.autoscale.sharing import shareable
+from kubefit_operator.autoscale.snapshot import ScalingRules, take_snapshot
 from kubefit_operator.clock import Clock
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.children import Children
 from kubefit_operator.reasons import Finding, Reason
 from kubefit_operator.records.autoscale import AutoscaleRecord
 from kubefit_operator.rollout.cache_volume import VolumeProvider
-from kubefit_operator.scaling_decision import NO_GATEWAY, ScalingDecision
+from kubefit_operator.scaling_decision import ScalingDecision
 from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Observed, Outcome
 
 # A volume that has just left another node, or a race in the kubelet, gives warnings that pass.
 _SET_UP_SECONDS = 120
-_LONGEST_WAKE = 600  # seconds on a node; after that the model is not called Ready
+# A model that has had a node for this long and still does not serve is no longer called Ready.
+_LONGEST_WAKE_SECONDS = 600
+
+_NO_GATEWAY = (
+    "It keeps one replica, because no gateway is installed to wake it; set the Helm value "
+    "gateway.keysSecret."
+)
 
 
 @dataclass
-class _Tracked:
+class _TrackedModel:
+    """This is what the scaler keeps of a model between passes, beside the policy's own state."""
+
     uid: str
-    keeper: VolumeProvider
+    spec: AutoscaleSpec
+    volumes: VolumeProvider
+    """It also holds the model's AutoscaleRecord, to which it adds."""
     wanted_at: str
-    """The last value seen. It is only compared, since the gateway's clock is not ours."""
-    version: tuple[str, str] | None = None
-    """As `AutoscaleRecord.proven` and `AutoscaleRecord.revision`, for what is deployed now."""
-    failure: Finding | None = None
-    verdict: ScalingDecision | None = None
-    bygones: frozenset[str] = frozenset()
-    """Pods that a node ended before the model last slept. Kubernetes keeps them for long."""
+    deployed: tuple[str, str] | None = None
+    """The record gets these hashes as `proven` and `revision`, once a pod has served."""
+    last_decision: ScalingDecision | None = None
+    last_failure: Finding | None = None
+    old_failure_uids: frozenset[str] = frozenset()
 
-    def without_bygones(self, model: Object, outcome: Outcome) -> Outcome:
-        before, failed = _ready_reason(model), outcome.pods.failed
-        if (
-            before == Reason.SLEEPING
-            or outcome.pods.ready
-            or (before == Reason.WAKING and not self.verdict)
-        ):
-            self.bygones = frozenset(pod.uid for pod in failed)
-        lately = tuple(pod for pod in failed if pod.uid not in self.bygones)
-        return replace(outcome, pods=replace(outcome.pods, failed=lately))
+    def without_old_failures(self, outcome: Outcome, last_reason: str | None) -> Outcome:
+        """Leave out the pods that a node ended before the model last served or slept.
 
+        Kubernetes keeps such pods for long, and they say nothing about this start. `last_reason`
+        is that of the Ready condition, as the last pass wrote it.
+        """
+        failed = outcome.pods.failed
+        restarted_while_waking = last_reason == Reason.WAKING and not self.last_decision
+        if outcome.pods.ready or last_reason == Reason.SLEEPING or restarted_while_waking:
+            self.old_failure_uids = frozenset(pod.uid for pod in failed)
+        recent = tuple(pod for pod in failed if pod.uid not in self.old_failure_uids)
+        return replace(outcome, pods=replace(outcome.pods, failed=recent))
 
-def _ready_reason(model: Object) -> str | None:
-    conditions = model.get("status", {}).get("conditions", ())
-    return next((each.get("reason") for each in conditions if each["type"] == "Ready"), None)
+    def notice_change(self, model: ScaledModel, outcome: Outcome) -> None:
+        """A new spec, files, claim or pod template owes a start before the model may sleep."""
+        assert outcome.stored
+        spec = outcome.stored.spec.without_counts().to_dict()
+        files = [file.to_dict() for file in outcome.stored.plan.files]
+        claim_uid = outcome.volume.claim and outcome.volume.claim["metadata"]["uid"]
+        deployed = digest(spec, files, claim_uid), annotation(outcome.template, REVISION)
+        if deployed == self.deployed:
+            return
+        self.deployed, model.has_failed = deployed, False
+        model.owes_start = deployed != (self.volumes.record.proven, self.volumes.record.revision)
+        if model.wait:
+            model.wait.node.ruled_out_at.clear()  # a new claim may go where the last could not
 
+    def update_record(self, model: ScaledModel) -> None:
+        record = self.volumes.record
+        proven, revision = self.deployed if self.deployed and not model.owes_start else ("", "")
+        self.volumes.record = record.model_copy(
+            update={
+                "answered": record.answered if model.replicas else self.wanted_at,
+                "proven": proven,
+                "revision": revision,
+                "home": record.home if model.deployment_replicas else model.last_node,
+                "capabilities": model.capabilities,
+            }
+        )
 
-def _version(outcome: Outcome) -> str:
-    """What must start once before it sleeps, beside a new pod template."""
-    assert outcome.stored
-    spec = outcome.stored.spec.without_counts()
-    files = [file.to_dict() for file in outcome.stored.plan.files]
-    claim = outcome.volume.claim
-    return digest(spec.to_dict(), files, claim and claim["metadata"]["uid"])
+    def decide(
+        self, model: ScaledModel, outcome: Outcome, last_reason: str | None, now: float
+    ) -> ScalingDecision:
+        """Put the policy's state in the terms that the Deployment and the status need."""
+        failure = model.snapshot.failure or self.last_failure
+        self.last_failure = failure if model.has_failed else None
+        placed_for = now - (model.placed_since or now)
+        lost_its_place = last_reason == Reason.SERVING and (model.gave_way or model.waits_for_turn)
+        has_slept = last_reason in (Reason.SLEEPING, Reason.WAKING) or lost_its_place
+        out_of_patience = model.is_out_of_patience(now)
+        lacks_gateway = model.snapshot.rules.min_replicas > self.spec.fewest
+        self.last_decision = ScalingDecision(
+            replicas=model.replicas,
+            deployment_replicas=model.deployment_replicas,
+            annotation=self.volumes.record.to_json(),
+            note=_NO_GATEWAY if lacks_gateway else outcome.volume.note,
+            capabilities=model.capabilities,
+            owes_start=model.owes_start,
+            gave_way=model.gave_way,
+            is_waking=has_slept and placed_for <= _LONGEST_WAKE_SECONDS,
+            waits_for_turn=model.waits_for_turn,
+            over_quota=bool(model.snapshot.exceeded_quota),
+            may_yet_find_room=model.may_sleep and not out_of_patience,
+            lacks_only_room=model.may_sleep and out_of_patience and not model.has_failed,
+            just_placed=placed_for < _SET_UP_SECONDS,
+            last_failure=None if model.kept_pods else self.last_failure,
+        )
+        return self.last_decision
 
 
 class Scaler:
@@ -71,113 +135,96 @@ class Scaler:
         self,
         cluster: api.Api,
         settings: OperatorSettings,
-        view: ClusterCache,
-        wake: Callable[[Key], None],
+        cache: ClusterCache,
+        request_pass: Callable[[Key], None],
         clock: Clock,
     ) -> None:
-        self._settings, self._view, self._clock = settings, view, clock
-        read_room = partial(room.read, cluster, settings.namespaces, view)
-        self.loop = Loop(settings.patience.turn_seconds, read_room, wake)
-        self._tracked: dict[Key, _Tracked] = {}
+        self._settings, self._cache, self._clock = settings, cache, clock
+        read_shareable = partial(shareable.read, cluster, settings.namespaces, cache)
+        self.loop = ScalingLoop(settings.patience.turn_seconds, clock, read_shareable, request_pass)
+        self._tracked: dict[Key, _TrackedModel] = {}
 
     def forget(self, key: Key) -> None:
         self._tracked.pop(key, None)
         self.loop.forget(key)
 
+    def waits_for_turn(self, key: Key) -> bool:
+        model = self.loop.get(key)
+        return model is not None and model.waits_for_turn
+
     def observe(self, observed: Observed) -> Observed:
-        """Begins a pass, with the replicas that were last decided."""
+        """Begin a pass, with the replicas that were last decided in place of the spec's."""
         key, uid = observed.owner.key, observed.owner.uid
-        stated = facts.autoscale_of(observed.model)
-        if key in self._tracked and (not stated or self._tracked[key].uid != uid):
+        # Like `replicas`, the newest `autoscale` applies even while an edit has no plan.
+        try:
+            spec = AutoscaleSpec.model_validate(observed.model["spec"].get("autoscale"))
+        except ValidationError:  # it is absent, or planning will report it
             self.forget(key)
-        if not stated:
             return observed
-        if key not in self._tracked:
-            memo = AutoscaleRecord.on(observed.deployment)
-            keeper = VolumeProvider(
-                memo, self._settings.patience.unschedulable_seconds, self._clock
-            )
-            self._tracked[key] = _Tracked(uid, keeper, memo.answered)
-        last = self._tracked[key].verdict
+        tracked = self._tracked.get(key)
+        if tracked is None or tracked.uid != uid:
+            self.forget(key)
+            record = AutoscaleRecord.on(observed.deployment)
+            patience = self._settings.patience.unschedulable_seconds
+            volumes = VolumeProvider(record, patience, self._clock)
+            tracked = self._tracked[key] = _TrackedModel(uid, spec, volumes, record.answered)
+        tracked.spec, last = spec, tracked.last_decision
         replicas = last.replicas if last else observed.deployment.get("spec", {}).get("replicas", 0)
         return replace(observed, replicas=replicas, scaling=last)
-
-    def waits_for_turn(self, key: Key) -> bool:
-        state = self.loop.get(key)
-        return bool(state and state.wait and state.wait.for_turn)
 
     async def provide_volume(
         self, observed: Observed, outcome: Outcome, children: Children, *, may_add: bool
     ) -> Outcome:
-        key, stated = observed.owner.key, facts.autoscale_of(observed.model)
-        if not stated or not outcome.stored:
+        """Add the claim in which the model keeps its files while it sleeps, if it needs one."""
+        tracked = self._tracked.get(observed.owner.key)
+        if not tracked or not outcome.stored:
             return outcome
-        terms = facts.terms(stated, outcome.stored, self._settings)
-        volume = await self._tracked[key].keeper.provide(
+        volume = await tracked.volumes.provide(
             children,
             outcome.stored,
             observed.pods,
-            may_sleep=not terms.min_replicas,
-            max_replicas=terms.max_replicas,
-            waits_for_turn=self.waits_for_turn(key),
+            may_sleep=self._min_replicas(tracked.spec) == 0,
+            max_replicas=tracked.spec.most,
+            waits_for_turn=self.waits_for_turn(observed.owner.key),
             may_add=may_add,
         )
         return replace(outcome, volume=volume)
 
     def decide(self, observed: Observed, outcome: Outcome) -> Outcome:
-        model = observed.model
-        key, stated, clock = key_of(model), facts.autoscale_of(model), self._clock.monotonic()
-        if not stated or not outcome.stored:
+        """Choose the replicas for the plan and the pod template that the pass has settled on."""
+        key, now = observed.owner.key, self._clock.monotonic()
+        tracked = self._tracked.get(key)
+        if not tracked or not outcome.stored:
             return outcome
-        tracked, terms = self._tracked[key], facts.terms(stated, outcome.stored, self._settings)
-        outcome = tracked.without_bygones(model, outcome)
-        seen = facts.seen(terms, observed, outcome, self._view.inventory, self._settings)
-        memo = tracked.keeper.record
-        state = self.loop.get(key) or ScaledModel(
-            seen, outcome.replicas, home=memo.home, capabilities=memo.capabilities
+        status = observed.model.get("status", {})
+        last_reason = _ready_reason(status)
+        spec, record = tracked.spec, tracked.volumes.record
+        rules = ScalingRules(
+            self._min_replicas(spec), spec.most, spec.idle_seconds, outcome.stored.plan.concurrency
         )
-        state.seen = seen
-        version, revision = _version(outcome), annotation(outcome.template, REVISION)
-        if tracked.version != (version, revision):
-            tracked.version, state.crashed = (version, revision), False
-            state.owes_start = tracked.version != (memo.proven, memo.revision)
-            if state.wait:
-                state.wait.node.refused.clear()  # a new claim may go where the last could not
-        wanted_at = model.get("status", {}).get("wantedAt", tracked.wanted_at)
-        if wanted_at != tracked.wanted_at:
-            tracked.wanted_at = wanted_at
-            state.want(clock)
-        self.loop.settle(key, state, clock)
+        outcome = tracked.without_old_failures(outcome, last_reason)
+        snapshot = take_snapshot(
+            rules, observed, outcome, self._cache.inventory, self._settings.patience
+        )
+        model = self.loop.get(key) or ScaledModel(
+            snapshot, outcome.replicas, last_node=record.home, capabilities=record.capabilities
+        )
+        model.snapshot = snapshot
+        tracked.notice_change(model, outcome)
+        if status.get("wantedAt", tracked.wanted_at) != tracked.wanted_at:
+            tracked.wanted_at = status["wantedAt"]
+            model.wake(now)
 
-        learnt = {
-            "answered": memo.answered if state.replicas else wanted_at,
-            "proven": "" if state.owes_start else version,
-            "revision": "" if state.owes_start else revision,
-            "home": memo.home if state.asked else state.home,
-            "capabilities": state.capabilities,
-        }
-        memo = tracked.keeper.record = memo.model_copy(update=learnt)
-        tracked.failure = (
-            (facts.failure(observed, outcome) or tracked.failure) if state.crashed else None
-        )
-        for_turn, before = self.waits_for_turn(key), _ready_reason(model)
-        placed_for = clock - (state.placed_since or clock)
-        slow, overdue = placed_for > _LONGEST_WAKE, demand.is_overdue(state, clock)
-        yielded = before == Reason.SERVING and (state.gave_way or for_turn)
-        tracked.verdict = ScalingDecision(
-            replicas=state.replicas,
-            asked=state.asked,
-            memo=memo.to_json(),
-            note=NO_GATEWAY if terms.min_replicas > stated.fewest else outcome.volume.note,
-            gave_way=state.gave_way,
-            owes_start=state.owes_start,
-            waking=(before in (Reason.SLEEPING, Reason.WAKING) or yielded) and not slow,
-            for_turn=for_turn,
-            hopeful=state.may_sleep and not overdue,
-            lacks_only_room=state.may_sleep and overdue and not state.crashed,
-            last_failure=None if state.staying else tracked.failure,
-            over_quota=bool(seen.quota),
-            just_placed=placed_for < _SET_UP_SECONDS,
-            capabilities=state.capabilities,
-        )
-        return replace(outcome, replicas=state.replicas, scaling=tracked.verdict)
+        self.loop.update(key, model, now)
+        tracked.update_record(model)
+        decision = tracked.decide(model, outcome, last_reason, now)
+        return replace(outcome, replicas=model.replicas, scaling=decision)
+
+    def _min_replicas(self, spec: AutoscaleSpec) -> int:
+        """Without a gateway nothing could wake the model, so it may not sleep."""
+        return spec.fewest if self._settings.gateway_url else max(1, spec.fewest)
+
+
+def _ready_reason(status: Object) -> str | None:
+    conditions = status.get("conditions", ())
+    return next((each.get("reason") for each in conditions if each["type"] == "Ready"), None)

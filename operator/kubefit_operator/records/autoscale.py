@@ -1,4 +1,4 @@
-"""What a restarted operator must know of an autoscaled model. It is kept on the Deployment."""
+"""Keeps on the Deployment what a restarted operator must know of an autoscaled model."""
 
 from pydantic import ValidationError
 
@@ -10,25 +10,25 @@ AUTOSCALE_ANNOTATION = "kubefit.dev/autoscale"
 
 class AutoscaleRecord(Record):
     answered: str = ""
-    """`status.wantedAt` when the model last fell asleep. Any other value is a wish to wake it."""
+    """`status.wantedAt` had this value when the model last fell asleep. Any other wakes it."""
     proven: str = ""
-    """A hash of what a pod has started with, unless another start is owed."""
+    """A pod has served with the spec, files and claim of this hash. It is empty if none has."""
     revision: str = ""
-    """The pod template that it started with. Any other owes a start too."""
+    """That pod had the template of this hash. With any other, the model starts once to try it."""
     home: str = ""
-    """The node on which it last fell asleep."""
+    """The model last fell asleep on this node."""
     capabilities: tuple[str, ...] = ()
     claims_lost: int = 0
-    """How many claims were given up, so that the next has a new name."""
+    """This many volume claims were given up. The next is named by it, and so has a new name."""
     claimless: tuple[str, str] | None = None
-    """A hash of a claim that could not be had, and why not."""
+    """If no claim could be had, this has a hash of that attempt and the reason."""
 
     @classmethod
     def on(cls, deployment: Object) -> "AutoscaleRecord":
         try:
-            memo = cls.model_validate_json(annotation(deployment, AUTOSCALE_ANNOTATION))
+            record = cls.model_validate_json(annotation(deployment, AUTOSCALE_ANNOTATION))
         except ValidationError:
             return cls()
-        if memo.proven and not memo.revision:  # as 0.2.0 wrote it
-            return memo.model_copy(update={"revision": annotation(deployment, REVISION)})
-        return memo
+        if record.proven and not record.revision:  # as 0.2.0 wrote it
+            return record.model_copy(update={"revision": annotation(deployment, REVISION)})
+        return record

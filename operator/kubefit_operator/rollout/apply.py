@@ -48,7 +48,9 @@ async def after_scaling(
     """Writes the Deployment and its budget, and deletes what only old pods needed."""
     assert outcome.stored
     if scaling := outcome.scaling:
-        await _deployment(observed, outcome, children, scaling.asked, scaling.memo)
+        await _deployment(
+            observed, outcome, children, scaling.deployment_replicas, scaling.annotation
+        )
     else:
         await _deployment(observed, outcome, children, outcome.replicas, "")
 

@@ -4,7 +4,7 @@ import time
 
 from kubefit_core.activity import Activity
 from kubefit_core.cluster import api
-from kubefit_operator.autoscale.model import Reading
+from kubefit_operator.autoscale.model import ActivityReading
 from kubefit_operator.manifests import source
 from tests.operator import builders as b
 from tests.operator.world import World
@@ -59,7 +59,9 @@ class Sleepers(World):
         self.pod(name, node="l4", ready=True)
         uid = self.objects[api.PODS, ("team", name)]["metadata"]["uid"]
         idle = Activity(running=0, waiting=0, ended=1, idle_seconds=601, capabilities=["tools"])
-        self.reconciler.scaler.loop.get(("team", name)).read(uid, Reading(time.monotonic(), idle))
+        self.reconciler.scaler.loop.get(("team", name)).add_reading(
+            uid, ActivityReading(time.monotonic(), idle)
+        )
         self.queue["team", name] = None
         self.settle()
         assert self.end_pod(name).state(name) == ASLEEP

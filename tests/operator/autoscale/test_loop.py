@@ -3,8 +3,9 @@
 from types import SimpleNamespace
 
 from kubefit_core.activity import Activity
-from kubefit_operator.autoscale.loop import Loop
-from kubefit_operator.autoscale.model import QUIET_SECONDS, Reading
+from kubefit_operator.autoscale.loop import ScalingLoop
+from kubefit_operator.autoscale.model import QUIET_SECONDS, ActivityReading
+from kubefit_operator.clock import Clock
 from tests.operator.autoscale.world import TURN, App, World
 
 
@@ -13,20 +14,20 @@ def test_a_holder_gives_way_as_soon_as_it_has_been_quiet_for_long_enough():
     world = World([1], holder, late).run(6)
     world.ask(late)
     ended = world.run(2).now
-    loop, asked = Loop(TURN, None, lambda _: None), []
+    loop, asked = ScalingLoop(TURN, Clock(), None, lambda _: None), []
     for app in (holder, late):
-        loop.settle(("team", app.name), app.model, ended)
-    space = loop._spaces["team"]
-    space.room = world.room
-    poller = SimpleNamespace(ask=lambda _, answer: asked.append(answer), announce_sleep=id)
+        loop.update(("team", app.name), app.model, ended)
+    space = loop._namespaces["team"]
+    space.shareable = world.room
+    poller = SimpleNamespace(poll=lambda _, answer: asked.append(answer), announce_sleep=id)
 
     def ticks_at(now):
-        space.due = now
-        while space.due <= now:
-            loop._tick("team", space, now, poller)
+        space.next_tick = now
+        while space.next_tick <= now:
+            loop._tick(space, now, poller)
             while asked:
                 idle = Activity(running=0, waiting=0, ended=1, idle_seconds=now - ended)
-                asked.pop()(Reading(now, idle))
+                asked.pop()(ActivityReading(now, idle))
 
     ticks_at(ended + QUIET_SECONDS - 0.0625)
     assert holder.model.replicas == 1

@@ -12,6 +12,7 @@ from kubefit_operator.autoscale import loop, poller, replicas
 from kubefit_operator.autoscale.model import ScaledModel
 from kubefit_operator.autoscale.sharing import turns
 from kubefit_operator.autoscale.snapshot import ModelSnapshot, PlacedPod, ScalingRules
+from kubefit_operator.clock import Clock
 
 ODD, IDLE = "127.0.0.1", "127.0.0.2"
 AT_REST = {"running": 0, "waiting": 0, "ended": 1, "idleSeconds": 3600}
@@ -19,9 +20,10 @@ AT_REST = {"running": 0, "waiting": 0, "ended": 1, "idleSeconds": 3600}
 
 def serving_at(address):
     pod = PlacedPod(address, "node", True, Counter(), address)
-    terms = ScalingRules(min_replicas=0, max_replicas=4, idle_seconds=600, concurrency=8)
+    rules = ScalingRules(min_replicas=0, max_replicas=4, idle_seconds=600, concurrency=8)
     return ScaledModel(
-        ModelSnapshot(terms, Counter(), frozenset(), placed=(pod,), proven=True), replicas=1
+        ModelSnapshot(rules, Counter(), frozenset(), placed=(pod,), newest_is_ready=True),
+        replicas=1,
     )
 
 
@@ -47,9 +49,9 @@ def run_beside_an_idle_model(monkeypatch, odd_answer, break_it=lambda model: Non
         await web.TCPSite(runner, IDLE, port).start()
         monkeypatch.setattr(poller, "PORT", port)
 
-        scaling = loop.Loop(60, None, lambda _: None)
-        scaling.settle(("team", "odd"), odd, time.monotonic())
-        scaling.settle(("team", "idle"), idle, time.monotonic())
+        scaling = loop.ScalingLoop(60, Clock(), None, lambda _: None)
+        scaling.update(("team", "odd"), odd, time.monotonic())
+        scaling.update(("team", "idle"), idle, time.monotonic())
         break_it(odd)
         running = asyncio.create_task(scaling.run())
         try:
@@ -89,7 +91,7 @@ def test_a_fault_in_one_models_policy_stops_no_other(monkeypatch, caplog):
 
 def test_a_fault_in_the_turns_holds_nobody(monkeypatch):
     def break_it(model):
-        model.held = True
+        model.is_held_back = True
         monkeypatch.setattr(turns, "share", lambda *_: 1 / 0)
 
-    assert not run_beside_an_idle_model(monkeypatch, "", break_it).held
+    assert not run_beside_an_idle_model(monkeypatch, "", break_it).is_held_back

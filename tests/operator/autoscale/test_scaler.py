@@ -24,7 +24,7 @@ def test_a_restart_neither_wakes_a_sleeper_nor_loses_a_wish():
     world = Sleepers().declare().wish(at="2030-01-01T00:00:00.000000Z").fall_asleep()
     writes = world.writes
     assert (world.restart().state(), world.writes) == (ASLEEP, writes)
-    assert world.reconciler.scaler.loop.get(("team", "a")).home == "l4"
+    assert world.reconciler.scaler.loop.get(("team", "a")).last_node == "l4"
     assert world.model("a")["status"]["capabilities"] == ["tools"]
     model = world.model("a")
     world.put(api.MODELS, model | {"status": model["status"] | {"wantedAt": "1999"}})

@@ -80,7 +80,7 @@ def test_sleepers_that_find_no_room_hold_up_only_other_sleepers(values):
     assert (len(first), fleet.template("busy")) == (2, old)
 
     for name in first:
-        fleet.reconciler.scaler.loop.get(("team", name)).wait.hopeless_since -= 3600
+        fleet.reconciler.scaler.loop.get(("team", name)).wait.patience_began -= 3600
         fleet.queue["team", name] = None
     fleet.settle()
     assert {fleet.reason(name, "Ready") for name in first} == {"Unschedulable"}

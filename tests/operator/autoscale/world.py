@@ -7,10 +7,12 @@ from itertools import count
 
 from kubefit_core.activity import Activity
 from kubefit_operator.autoscale import replicas
-from kubefit_operator.autoscale.model import Reading, ScaledModel
+from kubefit_operator.autoscale.model import ActivityReading, ScaledModel
 from kubefit_operator.autoscale.sharing import turns
 from kubefit_operator.autoscale.snapshot import QUOTA, ModelSnapshot, PlacedPod, ScalingRules
+from kubefit_operator.reasons import Finding, Reason
 
+CRASHING = Finding(Reason.CRASHING, "It exits.")
 STEP = 0.5
 TURN = 20
 _UIDS = count()
@@ -32,7 +34,7 @@ class Pod:
 class App:
     name: str
     cards: int = 1
-    terms: ScalingRules = ScalingRules(0, 1, 600, 4)  # noqa: RUF009
+    rules: ScalingRules = ScalingRules(0, 1, 600, 4)  # noqa: RUF009
     clients: int = 0
     """Each sends its next request as soon as its last is answered."""
     request_seconds: float = 2
@@ -60,12 +62,12 @@ class World:
         self.quota, self.unseen = quota, 0
         """Cards of each node that are taken by pods of which the operator does not know."""
         for app in apps:
-            app.model = ScaledModel(self._seen(app), 0, owes_start=not asleep)
+            app.model = ScaledModel(self._snapshot(app), 0, owes_start=not asleep)
 
     def ask(self, app, requests=1):
         app.held += [self.now] * requests
         if not self.serving(app):
-            app.model.want(self.now)
+            app.model.wake(self.now)
 
     def alive(self, app):
         return [pod for pod in self.pods if pod.app is app and pod.gone_at is None]
@@ -88,16 +90,19 @@ class World:
     def _operate(self):
         models = [app.model for app in self.apps]
         for app in self.apps:
-            app.model.seen = self._seen(app)
+            app.model.snapshot = self._snapshot(app)
             for pod in self.serving(app):
-                app.model.read(pod.uid, Reading(self.now, self._activity(pod)))
-            replicas.follow(app.model, self.now, TURN)
+                app.model.add_reading(pod.uid, ActivityReading(self.now, self._activity(pod)))
+            replicas.update(app.model, self.now, TURN)
         sleepers = [model for model in models if model.may_sleep]
         places = self.room | {QUOTA: Counter(gpu=self.quota)}
-        room = {place: places[place] for place in turns.contested(sleepers)}
+        room = {place: places[place] for place in turns.contested_places(sleepers)}
         turns.share(sleepers, room, self.now, TURN)
         for app in self.random.sample(self.apps, len(self.apps)):
-            asked, alive = app.model.asked, sorted(self.alive(app), key=lambda pod: not pod.node)
+            asked, alive = (
+                app.model.deployment_replicas,
+                sorted(self.alive(app), key=lambda pod: not pod.node),
+            )
             if not app.counts or app.counts[-1][1] != asked:
                 app.counts.append((self.now, asked))
                 app.refused_at, app.retry_at = None, 0
@@ -139,7 +144,7 @@ class World:
             pod = min(pods, key=lambda pod: sum(end > self.now for end in pod.ends))
             pod.ends = [*pod.ends[-63:], self.now + app.request_seconds]
         if app.held and self.now - app.model.wanted_at >= 2:
-            app.model.want(self.now)
+            app.model.wake(self.now)
 
     def _activity(self, pod):
         running = sum(end > self.now for end in pod.ends)
@@ -149,20 +154,20 @@ class World:
         )
         return known if pod.app.readable else None
 
-    def _seen(self, app):
+    def _snapshot(self, app):
         def replica(pod):
             return PlacedPod(pod.uid, pod.node, pod.ready_at <= self.now, Counter(gpu=app.cards))
 
         placed = [pod for pod in self.pods if pod.app is app and pod.node]
         return ModelSnapshot(
-            terms=app.terms,
-            needs=Counter(gpu=app.cards),
-            nodes=app.nodes or frozenset(self.room),
+            rules=app.rules,
+            requests=Counter(gpu=app.cards),
+            usable_nodes=app.nodes or frozenset(self.room),
             placed=tuple(replica(pod) for pod in placed if pod.gone_at is None),
             draining=tuple(replica(pod) for pod in placed if pod.gone_at is not None),
             pending=sum(not pod.node for pod in self.alive(app)),
-            quota=Counter(gpu=self.quota) if app.refused_at else Counter(),
+            exceeded_quota=Counter(gpu=self.quota) if app.refused_at else Counter(),
             lacking=frozenset("gpu" for pod in self.alive(app) if pod.refused and not pod.node),
-            failing=app.broken and bool(placed),
-            proven=bool(self.serving(app)),
+            failure=CRASHING if app.broken and placed else None,
+            newest_is_ready=bool(self.serving(app)),
         )

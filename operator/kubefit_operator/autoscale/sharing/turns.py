@@ -1,87 +1,88 @@
-"""Serves the waiters among one namespace's models that may sleep, first come, first served.
+"""Shares out the nodes, and then the quota, among one namespace's models that may sleep.
 
-The kube-scheduler hands a freed card to any pending pod. So while room is being made for a waiter,
-the others that could take it are held: they have no pending pod. A ResourceQuota is shared in the
-same way and the same order, as if it were a single node.
+A pod needs both: the quota must let it be created, and a node must take it. Each has a queue with
+the same rules, and a model is held back if either queue says so.
 """
 
 import math
 from collections import Counter
 from collections.abc import Mapping
 
-from kubefit_operator.autoscale.model import Need, ScaledModel, Wait
-from kubefit_operator.autoscale.sharing.rounds import Round
+from kubefit_operator.autoscale.model import QueueEntry, ScaledModel, Wait
+from kubefit_operator.autoscale.sharing.queue import PlaceQueue, WaitingModel
 from kubefit_operator.autoscale.snapshot import QUOTA, Resources, fits
 
 
-def contested(models: list[ScaledModel]) -> set[str]:
-    """The places that a waiter could use, and in which these models have pods or just had one."""
-    wanted = {node for m in models if m.wait and m.wait.node.in_line for node in m.seen.nodes}
-    used = {pod.node for m in models for pod in (*m.seen.placed, *m.seen.draining)}
-    nodes = wanted & (used | {m.home for m in models if m.gave_way})
-    return nodes | {QUOTA} if any(m.wait and m.wait.limits for m in models) else nodes
+def contested_places(models: list[ScaledModel]) -> set[str]:
+    """Return the places that a queued model could use, and that these models use or just left."""
+    queued = [model for model in models if model.wait and model.wait.node.is_queued]
+    wanted = {node for model in queued for node in model.snapshot.usable_nodes}
+    used = {pod.node for model in models for pod in model.snapshot.on_nodes}
+    just_left = {model.last_node for model in models if model.gave_way}
+    quota = {QUOTA for model in models if model.wait and model.wait.quota_limits}
+    return (wanted & (used | just_left)) | quota
 
 
 def share(
-    models: list[ScaledModel], room: Mapping[str, Resources], now: float, turn: float
+    models: list[ScaledModel], shareable: Mapping[str, Resources], now: float, turn_seconds: float
 ) -> None:
-    """`room` has what each contested place would have free without the pods of these models."""
-    nodes = {place: free for place, free in room.items() if place != QUOTA}
-    held = _NodeRound(models, nodes, now, turn).run()
-    held |= _QuotaRound(models, {QUOTA: room[QUOTA]} if QUOTA in room else {}, now, turn).run()
+    """Make models give way to those that wait, and decide which are held back meanwhile."""
+    on_nodes = {place: amounts for place, amounts in shareable.items() if place != QUOTA}
+    in_quota = {place: amounts for place, amounts in shareable.items() if place == QUOTA}
+    held_back = _NodeQueue(models, on_nodes, now, turn_seconds).serve()
+    held_back |= _QuotaQueue(models, in_quota, now, turn_seconds).serve()
     for model in models:
-        model.held = model in held
+        model.is_held_back = model in held_back
 
 
-class _NodeRound(Round):
-    def _need(self, wait: Wait) -> Need:
+class _NodeQueue(PlaceQueue):
+    def _entry(self, wait: Wait) -> QueueEntry:
         return wait.node
 
-    def _usable(self, model: ScaledModel) -> set[str]:
-        untried = model.wait and not model.wait.node.in_line and not model.gave_way
-        if untried and not model.seen.nodes <= self._room.keys():
-            return set()  # it may find a node of which nothing is known here
-        return self._room.keys() & model.seen.nodes
-
-    def _lacking(self, waiter: ScaledModel) -> frozenset[str]:
-        return waiter.seen.lacking
-
-    def _is_trying(self, waiter: ScaledModel) -> bool:
-        return bool(waiter.seen.pending)
+    def _usable_places(self, model: ScaledModel) -> set[str]:
+        nodes = model.snapshot.usable_nodes
+        is_untried = model.wait and not model.wait.node.is_queued and not model.gave_way
+        if is_untried and not nodes <= self._shareable.keys():
+            return set()  # the scheduler should first try the nodes that nobody contests
+        return self._shareable.keys() & nodes
 
 
-class _QuotaRound(Round):
-    def run(self) -> set[ScaledModel]:
-        """A ReplicaSet waits twice as long after each refusal, so it asks only once it can have."""
-        held, unused = super().run(), Counter(self._room.get(QUOTA, ()))
-        for seen in (model.seen for model in self._models):
-            for takes in [p.takes for p in seen.placed + seen.draining] + [
-                seen.needs
-            ] * seen.pending:
-                unused.subtract(takes)
-        for waiter, wait in self._line:
-            wait.quota.for_turn &= not waiter.seen.pending
-            if wait.quota.for_turn and not fits(waiter.seen.needs, unused):
-                held.add(waiter)
-        return held
+class _QuotaQueue(PlaceQueue):
+    """The quota is one place that holds all of the namespace's pods, even pending ones."""
 
-    def _need(self, wait: Wait) -> Need:
+    def _entry(self, wait: Wait) -> QueueEntry:
         return wait.quota
 
-    def _usable(self, model: ScaledModel) -> set[str]:
-        return set(self._room)
+    def _usable_places(self, model: ScaledModel) -> set[str]:
+        return set(self._shareable)
 
-    def _lacking(self, waiter: ScaledModel) -> frozenset[str]:
-        return frozenset(waiter.seen.quota)
+    def serve(self) -> set[ScaledModel]:
+        """Also hold a model back until the pods that give way to it have really gone.
 
-    def _is_trying(self, waiter: ScaledModel) -> bool:
-        return bool(waiter.seen.quota)
+        A ReplicaSet waits twice as long after each pod that the quota rejects, so it must not try
+        before it can succeed.
+        """
+        held_back = super().serve()
+        unused = Counter(self._shareable.get(QUOTA, ()))
+        for snapshot in (model.snapshot for model in self._models):
+            pending = [snapshot.requests] * snapshot.pending
+            for requests in pending + [pod.requests for pod in snapshot.on_nodes]:
+                unused.subtract(requests)
+        for model, _, entry in self._waiting:
+            entry.waits_for_turn &= not model.snapshot.pending  # the quota has admitted that pod
+            if entry.waits_for_turn and not fits(model.snapshot.requests, unused):
+                held_back.add(model)
+        return held_back
 
-    def _rank(self, model: ScaledModel, wait: Wait) -> float:
-        """A pod that no node takes must not keep the quota from those that could serve."""
-        return math.inf if wait.in_vain and not wait.node.for_turn else super()._rank(model, wait)
+    def _rank(self, waiting: WaitingModel) -> float:
+        return math.inf if _no_node_takes(waiting.wait) else super()._rank(waiting)
 
-    def _presses(self, waiter: ScaledModel, wait: Wait) -> bool:
-        is_wanted = waiter.is_wanted(self._now, self._turn)
-        is_hopeful = not wait.in_vain or wait.node.for_turn
-        return is_wanted or (is_hopeful and super()._presses(waiter, wait))
+    def _may_displace(self, waiting: WaitingModel) -> bool:
+        if _no_node_takes(waiting.wait):
+            return waiting.model.is_wanted(self._now, self._turn_seconds)
+        return super()._may_displace(waiting)
+
+
+def _no_node_takes(wait: Wait) -> bool:
+    """Such a pod must not keep the quota from models that could serve."""
+    return wait.no_node_came and not wait.node.waits_for_turn

@@ -2,7 +2,6 @@ import random
 
 import pytest
 
-from kubefit_operator.autoscale import replicas
 from kubefit_operator.autoscale.snapshot import ScalingRules
 from tests.operator.autoscale.world import TURN, App, World
 
@@ -33,14 +32,14 @@ def test_nobody_gives_way_in_vain():
     late = App("late", cards=2, nodes=frozenset(["n0"]))
     world = used(World([1, 2], small, elsewhere, late), small, elsewhere, late).run(200)
     assert world.awake() == {"small", "elsewhere"}
-    assert replicas.is_overdue(late.model, world.now)
+    assert late.model.is_out_of_patience(world.now)
 
 
 def test_nobody_gives_way_to_a_model_that_is_larger_than_the_quota():
     small, late = App("small"), App("late", cards=2)
     world = used(World([4], small, late, quota=1), small, late).run(200)
     assert world.awake() == {"small"}
-    assert replicas.is_overdue(late.model, world.now)
+    assert late.model.is_out_of_patience(world.now)
 
 
 def test_a_pod_that_no_node_takes_does_not_keep_the_quota():
@@ -54,7 +53,7 @@ def test_a_pod_that_no_node_takes_does_not_keep_the_quota():
 
 
 def test_a_model_that_may_not_sleep_keeps_its_card():
-    pinned, late = App("pinned", terms=ScalingRules(1, 1, 600, 4)), App("late")
+    pinned, late = App("pinned", rules=ScalingRules(1, 1, 600, 4)), App("late")
     assert used(World([1], pinned, late), pinned, late).run(200).awake() == {"pinned"}
 
 
@@ -69,7 +68,7 @@ def test_a_turn_is_counted_from_when_the_holder_could_serve(holder):
     slow, late = App("slow", load_seconds=100, **holder), App("late")
     world = used(World([1], slow, late), slow, late).run(120)
     assert 100 + TURN <= late.starts[0] <= 100 + TURN + 5
-    assert not late.model.owes_start and not replicas.is_overdue(late.model, world.now)
+    assert not late.model.owes_start and not late.model.is_out_of_patience(world.now)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -122,13 +121,13 @@ def test_a_model_that_stays_broken_stops_a_busy_one_ever_more_seldom():
 def test_a_waiter_that_nobody_wants_any_more_leaves_the_line():
     holder, late = App("holder", clients=1, load_seconds=100), App("late")
     world = World([1], holder, late).run(5)
-    late.model.want(world.now)
+    late.model.wake(world.now)
     world.run(300)
     assert (len(holder.starts), late.starts, late.model.replicas) == (1, [], 0)
 
 
 def test_a_model_with_two_replicas_gives_up_one():
-    wide, late = App("wide", terms=ScalingRules(0, 2, 600, 1), clients=2), App("late")
+    wide, late = App("wide", rules=ScalingRules(0, 2, 600, 1), clients=2), App("late")
     world = used(World([2], wide, late).run(60), late)
     assert len(late.waits) == 1
     assert 0 not in [count for at, count in wide.counts if at > 5]
@@ -158,7 +157,7 @@ def test_under_any_load_none_starves_and_no_start_is_wasted(seed, has_quota):
         App(
             str(index),
             cards=draw.randint(1, max(cards)),
-            terms=ScalingRules(0, draw.choice([1, 1, 2]), draw.choice([5, 600]), 2),
+            rules=ScalingRules(0, draw.choice([1, 1, 2]), draw.choice([5, 600]), 2),
             load_seconds=draw.choice([1, 8]),
         )
         for index in range(draw.randint(2, 6))
@@ -172,5 +171,14 @@ def test_under_any_load_none_starves_and_no_start_is_wasted(seed, has_quota):
     longest = len(apps) * (TURN + 8 + 5) + TURN
     for app in apps:
         assert max([0, *app.waits, *(world.now - since for since in app.held)]) <= longest
-        if app.terms.max_replicas == 1:
+        if app.rules.max_replicas == 1:
             assert len(app.starts) <= len(app.waits) + 1
+
+
+def test_a_model_that_is_forbidden_to_sleep_no_longer_waits_for_a_turn():
+    holder, late = App("holder", clients=1), App("late", clients=1)
+    world = World([1], holder, late).run(10)
+    waiting = next(app for app in (holder, late) if app.model.waits_for_turn)
+    waiting.rules = ScalingRules(1, 1, 600, 4)
+    world.run(100)
+    assert not waiting.model.waits_for_turn and waiting.model.is_out_of_patience(world.now)
