@@ -58,13 +58,11 @@ def run(settings: GatewaySettings) -> None:
 
 
 async def _serve(settings: GatewaySettings) -> None:
-    metrics, access = GatewayMetrics(), Access(settings.keys)
-    directory = Directory(settings.namespaces, metrics)
+    metrics = GatewayMetrics()
+    access, directory = Access(settings.keys, metrics), Directory(settings.namespaces, metrics)
     async with api.connect() as cluster, new_session() as session:
-        holding = Holding(cluster, session, settings.hold_seconds)
-        app = GatewayApp(
-            settings.default_namespace, access, directory, Relay(session, holding), metrics
-        )
+        relay = Relay(session, Holding(cluster, session, settings.hold_seconds))
+        app = GatewayApp(settings.default_namespace, access, directory, relay, metrics)
         metrics.memory.set_function(lambda: app.budget.used / app.budget.size)
         metrics_listener = listen(settings.host, settings.metrics_port, "Metrics")
         metrics_port = metrics_listener.getsockname()[1]
@@ -79,37 +77,28 @@ async def _serve(settings: GatewaySettings) -> None:
         gc.freeze()  # or each full collection would pause the streams to walk every module
         start_watching(directory.mirrors)
         async with asyncio.TaskGroup() as group:
-            chores = [group.create_task(_count_keys(access, metrics))]
+            group.create_task(access.keep_reading())
             if secret := os.environ.get(SEED_SECRET_ENV):
-                chores.append(group.create_task(app.seed.share(cluster, secret)))
-            group.create_task(http.serve([listener, metrics_listener]))
+                group.create_task(app.seed.share(cluster, secret))
+            serving = group.create_task(http.serve([listener, metrics_listener]))
             await _drain(app, http)
-            for task in (*app.request_tasks, *chores):
+            # The requests that are left answer this with an error, and the chores just end.
+            for task in asyncio.all_tasks() - {serving, asyncio.current_task()}:
                 task.cancel()
-            holding.close()
             http.should_exit = True
-
-
-async def _count_keys(access: Access, metrics: GatewayMetrics) -> None:
-    """Keeps the gauges of keys true, which also has a bad Secret logged before anyone calls."""
-    while True:
-        grants = access.current()
-        metrics.keys.set(len(grants.namespaces))
-        metrics.disabled_keys.set(len(grants.faults))
-        await asyncio.sleep(1)
 
 
 async def _drain(app: GatewayApp, http: HttpServer) -> None:
     """Waits for a signal, and then until the clients have moved on or a second signal comes."""
     await http.signals.get()
     app.draining = True
-    log.info("Finishing %d requests", len(app.request_tasks))
+    log.info("Finishing %d requests", app.requests_in_hand)
     lingering_until = time.monotonic() + _LINGER_SECONDS
 
     def is_needed() -> bool:
         now = time.monotonic()
         may_be_reused = http.server_state.connections and now < app.last_answer_at + _IDLE_SECONDS
-        return bool(app.request_tasks or may_be_reused or now < lingering_until)
+        return bool(app.requests_in_hand or may_be_reused or now < lingering_until)
 
     with suppress(TimeoutError):
         async with asyncio.timeout(pod.DRAIN_SECONDS):

@@ -1,10 +1,14 @@
-"""`kubefit operator`. kopf's watches keep a view of the cluster; each change queues its model."""
+"""`kubefit operator`: puts the parts together, and runs until kopf stops.
+
+kopf's watches (core's `cluster.watch`) keep a cache of the cluster. Each change in it queues the
+model that it bears on, and workers take models from the queue and reconcile them. kopf's own
+change handlers are not used for that: they keep their progress in annotations, and know of one
+object at a time, while a model must also be reconciled when its pods or the nodes change.
+"""
 
 import asyncio
 import logging
 import os
-from collections.abc import Awaitable, Callable
-from functools import partial
 
 import uvloop
 from prometheus_client import start_http_server
@@ -30,6 +34,7 @@ _SETTLE_SECONDS = 1  # a node joins in several writes, and a pool's nodes join t
 async def _follow_hardware(
     view: ClusterCache, settings: OperatorSettings, metrics: OperatorMetrics, queue: WorkQueue
 ) -> None:
+    """When the nodes change, has every model that waits for something reconciled at once."""
     changed = asyncio.Event()
     view.on_hardware(changed.set)
     while True:
@@ -43,30 +48,26 @@ async def _follow_hardware(
 
 async def _operate(settings: OperatorSettings) -> None:
     async def reconcile(key: Key) -> float | None:
+        await watcher.until_listed()  # or a child that has yet to be listed would seem missing
         return await reconciler.reconcile(key)
 
     view, metrics, queue = ClusterCache(settings), OperatorMetrics(), WorkQueue(reconcile)
     view.on_model(queue.add)
+    start_http_server(PORT, registry=metrics.registry)
     async with api.connect() as cluster:
         reconciler = Reconciler(cluster, settings, view, metrics, queue.add, Clock())
         watcher = Watcher(cluster, view.mirrors, asyncio.get_running_loop().call_soon)
-
-        async def serve_metrics() -> None:
-            start_http_server(PORT, registry=metrics.registry)
-
-        async def once_listed(chore: Callable[[], Awaitable[None]]) -> None:
-            await watcher.until_listed()
-            await chore()
-
-        chores = [queue.serve for _ in range(_WORKERS)]
-        chores += [reconciler.scaler.loop.run, serve_metrics]
-        chores.append(partial(_follow_hardware, view, settings, metrics, queue))
-        async with asyncio.TaskGroup() as group:
-            # They begin before kopf does, or it would wait for them when it stops.
-            tasks = [group.create_task(once_listed(chore)) for chore in chores]
-            await watcher.run(_HEALTH_URL)
-            for task in tasks:
-                task.cancel()
+        tasks = [
+            *(asyncio.create_task(queue.serve()) for _ in range(_WORKERS)),
+            asyncio.create_task(reconciler.scaler.loop.run()),
+            asyncio.create_task(_follow_hardware(view, settings, metrics, queue)),
+            # kopf comes last, since when it stops it waits for every task that began after it.
+            asyncio.create_task(watcher.run(_HEALTH_URL)),
+        ]
+        ended, running = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in running:
+            task.cancel()
+        ended.pop().result()
 
 
 def run() -> None:

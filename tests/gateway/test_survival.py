@@ -11,6 +11,7 @@ import ollama
 import openai
 import pytest
 
+from dev import api_server
 from dev.gateway import KEY, Gateway
 from dev.serving import eventually
 from tests.gateway.conftest import Scene
@@ -134,6 +135,21 @@ def test_it_serves_while_the_api_server_is_away_and_then_finds_what_was_deleted(
     finally:
         cluster.away = False
     eventually(lambda: "ghost" not in served.get("/v1/models").text)
+
+
+def test_an_error_that_ends_kopf_loses_neither_a_request_nor_a_change(tmp_path, scene, servers):
+    cluster = api_server.ApiServer(tmp_path / "kubeconfig")
+    with Gateway(cluster) as gateway, ThreadPoolExecutor() as pool:
+        mine = Scene(cluster, gateway.ready(), scene.plan)
+        mine.model(reason="Starting")
+        held = pool.submit(mine.ask)
+        eventually(lambda: mine.metric("requests_held"))
+
+        cluster.put("other", api_server.model("any", None) | {"code": 500}, event="ERROR")
+        gateway.logged("Cannot watch the cluster")
+        mine.pods(servers[0])
+
+        assert held.result().is_success
 
 
 def test_it_is_ready_after_its_first_list_and_stops_without_losing_a_request(

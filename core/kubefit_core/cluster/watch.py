@@ -15,7 +15,6 @@ kopf looks for the kinds once, so one that a later Kubernetes adds is seen after
 import asyncio
 import itertools
 import logging
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,7 +31,6 @@ RETRY_SECONDS = 2
 _WATCH_SECONDS = 25  # under the client's timeout, which then reveals a dead connection
 # The answer to a write can come after the news of the object's deletion, but not after its timeout.
 _REMEMBER_DELETED_SECONDS = 2 * api.TIMEOUT_SECONDS
-_COLLECTION_PATH = re.compile(r"(/namespaces/(?P<namespace>[^/]+))?/(?P<plural>[^/]*)$")
 
 
 class Watcher:
@@ -110,18 +108,18 @@ class Watcher:
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         """Sends one of kopf's requests. If it is for a page of a list, the mirror gets that too."""
-        asked = _COLLECTION_PATH.search(request.url.path)
-        assert asked
+        folder, _, plural = request.url.path.rpartition("/")
         try:
             response = await send(request)
         except aiohttp.ClientConnectionError as error:
-            _warn(asked["plural"], error)
+            _warn(plural, error)
             raise
-        mirror = self._mirrors.get(asked["plural"])
+        mirror = self._mirrors.get(plural)
         if not response.ok:
-            _warn(asked["plural"], (await response.text(errors="replace")).strip())
+            _warn(plural, (await response.text(errors="replace")).strip())
         elif mirror is not None and "watch" not in request.url.query:
-            self._call_soon(mirror.put_page, asked["namespace"] or "", await response.json())
+            namespace = folder.partition("/namespaces/")[2]
+            self._call_soon(mirror.put_page, namespace, await response.json())
         if response.status == 401:
             await asyncio.sleep(RETRY_SECONDS)  # kopf would log in again and retry with no pause
         return response

@@ -43,7 +43,7 @@ class GatewayApp:
         self.budget = NamespaceBudget()
         self.seed = Seed()
         self.draining = False
-        self.request_tasks: set[asyncio.Task[None]] = set()
+        self.requests_in_hand = 0
         self.last_answer_at = -float("inf")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,9 +56,7 @@ class GatewayApp:
         greets = endpoint == "/" and (method == "HEAD" or (method == "GET" and path[-1] == "/"))
         if greets or path in ("/healthz", "/readyz"):
             return await self._answer_probe(request, path)
-        task = asyncio.current_task()
-        assert task
-        self.request_tasks.add(task)
+        self.requests_in_hand += 1
         try:
             request.key = request.protocol.read_key(headers)
             self._access.check(request.key, namespace)
@@ -76,7 +74,6 @@ class GatewayApp:
                 ApiError(500, "internal_error", "The gateway failed; its log says how.")
             )
         finally:
-            self.request_tasks.discard(task)
             self._end(request)
 
     async def _answer_probe(self, request: GatewayRequest, path: str) -> None:
@@ -105,6 +102,7 @@ class GatewayApp:
             await endpoints.post(request, self._directory.namespace(namespace.name), self._relay)
 
     def _end(self, request: GatewayRequest) -> None:
+        self.requests_in_hand -= 1
         self.last_answer_at = time.monotonic()
         request.release(request.reserved_bytes)
         model = request.model

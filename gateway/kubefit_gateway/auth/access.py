@@ -1,5 +1,6 @@
-"""Checks that a key may use a namespace, and logs each change to the Secret of keys."""
+"""Checks that a key may use a namespace, and reports each change to the Secret of keys."""
 
+import asyncio
 import logging
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,20 +9,22 @@ from kubefit_core.http.errors import ApiError
 from kubefit_core.http.keys import Keys, Line
 from kubefit_gateway.auth import grants
 from kubefit_gateway.auth.grants import ALL, Grants, Namespaces
+from kubefit_gateway.metrics import GatewayMetrics
 
 log = logging.getLogger("kubefit")
 
 
 class Access:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, metrics: GatewayMetrics) -> None:
+        self._folder, self._metrics = folder, metrics
         self._grants: Grants | None = None
         self._keys = Keys(folder, self._parse)
 
-    def current(self) -> Grants:
-        self._keys.current()
-        assert self._grants
-        return self._grants
+    async def keep_reading(self) -> None:
+        """Reads the Secret unasked, so that a mistake in it is reported before anyone calls."""
+        while True:
+            self._keys.current()
+            await asyncio.sleep(1)
 
     def check(self, key: bytes, namespace: str) -> None:
         """Raises a 401 or a 403 that hides whether the namespace exists, and quotes no key."""
@@ -38,6 +41,8 @@ class Access:
         found = grants.parse(lines)
         if found != self._grants:
             self._grants = found
+            self._metrics.keys.set(len(found.namespaces))
+            self._metrics.disabled_keys.set(len(found.faults))
             for fault in found.faults:
                 log.error("%s", fault)
             if found.namespaces:

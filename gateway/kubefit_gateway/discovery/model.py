@@ -53,7 +53,8 @@ class RoutedModel:
     held_requests: int = 0
     reserved_bytes: int = 0
     """Its requests have this much of the budget, be they held or with a replica."""
-    is_being_woken: bool = False
+    waking: asyncio.Task[None] | None = None
+    """This task is asking the operator for a replica."""
     _handovers: int = 0
     """This many of its pods have gone so lately that the next may yet get their room."""
 

@@ -1,5 +1,6 @@
 """One server pod, and what this gateway has seen of it."""
 
+import asyncio
 import time
 from dataclasses import dataclass, field
 
@@ -42,7 +43,8 @@ class Replica:
     serving: bool = False
     """This is the latest word, be it the kubelet's, a failed request's or a probe's."""
     gone: bool = False
-    is_being_probed: bool = False
+    probing: asyncio.Task[None] | None = None
+    """This task is asking it whether it is ready."""
     requests: int = 0
     """It has this many in hand from this gateway."""
     tokens: dict[bytes, str] = field(default_factory=dict)

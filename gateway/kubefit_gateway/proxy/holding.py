@@ -9,7 +9,6 @@ whether it is ready, since the kubelet's probe, and the news of it, would take s
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -35,7 +34,6 @@ _PROBE_TIMEOUT = aiohttp.ClientTimeout(total=2)
 class Holding:
     def __init__(self, cluster: api.Api, session: aiohttp.ClientSession, seconds: float) -> None:
         self._cluster, self._session, self._seconds = cluster, session, seconds
-        self._tasks: set[asyncio.Task[None]] = set()
 
     async def until_serving(self, request: GatewayRequest, model: RoutedModel) -> None:
         """Returns once the model has a serving replica, or raises if it will have none in time."""
@@ -68,25 +66,13 @@ class Holding:
             raise unavailable(f"{model.name} cannot serve. {model.condition}")
 
     def _start_waking_and_probing(self, model: RoutedModel) -> None:
-        if model.essentials["autoscales"] and not model.is_being_woken:
-            model.is_being_woken = True
-            self._spawn(self._wake(model))
+        if model.essentials["autoscales"] and not model.waking:
+            model.waking = asyncio.create_task(self._wake(model))
         for replica in model.replicas.values():
             self._start_probing(model, replica)
 
     def _start_probing(self, model: RoutedModel, replica: Replica) -> None:
-        if not replica.is_being_probed:
-            replica.is_being_probed = True
-            self._spawn(self._probe(model, replica))
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        replica.probing = replica.probing or asyncio.create_task(self._probe(model, replica))
 
     async def _probe(self, model: RoutedModel, replica: Replica) -> None:
         """Asks until the replica is ready, or until neither we nor the kubelet expect it to be."""
@@ -103,7 +89,7 @@ class Holding:
                         replica.serving = True
                         model.announce()
                         break
-        replica.is_being_probed = False
+        replica.probing = None
 
     async def _wake(self, model: RoutedModel) -> None:
         """Asks the operator for a replica, for as long as requests are held and none serves."""
@@ -126,4 +112,4 @@ class Holding:
                     while not model.serving:
                         await model.changed.wait()
                     break
-        model.is_being_woken = False
+        model.waking = None

@@ -75,12 +75,11 @@ class Relay:
         is_retry, deaths = False, 0
         declined: set[Replica] = set()
         while True:
+            if hold and not model.serving:
+                await self._holding.until_serving(request, model)
             serving = model.serving
             if not serving:
-                if not hold:
-                    return None
-                await self._holding.until_serving(request, model)
-                continue
+                return None
             choices = [replica for replica in serving if replica not in declined] or serving
             concurrency = model.plan.concurrency if model.plan else 1
             replica, spilled = routing.choose(choices, request.conversation, concurrency)

@@ -1,11 +1,16 @@
-"""The cluster as the operator sees it: mirrors of what it watches, and the hardware in them."""
+"""The cluster as the operator sees it: a mirror of each kind that it watches.
+
+A reconcile reads only this, so one that finds nothing to change costs the API server nothing. Each
+mirror keeps only the fields that are read, which saves memory and makes any other change no news.
+The cache also knows which models a change bears on, and works out what the nodes offer only once
+for each change to them.
+"""
 
 import asyncio
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 from kubefit_core.cluster import api
-from kubefit_core.cluster.mirror import Key, Mirror, key_of
+from kubefit_core.cluster.mirror import Key, Mirror, key_of, without_bookkeeping
 from kubefit_core.cluster.names import (
     MANAGED_BY,
     MODEL,
@@ -23,7 +28,7 @@ from kubefit_operator.settings import OperatorSettings
 
 
 def owner_of(child: Object) -> Key:
-    """The name is empty for an object that is no model's."""
+    """Returns the key of the model that an object belongs to, with an empty name if none."""
     return child["metadata"]["namespace"], annotation(child, MODEL)
 
 
@@ -36,9 +41,7 @@ def _only(item: Object, *names: str) -> Object:
 
 
 def _metadata(item: Object) -> Object:
-    kept = dict(item["metadata"])
-    kept.pop("managedFields", None)
-    return {"metadata": kept}
+    return _only(without_bookkeeping(item), "metadata")
 
 
 def _pod(pod: Object) -> Object:
@@ -48,7 +51,7 @@ def _pod(pod: Object) -> Object:
 
 
 def _budget(budget: Object) -> Object:
-    """Without the status and the version, which change with every pod that it counts."""
+    """Leaves out the status and the version, which change with every pod that it counts."""
     names = "namespace", "name", "uid", "labels", "annotations", "ownerReferences"
     return {"metadata": _only(budget["metadata"], *names), "spec": budget["spec"]}
 
@@ -59,7 +62,7 @@ def _claim(claim: Object) -> Object:
 
 
 def _slice(devices: Object) -> Object:
-    """Nothing of another driver's, so that its changes are no news."""
+    """Keeps nothing of another driver's ResourceSlice."""
     return _only(devices, "spec") if devices["spec"]["driver"] == dra.DRIVER else {}
 
 
@@ -69,7 +72,7 @@ def _deployment_groups(deployment: Object) -> list[Hashable]:
 
 
 async def neighbours(cluster: api.Api, namespaces: Sequence[str], names: set[str]) -> list[Pod]:
-    """Every pod that takes room on those nodes, in the namespaces that we may see."""
+    """Asks the API server for every pod on those nodes, in the namespaces that we may see."""
     running = "status.phase!=Failed,status.phase!=Succeeded"
     lists = [
         cluster.list(api.PODS, namespace, fields=f"spec.nodeName={node},{running}")
@@ -81,14 +84,19 @@ async def neighbours(cluster: api.Api, namespaces: Sequence[str], names: set[str
 
 class ClusterCache:
     def __init__(self, settings: OperatorSettings) -> None:
-        def ours(kind: api.Kind, **options: Any) -> Mirror:
-            options.setdefault("groups", _by_owner)
-            return Mirror(kind, settings.namespaces, labels=f"{MANAGED_BY}=kubefit", **options)
+        def ours(
+            kind: api.Kind,
+            trim: Callable[[Object], Object] = without_bookkeeping,
+            groups: Callable[[Object], Sequence[Hashable]] = _by_owner,
+        ) -> Mirror:
+            return Mirror(
+                kind, settings.namespaces, labels=f"{MANAGED_BY}=kubefit", groups=groups, trim=trim
+            )
 
         self.models = Mirror(
             api.MODELS, settings.namespaces, trim=model_essentials, groups=lambda m: [key_of(m)[0]]
         )
-        # Others' too, since a pod under two budgets cannot be evicted.
+        # These include others' budgets, since a pod under two budgets cannot be evicted.
         self.budgets = Mirror(api.BUDGETS, settings.namespaces, trim=_budget, groups=_by_owner)
         self.volume_claims = Mirror(
             api.VOLUME_CLAIMS, settings.namespaces, trim=_claim, groups=_by_owner
@@ -100,8 +108,15 @@ class ClusterCache:
         self.pods = ours(api.PODS, trim=_pod)
         self.policies = ours(api.NETWORK_POLICIES)
         self.claim_templates = ours(api.CLAIM_TEMPLATES, trim=_metadata)
-        self._children = [self.deployments, self.services, self.jobs, self.pods]
-        self._children += [self.policies, self.claim_templates]
+        self._children = [
+            self.deployments,
+            self.services,
+            self.jobs,
+            self.pods,
+            self.policies,
+            self.claim_templates,
+        ]
+        self._anyones = [self.budgets, self.volume_claims, self.storage_classes]
         self._hardware = [
             Mirror(api.NODES, trim=nodes.essentials),
             Mirror(api.RESOURCE_SLICES, trim=_slice),
@@ -109,18 +124,18 @@ class ClusterCache:
                 api.RUNTIME_CLASSES, trim=lambda item: {"metadata": _only(item["metadata"], "name")}
             ),
         ]
-        self.mirrors = [self.models, self.budgets, *self._children, *self._hardware]
-        self.mirrors += [self.volume_claims, self.storage_classes]
+        self.mirrors = [self.models, *self._children, *self._anyones, *self._hardware]
 
         self._settings = settings
         self._inventory: Inventory | None = None
-        self._markets: dict[str, ClusterOffers] = {}
+        self._offers: dict[str, ClusterOffers] = {}
         self.on_hardware(self._forget_hardware)
 
     def on_model(self, listener: Callable[[Key], None]) -> None:
-        """Calls it with each model of which something has changed."""
+        """Has the listener called with the key of each model that a change bears on."""
 
         def on_anyones(item: Object) -> None:
+            """An object that is no model's may bear on every model that can see it."""
             if annotation(item, MODEL):
                 listener(owner_of(item))
                 return
@@ -129,12 +144,13 @@ class ClusterCache:
                 listener(key_of(model))
 
         self.models.listeners.append(lambda model: listener(key_of(model)))
-        for mirror in (self.budgets, self.volume_claims, self.storage_classes):
+        for mirror in self._anyones:
             mirror.listeners.append(on_anyones)
         for mirror in self._children:
             mirror.listeners.append(lambda child: listener(owner_of(child)))
 
     def on_hardware(self, listener: Callable[[], None]) -> None:
+        """Has the listener called when the nodes, their devices or the RuntimeClasses change."""
         for mirror in self._hardware:
             mirror.listeners.append(lambda _: listener())
 
@@ -144,12 +160,12 @@ class ClusterCache:
         return self._inventory
 
     def market(self, spec: ModelSpec) -> ClusterOffers:
-        """Read once for all the models that may use the same nodes."""
+        """Returns the offers for a spec, which are kept for all that may use the same nodes."""
         reach = nodes.node_selector(spec), nodes.tolerations(spec, gpu_taints=False)
         key = digest(spec.placement == "cpu", reach)
-        if key not in self._markets:
-            self._markets[key] = offers_for(self.inventory, spec, self._settings)
-        return self._markets[key]
+        if key not in self._offers:
+            self._offers[key] = offers_for(self.inventory, spec, self._settings)
+        return self._offers[key]
 
     def _forget_hardware(self) -> None:
-        self._inventory, self._markets = None, {}
+        self._inventory, self._offers = None, {}

@@ -1,4 +1,8 @@
-"""A keyed queue, as in client-go: a watch tells of a change once, and retries nothing."""
+"""The queue of models to reconcile, after client-go's work queue.
+
+A watch tells of a change once and retries nothing, and one model's changes come in bursts. So the
+queue holds keys and not events, merges those that repeat, and runs a key again when its work fails.
+"""
 
 import asyncio
 import logging
@@ -35,12 +39,12 @@ class WorkQueue:
         self._wanted.add(key)
 
     def hurry(self) -> None:
-        """Run now every key that asked to run later, or that may be about to."""
+        """Runs at once every key that asked to run later, or that may be about to."""
         for key in [*self._timers, *self._running]:
             self.add(key)
 
     async def serve(self) -> None:
-        """Be one of the workers, until cancelled."""
+        """Acts as one of the workers, until it is cancelled."""
         while True:
             key = await self._ready.get()
             self._wanted.remove(key)
@@ -54,6 +58,7 @@ class WorkQueue:
                 self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
 
     async def _attempt(self, key: Key) -> float | None:
+        """Returns how soon the key should run again, if at all."""
         retry = self._retry_seconds.pop(key, FIRST_RETRY_SECONDS)
         try:
             return await self._work(key)

@@ -22,7 +22,14 @@ def cluster(tmp_path, monkeypatch):
 
 
 def while_following(cluster, mirrors, steps, on_request=lambda request: None):
+    sessions = []
+
     class Tapped(watch.Watcher):
+        async def _login(self, **_):
+            login = await super()._login()
+            sessions.append(login.aiohttp_session)
+            return login
+
         async def _send(self, request, send):
             on_request(request)
             return await super()._send(request, send)
@@ -36,7 +43,12 @@ def while_following(cluster, mirrors, steps, on_request=lambda request: None):
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
 
+    async def close():
+        for session in sessions:  # which kopf leaves open when it is cancelled
+            await session.close()
+
     asyncio.run(follow())
+    asyncio.run(close())
 
 
 def test_deleted_pods_are_not_remembered_for_ever(cluster, monkeypatch):

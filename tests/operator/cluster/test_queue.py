@@ -1,6 +1,6 @@
 import asyncio
 
-from kubefit_operator.cluster import queue as workqueue
+from kubefit_operator.cluster.queue import WorkQueue
 
 KEY = ("team", "qwen")
 
@@ -24,7 +24,7 @@ def runs_of(work, then):
             for _ in range(100):
                 await asyncio.sleep(0)
 
-        queue = workqueue.WorkQueue(counted)
+        queue = WorkQueue(counted)
         workers = [asyncio.create_task(queue.serve()) for _ in range(3)]
         for _ in range(3):
             queue.add(KEY)
@@ -54,13 +54,13 @@ def test_hurry_wakes_only_keys_that_are_waiting():
     async def resting(queue, run):
         return None
 
-    assert runs_of(waiting, then=workqueue.WorkQueue.hurry) == 2
-    assert runs_of(resting, then=workqueue.WorkQueue.hurry) == 1
+    assert runs_of(waiting, then=WorkQueue.hurry) == 2
+    assert runs_of(resting, then=WorkQueue.hurry) == 1
 
 
 def test_a_failure_is_retried_with_backoff(caplog):
     async def failing(queue, run):
         raise OSError("the API server is away")
 
-    runs_of(failing, then=workqueue.WorkQueue.hurry)
+    runs_of(failing, then=WorkQueue.hurry)
     assert [record.args[-1] for record in caplog.records][:2] == [0.5, 1]
