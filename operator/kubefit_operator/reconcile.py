@@ -22,18 +22,16 @@ from kubefit_operator.cluster import polling
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.children import Children, NameTakenError, OwnerGoneError
 from kubefit_operator.cluster.pods import Pods
+from kubefit_operator.manifests.source import cache_claim_in
 from kubefit_operator.metrics import OperatorMetrics
 from kubefit_operator.planning import oom
 from kubefit_operator.planning.job_slots import JobSlots
 from kubefit_operator.planning.step import PlanningStep
 from kubefit_operator.reasons import Finding, Reason, sentence
 from kubefit_operator.records.stored import Stored
-from kubefit_operator.rollout import apply
-from kubefit_operator.rollout.template import TemplateStep
-from kubefit_operator.rollout.unschedulable import Remedies
-from kubefit_operator.rollout.upgrades import UpgradeSlots
+from kubefit_operator.rollout import apply, template, unschedulable, upgrades
 from kubefit_operator.settings import OperatorSettings
-from kubefit_operator.state import Observed, Outcome, PlanningState, template_of
+from kubefit_operator.state import Observed, Outcome, PlanningState
 from kubefit_operator.status import build, events
 
 _UNWATCHED_SECONDS = 30  # for what no watch tells of, such as a quota or a stranger's Service
@@ -55,8 +53,10 @@ class Reconciler:
         self._cluster, self._settings, self._cache = cluster, settings, cache
         self._metrics, self._clock = metrics, clock
         self._job_slots = JobSlots(cache.jobs, settings.planning_jobs, wake, clock)
-        self._upgrade_slots = UpgradeSlots(cache.deployments, settings.upgrades_at_once, wake)
-        self._remedies = Remedies(cluster, settings, cache)
+        self._upgrade_slots = upgrades.UpgradeSlots(
+            cache.deployments, settings.upgrades_at_once, wake
+        )
+        self._remedies = unschedulable.Remedies()
         self.scaler = Scaler(cluster, settings, cache, wake, clock)
 
     async def reconcile(self, key: Key) -> float | None:
@@ -85,11 +85,11 @@ class Reconciler:
             self._upgrade_slots.wake_next(key, still_planning=is_planning)
 
     async def _pass(self, model: Object, now: datetime) -> tuple[Outcome, float | None]:
-        children = Children(self._cluster, self._cache, Owner.of(model))
+        children = Children(self._cluster, self._cache, Owner.of(model), self._settings)
         observed = Observed(model, now)  # what is reported if the children are a stranger's
         try:
             if children.deployment:  # its pods are fenced, whatever stops the rest of this pass
-                await apply.network_policy(children, self._settings)
+                await apply.network_policy(children)
             if not build.awaits_first_plan(model):  # then the names were free a moment ago
                 await children.check_names()
             observed = self._observe(model, children, now)
@@ -109,6 +109,8 @@ class Reconciler:
                 outcome = await self._apply(observed, outcome, children)
         else:
             self._metrics.count_replan(observed.stored, outcome.stored)
+            if (stored := outcome.stored) and stored.question and stored.planned_at == now:
+                self._job_slots.answered(stored.question)  # twins find it on the Deployment now
             startup = await polling.startup(self._cluster, outcome.pods, now)
             await self._report(observed, outcome, startup)
             await children.prune(self._cache.jobs, but=outcome.planning.job)
@@ -120,39 +122,43 @@ class Reconciler:
 
     def _observe(self, model: Object, children: Children, now: datetime) -> Observed:
         deployment = children.deployment
-        pods = Pods.sort(children.pods(), template_of(deployment), now)
-        replicas = model.get("spec", {}).get("replicas", 1)
-        observed = Observed(model, now, deployment, Stored.on(deployment), pods, replicas)
+        live_template = deployment.get("spec", {}).get("template", {})
+        observed = Observed(
+            model=model,
+            now=now,
+            deployment=deployment,
+            template=live_template,
+            stored=Stored.on(deployment),
+            pods=Pods.sort(children.pods(), live_template, now),
+            replicas=model.get("spec", {}).get("replicas", 1),
+        )
         return self.scaler.observe(observed)
 
     async def _decide(self, observed: Observed, children: Children) -> Outcome:
         """Decides which plan the model is to serve, and starts a planning Job if it needs one."""
         if self.scaler.waits_for_turn(observed.owner.key):
             self._remedies.forget(observed.owner.key)  # room is on its way, so the pod is not stuck
-        outcome = await self._remedies.decide(observed, Outcome.unchanged(observed))
+        outcome = await self._remedies.decide(observed, Outcome.unchanged(observed), children)
         outcome = oom.learn(outcome, self._cache.inventory)
-        step = PlanningStep(
-            observed, children, self._settings, self._job_slots, self._upgrade_slots
-        )
+        step = PlanningStep(observed, children, self._job_slots, self._upgrade_slots)
         return await step.decide(outcome)
 
     async def _apply(self, observed: Observed, outcome: Outcome, children: Children) -> Outcome:
         """Gives the plan a volume, a pod template and replicas, and writes the children."""
         if outcome.stored is None:
             return outcome
-        templates = TemplateStep(observed, children, self._settings, self._upgrade_slots)
         # A first claim replaces the pods, so it is made only once the template may change.
-        may_add = templates.mounted_claim is not None
+        may_add = cache_claim_in(observed.template) is not None
         outcome = await self.scaler.provide_volume(observed, outcome, children, may_add=may_add)
-        outcome = templates.decide(outcome)
+        outcome = template.decide(observed, outcome, children, self._upgrade_slots)
         if outcome.volume.is_due:
             outcome = await self.scaler.provide_volume(observed, outcome, children, may_add=True)
-            outcome = templates.decide(outcome)
+            outcome = template.decide(observed, outcome, children, self._upgrade_slots)
 
         # The scaler comes after the template is accepted, so that a rejected one wakes nothing.
-        await apply.before_scaling(observed, outcome, children, self._settings)
+        await apply.before_scaling(observed, outcome, children)
         outcome = self.scaler.decide(observed, outcome)
-        await apply.after_scaling(observed, outcome, children, self._settings)
+        await apply.after_scaling(observed, outcome, children)
         return outcome
 
     async def _report(self, observed: Observed, outcome: Outcome, startup: polling.Startup) -> None:

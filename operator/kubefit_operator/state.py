@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, StrEnum
 
-from kubefit_core.cluster.names import HOLD, Object, Owner
+from kubefit_core.cluster.names import HOLD, REVISION, Object, Owner, annotation
 from kubefit_operator.cluster.messages import ExceededQuota, Rejection
 from kubefit_operator.cluster.pods import Pods
 from kubefit_operator.reasons import Finding
@@ -32,14 +32,19 @@ class Observed:
     """The spec's number, or under `autoscale` the one that was last decided."""
     scaling: ScalingDecision | None = None
     """What the scaler decided in the last pass."""
+    template: Object = field(default_factory=dict)
+    """The pod template that the Deployment has."""
 
     @property
     def owner(self) -> Owner:
         return Owner.of(self.model)
 
     @property
-    def template(self) -> Object:
-        return template_of(self.deployment)
+    def room_made(self) -> int:
+        """How many old pods have been allowed to stop before a new one is ready."""
+        rolling = self.deployment.get("spec", {}).get("strategy", {}).get("rollingUpdate", {})
+        count = rolling.get("maxUnavailable")
+        return count if isinstance(count, int) else 0
 
     @property
     def rejection(self) -> Rejection | None:
@@ -58,9 +63,8 @@ class Observed:
         """Whether it has a ready pod, or can be expected to have one whenever it is woken."""
         return bool(self.pods.ready or AutoscaleRecord.on(self.deployment).proven)
 
-
-def template_of(deployment: Object) -> Object:
-    return dict(deployment.get("spec", {}).get("template", {}))
+    def has_template(self, template: Object) -> bool:
+        return annotation(template, REVISION) == annotation(self.template, REVISION)
 
 
 @dataclass(frozen=True)

@@ -69,11 +69,8 @@ def upgraded(*, held=False, without=()):
 def test_held_a_model_keeps_its_pods_its_plan_and_its_status(name):
     world, before = upgraded(held=True), released("Deployment", name)
     assert world.deployment(name)["spec"] == before["spec"]
-    plan, released_plan = (
-        json.loads(annotation(d, PLAN)) for d in (world.deployment(name), before)
-    )
-    del released_plan["question"]  # by which 0.2.0 shared plans between models
-    assert plan == released_plan
+    plans = (json.loads(annotation(each, PLAN)) for each in (world.deployment(name), before))
+    assert next(plans) == next(plans)
 
     was, now = released("ModelDeployment", name)["status"], world.model(name)["status"]
     for field in was.keys() - {"conditions"}:

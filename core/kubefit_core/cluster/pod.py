@@ -24,16 +24,6 @@ class ContainerExit:
     started_at: datetime | None
     finished_at: datetime | None
 
-    @classmethod
-    def of(cls, terminated: Object) -> "ContainerExit":
-        return cls(
-            code=terminated.get("exitCode", -1),
-            reason=terminated.get("reason", ""),
-            message=terminated.get("message", ""),
-            started_at=_time(terminated.get("startedAt")),
-            finished_at=_time(terminated.get("finishedAt")),
-        )
-
 
 @dataclass(frozen=True)
 class Container:
@@ -53,7 +43,14 @@ class Container:
     @classmethod
     def of(cls, status: Object) -> "Container":
         state = status.get("state", {})
-        terminated = state.get("terminated") or status.get("lastState", {}).get("terminated")
+        terminated = state.get("terminated") or status.get("lastState", {}).get("terminated", {})
+        last_exit = ContainerExit(
+            code=terminated.get("exitCode", -1),
+            reason=terminated.get("reason", ""),
+            message=terminated.get("message", ""),
+            started_at=_time(terminated.get("startedAt")),
+            finished_at=_time(terminated.get("finishedAt")),
+        )
         return cls(
             name=status["name"],
             is_running="running" in state,
@@ -62,7 +59,7 @@ class Container:
             restarts=status.get("restartCount", 0),
             waiting_reason=state.get("waiting", {}).get("reason", ""),
             waiting_message=state.get("waiting", {}).get("message", ""),
-            last_exit=ContainerExit.of(terminated) if terminated else None,
+            last_exit=last_exit if terminated else None,
         )
 
     @property

@@ -14,6 +14,7 @@ from kubefit_core.cluster.mirror import Key, Mirror, key_of, without_bookkeeping
 from kubefit_core.cluster.names import (
     MANAGED_BY,
     MODEL,
+    QUESTION,
     UPGRADING,
     Object,
     annotation,
@@ -67,7 +68,8 @@ def _slice(devices: Object) -> Object:
 
 
 def _deployment_groups(deployment: Object) -> list[Hashable]:
-    groups: list[Hashable] = [(MODEL, owner_of(deployment))]  # so a former owner is told
+    question = key_of(deployment)[0], annotation(deployment, QUESTION)
+    groups: list[Hashable] = [question, (MODEL, owner_of(deployment))]  # so a former owner is told
     return [*groups, UPGRADING] if annotation(deployment, UPGRADING) else groups
 
 

@@ -16,6 +16,7 @@ from kubefit_operator.cluster import drift
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.manifests import source
 from kubefit_operator.manifests.scheduling import SERVER
+from kubefit_operator.settings import OperatorSettings
 
 # An apply puts our port beside one whose number was edited, and the two then clash by name. So
 # does a probe or a variable that was given another form. These parts are then replaced whole.
@@ -44,6 +45,8 @@ class Children:
     cluster: api.Api
     cache: ClusterCache
     owner: Owner
+    settings: OperatorSettings
+    """The Helm values that the children are made with."""
 
     @property
     def deployment(self) -> Object:
@@ -87,7 +90,13 @@ class Children:
             await self.cluster.replace(mirror.kind, body, "spec", _MERGED[mirror.kind])
             written = await self.cluster.apply(mirror.kind, body)
         mirror.put(written)
-        await self._become_sole_manager(mirror, written)
+
+        # Other owners of the fields just applied would keep a later apply from removing them.
+        managers = written["metadata"].get("managedFields", [])
+        kept = [entry for entry in managers if not drift.is_duplicate_manager(entry)]
+        if kept != managers:
+            body = {"metadata": written["metadata"] | {"managedFields": kept}}
+            mirror.put(await self.cluster.replace(mirror.kind, body, "metadata", "managedFields"))
 
     async def create(self, mirror: Mirror, wanted: Object) -> Object:
         """Makes a child that is named by its content and never edited, unless it exists."""
@@ -102,14 +111,6 @@ class Children:
             if child["metadata"]["name"] != but:
                 await self.cluster.delete(mirror.kind, child)
                 mirror.forget(key_of(child))
-
-    async def _become_sole_manager(self, mirror: Mirror, child: Object) -> None:
-        """Drops other owners of the fields just applied, so that a later apply can remove them."""
-        managers = child["metadata"].get("managedFields", [])
-        kept = [entry for entry in managers if not drift.is_duplicate_manager(entry)]
-        if kept != managers:
-            body = {"metadata": child["metadata"] | {"managedFields": kept}}
-            mirror.put(await self.cluster.replace(mirror.kind, body, "metadata", "managedFields"))
 
     async def _check_owner(self) -> None:
         """Each kind has a watch of its own, so a child's deletion can be heard before its model's.

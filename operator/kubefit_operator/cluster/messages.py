@@ -10,16 +10,11 @@ from dataclasses import dataclass
 
 from kubefit_core.cluster.pod import Container, Pod
 
-_AFTERTHOUGHTS = re.compile(" preemption:| no new claims to deallocate")
 _MISSING_VOLUME = re.compile(
     r"unbound immediate PersistentVolumeClaims|persistentvolumeclaim \".*\" (not found|is being)"
     r"|didn't find available persistent volumes"
 )
-_VOLUME_ELSEWHERE = re.compile("[Vv]olume('s)? node affinity|volume zone")
-_INSUFFICIENT = re.compile(r"Insufficient (\S+)")
 _QUOTA = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)")
-_AMOUNT = re.compile(r"([^,=]+)=([^,]+)")
-_REJECTION_PREFIX = re.compile(r'^(Error creating: )?(pods "[^"]*" is forbidden: )?')
 
 
 @dataclass(frozen=True)
@@ -40,16 +35,18 @@ class SchedulerReport:
 
     @classmethod
     def on(cls, pod: Pod) -> "SchedulerReport":
-        said = _AFTERTHOUGHTS.split(pod.scheduler_message)[0]
+        said = re.split(" preemption:| no new claims to deallocate", pod.scheduler_message)[0]
         awaits_volume = bool(_MISSING_VOLUME.search(said))
         return cls(
             # The scheduler says "not found" a second time, as a sentence of its own.
             text=said.replace(". not found", "") if awaits_volume else said,
-            lacking=frozenset(name.rstrip(".,") for name in _INSUFFICIENT.findall(said)),
+            lacking=frozenset(
+                name.rstrip(".,") for name in re.findall(r"Insufficient (\S+)", said)
+            ),
             lacks_devices="cannot allocate all claims" in said,
             mentions_volume=mentions_volume(said),
             awaits_volume=awaits_volume,
-            volume_is_elsewhere=bool(_VOLUME_ELSEWHERE.search(said)),
+            volume_is_elsewhere=bool(re.search("[Vv]olume('s)? node affinity|volume zone", said)),
             fails_pod_affinity="pod affinity rules" in said,
         )
 
@@ -77,8 +74,12 @@ class Rejection:
         quota = None
         if found := _QUOTA.search(message):
             name, *lists = found.groups()
-            quota = ExceededQuota(name, *(dict(_AMOUNT.findall(amounts)) for amounts in lists))
-        return cls(_REJECTION_PREFIX.sub("", message), quota)
+            quota = ExceededQuota(
+                name, *(dict(re.findall("([^,=]+)=([^,]+)", amounts)) for amounts in lists)
+            )
+        return cls(
+            re.sub(r'^(Error creating: )?(pods "[^"]*" is forbidden: )?', "", message), quota
+        )
 
 
 def resource_of(quota_name: str) -> str:

@@ -15,9 +15,7 @@ from kubefit_operator.cluster import diagnosis
 from kubefit_operator.cluster.pods import Pods
 
 _USUAL_SECONDS = 4  # for a pod to be made and set up
-_LONGEST_POLL_SECONDS = 30
 _DOWNLOAD_POLL_SECONDS = 5
-_LOG_LINES = 5
 
 
 class Startup(NamedTuple):
@@ -46,7 +44,7 @@ async def startup(cluster: api.Api, pods: Pods, now: datetime) -> Startup:
 
 def poll_seconds(age: float) -> float:
     """Returns how soon to read the Events of something that many seconds old again."""
-    return min(max(_USUAL_SECONDS, age / 4), _LONGEST_POLL_SECONDS)
+    return min(max(_USUAL_SECONDS, age / 4), 30)
 
 
 async def last_warning(cluster: api.Api, namespace: str, uid: str, age: float) -> str | None:
@@ -60,6 +58,6 @@ async def last_warning(cluster: api.Api, namespace: str, uid: str, age: float) -
 
 async def _download(cluster: api.Api, pod: Pod, container: str) -> DownloadStatus | None:
     with suppress(api.KubernetesError, TimeoutError):
-        progress = DownloadStatus.last_in(await cluster.log(pod, container, _LOG_LINES))
+        progress = DownloadStatus.last_in(await cluster.log(pod, container, lines=5))
         return progress if progress and progress.percent < 100 else None
     return None

@@ -5,7 +5,7 @@ and no model file. It finds its PlanRequest in a variable, and prints its answer
 """
 
 from kubefit_core import pod
-from kubefit_core.cluster.names import Object, Owner, digest
+from kubefit_core.cluster.names import QUESTION, Object, Owner, digest
 from kubefit_core.correction import Correction
 from kubefit_core.files import ModelFile
 from kubefit_core.offer import Offer
@@ -75,10 +75,15 @@ def planning_job(
     source.equip_job(template, spec, shared_claims)
     devices.hide_unrequested_gpus(template)
     name = owner.name_with(f"plan-{digest(template, refresh, owner.uid)}")
+    metadata, fields = owner.metadata(name, PLANNER), template["spec"]
+    # Equal for two models only if their Jobs would ask the same with the same credentials. A
+    # refresh is there to read the source again, so it is nobody else's question.
+    asker = owner.namespace, fields.get("serviceAccountName"), refresh and not files and name
+    metadata["annotations"][QUESTION] = digest(fields["containers"], *asker)
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": owner.metadata(name, PLANNER),
+        "metadata": metadata,
         "spec": {
             "backoffLimit": 0,
             "activeDeadlineSeconds": DEADLINE_SECONDS,

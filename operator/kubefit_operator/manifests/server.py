@@ -3,6 +3,8 @@
 from kubefit_core import pod
 from kubefit_core.cluster.names import (
     PLAN,
+    PLANNED_AT,
+    QUESTION,
     REVISION,
     UPGRADING,
     Object,
@@ -107,9 +109,14 @@ def deployment(
         "template": template,
     }
     metadata = owner.metadata(owner.child_name, SERVER)
-    notes = {PLAN: stored.annotation(), REVISION: annotation(template, REVISION)}
-    notes[UPGRADING] = upgrading
-    metadata["annotations"] |= notes
+    metadata["annotations"] |= {
+        PLAN: stored.annotation(),
+        REVISION: annotation(template, REVISION),
+        UPGRADING: upgrading,
+        # By these two, a model with the same question finds the newest answer.
+        QUESTION: stored.question or "",
+        PLANNED_AT: stored.planned_at.isoformat() if stored.planned_at else "",
+    }
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
 
 

@@ -1,88 +1,142 @@
-"""The life of a planning Job: start it, read its answer, and say why there is none.
+"""One planning Job: what it is asked, how its answer is read, and why there is none yet.
 
 The answer is a line of JSON in the log of the Job's pod, so the Job needs no access to the API. A
 pass never waits for it: each call of `advance` takes the Job as far as it can go now. `reconcile`
 deletes the Job once the answer or the failure has been stored.
+
+A Job's *question* is a hash of what it is asked and of the credentials that it asks with. Models of
+one namespace that have the same question are *twins*. Only one of them runs a Job, and the others
+take its answer from its Deployment, so that 1,000 models over 20 files need some 20 Jobs.
 """
 
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import key_of
-from kubefit_core.cluster.names import Object
+from kubefit_core.cluster.names import PLANNED_AT, QUESTION, Object, annotation
 from kubefit_core.cluster.pod import Pod
-from kubefit_core.plan import PLAN_VERSION, Refusal
+from kubefit_core.plan import PLAN_VERSION, Plan, Refusal
 from kubefit_core.planning_job import PlanAnswer
-from kubefit_operator.cluster import diagnosis, polling
+from kubefit_core.spec import ModelSpec
+from kubefit_operator.cluster import diagnosis, messages, polling
 from kubefit_operator.cluster.children import Children
-from kubefit_operator.cluster.messages import Rejection
-from kubefit_operator.manifests.job import DEADLINE_SECONDS, PLANNER
-from kubefit_operator.planning.job_slots import FAIR_SECONDS, JobSlots, age_seconds, has_ended
-from kubefit_operator.planning.request import JobRequest
+from kubefit_operator.manifests.job import DEADLINE_SECONDS, PLANNER, planning_job
+from kubefit_operator.planning import job_slots, oom
 from kubefit_operator.reasons import Finding, Reason, sentence
 from kubefit_operator.records.failure import PlanningFailure
-from kubefit_operator.records.stored import Stored
-from kubefit_operator.state import PlanningState
+from kubefit_operator.records.pins import Pin
+from kubefit_operator.records.stored import PlanInputs, Stored
+from kubefit_operator.state import Observed, PlanningState
 
-_MOST_FAIR_SHARES = 3
-_JOB_UID = "batch.kubernetes.io/controller-uid"
+_FRESH = timedelta(seconds=60)  # after this, a source may have changed since a twin read it
 _LOG_LINES = 64  # the runtime cuts a long line into 16 KiB pieces, and each counts
 
-_QUEUED = Finding(Reason.PLANNING, "Waiting for other models' planning Jobs.")
-_NOT_OFFERED = Finding(
-    Reason.PLANNING_FAILED, "The planning Job answered with hardware that it was not offered."
-)
 
-
-async def advance(
-    request: JobRequest, children: Children, slots: JobSlots, now: datetime
-) -> Stored | PlanningState:
-    """Returns the new plan, or why there is none yet."""
-    jobs, last = children.cache.jobs, request.last_failure
-    name = request.manifest["metadata"]["name"]
-    # While a retry is under way, status keeps the last failure, so that it does not flicker.
-    failed = after(request, last, now)
-    if last and last.holds_at(now):
-        return failed
-    if not jobs.get(key_of(request.manifest)):
-        await children.prune(jobs, but=None)
-        if not slots.take(children.owner.key):
-            return PlanningState(failed.finding or _QUEUED, last, name)
-    job = await children.create(jobs, request.manifest)
-
-    # A Job that is stuck must not keep others waiting. One that is only slow gets longer each try.
-    age, tries = age_seconds(job, now), 1 + (last.attempts if last else 0)
-    must_make_way = age > FAIR_SECONDS * min(tries, _MOST_FAIR_SHARES) and slots.are_wanted
-    answer = await _read(children, job, age, must_make_way=must_make_way)
-    if isinstance(answer, Finding):
-        if answer.reason == Reason.PLANNING:
-            return PlanningState(failed.finding or answer, last, name, polling.poll_seconds(age))
-        why = answer
-    elif refusal := answer.refusal:
-        message = _refusal_message(refusal)
-        failure = PlanningFailure(
-            job=name, reason=Reason.DOES_NOT_FIT, message=message, refusal=refusal
+class PlanningJob:
+    def __init__(
+        self,
+        observed: Observed,
+        children: Children,
+        spec: ModelSpec,
+        inputs: PlanInputs,
+        old: Stored | None,
+        refresh: str,
+    ) -> None:
+        """Asks for the pinned files, with what the plan `old` has learnt from shortages."""
+        self._children, self._now, self._spec, self._old = children, observed.now, spec, old
+        self._recovery = oom.carried_over(old, inputs)
+        self._inputs = inputs.changed(correction=self._recovery and self._recovery.correction)
+        pin = Pin.of(old) if old else Pin.on(observed.model)
+        self._files = pin.files_for(inputs) if pin else None
+        self._offered = children.cache.market(spec)  # nodes may change while the answer is read
+        self._manifest = planning_job(
+            children.owner,
+            spec,
+            self._offered.offers + self._offered.cpus,
+            self._files,
+            refresh,
+            children.settings,
+            children.shared_claims(spec),
+            self._inputs.correction,
         )
-        return after(request, failure, now)
-    elif answer.error:
-        why = Finding(Reason.SOURCE_ERROR, _as_opening(answer.error))
-    elif stored := request.record(answer.plans, children.cache.inventory, now):
-        return stored
-    else:
-        why = _NOT_OFFERED
-    return after(request, PlanningFailure.to_retry(name, why, last, now), now)
+        self._name, self._question = key_of(self._manifest)[1], annotation(self._manifest, QUESTION)
+        last = PlanningFailure.on(observed.model)
+        self.last_failure = last if last and last.job == self._name else None
+        """How the last try at this very Job ended."""
 
+    async def advance(self, slots: job_slots.JobSlots) -> Stored | PlanningState:
+        """Returns the new plan, or why there is none yet."""
+        if shared := self._twins_answer():
+            return shared
+        children, jobs, last = self._children, self._children.cache.jobs, self.last_failure
+        # While a retry is under way, status keeps the last failure, so that it does not flicker.
+        failed = self.state_after(last)
+        if last and last.holds_at(self._now):
+            return failed
+        if not jobs.get(key_of(self._manifest)):
+            await children.prune(jobs, but=None)
+            if not slots.take(children.owner.key, self._question):
+                queued = Finding(Reason.PLANNING, "Waiting for other models' planning Jobs.")
+                return PlanningState(failed.finding or queued, last, self._name)
+        job = await children.create(jobs, self._manifest)
 
-def after(request: JobRequest, failure: PlanningFailure | None, now: datetime) -> PlanningState:
-    """Returns the state of a model that has no Job running, and whose last one ended so."""
-    if failure is None:
-        return PlanningState()
-    # The notes say which nodes were left out. They change, so they are no part of the failure.
-    notes = request.offered.notes if failure.refusal else []
-    finding = Finding(failure.reason, " ".join([failure.message, *notes]))
-    wait = (failure.retry_at - now).total_seconds() if failure.retry_at else 0
-    return PlanningState(finding, failure, recheck_seconds=wait if wait > 0 else None)
+        # A stuck Job must not keep others waiting. One that is only slow gets longer at each try.
+        age, tries = job_slots.age_seconds(job, self._now), 1 + (last.attempts if last else 0)
+        must_make_way = age > job_slots.FAIR_SECONDS * min(tries, 3) and slots.are_wanted
+        answer = await _read(children, job, age, must_make_way=must_make_way)
+        if isinstance(answer, PlanAnswer):
+            return self._accept(answer)
+        if answer.reason != Reason.PLANNING:
+            return self._retry_later(answer)
+        return PlanningState(failed.finding or answer, last, self._name, polling.poll_seconds(age))
+
+    def state_after(self, failure: PlanningFailure | None) -> PlanningState:
+        """Returns the state of a model that has no Job running, and whose last one ended so."""
+        if failure is None:
+            return PlanningState()
+        # The notes say which nodes were left out. They change, so they are no part of the failure.
+        notes = self._offered.notes if failure.refusal else []
+        finding = Finding(failure.reason, " ".join([failure.message, *notes]))
+        wait = (failure.retry_at - self._now).total_seconds() if failure.retry_at else 0
+        return PlanningState(finding, failure, recheck_seconds=wait if wait > 0 else None)
+
+    def _twins_answer(self) -> Stored | None:
+        """Returns a twin's plans if they are fresh. Those for pinned files never grow stale."""
+        group = self._children.owner.namespace, self._question
+        twins = self._children.cache.deployments.group(group)
+        twin = Stored.on(max(twins, key=lambda each: annotation(each, PLANNED_AT), default=None))
+        if twin and self._files:
+            return self._record(twin.plans, self._now)
+        if twin and twin.planned_at and self._now - twin.planned_at < _FRESH:
+            return self._record(twin.plans, twin.planned_at)
+        return None
+
+    def _accept(self, answer: PlanAnswer) -> Stored | PlanningState:
+        if refusal := answer.refusal:
+            message = _refusal_message(refusal)
+            failure = PlanningFailure(
+                job=self._name, reason=Reason.DOES_NOT_FIT, message=message, refusal=refusal
+            )
+            return self.state_after(failure)
+        if answer.error:
+            return self._retry_later(Finding(Reason.SOURCE_ERROR, _as_opening(answer.error)))
+        if stored := self._record(answer.plans, self._now):
+            return stored
+        why = "The planning Job answered with hardware that it was not offered."
+        return self._retry_later(Finding(Reason.PLANNING_FAILED, why))
+
+    def _retry_later(self, why: Finding) -> PlanningState:
+        failure = PlanningFailure.to_retry(self._name, why, self.last_failure, self._now)
+        return self.state_after(failure)
+
+    def _record(self, plans: tuple[Plan, ...], planned_at: datetime) -> Stored | None:
+        """Returns what to store, or None if no plan is for hardware that was offered."""
+        settings, inventory = self._children.settings, self._children.cache.inventory
+        new = Stored.new(self._inputs, self._spec, plans, self._offered, settings)
+        new = new.changed(recovery=self._recovery, question=self._question, planned_at=planned_at)
+        usable = new.with_runtime_class(settings, inventory, running=False).with_known_offers()
+        return usable.with_shape_of(self._old) if usable and self._old else usable
 
 
 async def _read(
@@ -90,7 +144,8 @@ async def _read(
 ) -> PlanAnswer | Finding:
     """Returns the Job's answer, or a Finding, whose reason is `Planning` if the Job may go on."""
     cluster, (namespace, name), uid = children.cluster, key_of(job), job["metadata"]["uid"]
-    pod = next((pod for pod in children.pods(PLANNER) if pod.labels.get(_JOB_UID) == uid), None)
+    label = "batch.kubernetes.io/controller-uid"
+    pod = next((pod for pod in children.pods(PLANNER) if pod.labels.get(label) == uid), None)
     # The news of a Job's success can come before that of its pod's end.
     pod_is_behind = pod and job.get("status", {}).get("succeeded")
     # The container counts, not the Job: it ends sooner, and a service mesh's sidecar never does.
@@ -101,7 +156,7 @@ async def _read(
             why = await _obstacle(cluster, job, pod, age)
         except api.KubernetesError as error:
             why = f"Its log is unreadable: {error}"
-    elif has_ended(job) and not pod_is_behind:
+    elif job_slots.has_ended(job) and not pod_is_behind:
         trouble = diagnosis.trouble(pod, PLANNER) if pod else None
         why = trouble.message if trouble else None
     else:
@@ -121,7 +176,7 @@ async def _obstacle(cluster: api.Api, job: Object, pod: Pod | None, age: float) 
     """Returns what keeps the Job's pod from being made or from running, if anything does."""
     if pod is None:
         warning = await polling.last_warning(cluster, key_of(job)[0], job["metadata"]["uid"], age)
-        return warning and diagnosis.why_rejected(Rejection.of(warning))
+        return warning and diagnosis.why_rejected(messages.Rejection.of(warning))
     if trouble := diagnosis.trouble(pod, PLANNER):
         return trouble.message
     if not pod.container(PLANNER).is_being_set_up:

@@ -1,4 +1,4 @@
-"""Lets a few planning Jobs run at a time, and shares the slots fairly between namespaces.
+"""Lets a few planning Jobs run at a time, and only one for each question.
 
 The Jobs in the cluster are the record of which slots are taken, so a restart forgets only the order
 of the models that wait.
@@ -8,13 +8,12 @@ from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 
-from kubefit_core.cluster.mirror import Key, Mirror
-from kubefit_core.cluster.names import Object
+from kubefit_core.cluster.mirror import Key, Mirror, key_of
+from kubefit_core.cluster.names import QUESTION, Object, annotation
 from kubefit_operator.clock import Clock
-from kubefit_operator.cluster.cache import owner_of
 
 # Ten times what planning takes. A Job that runs longer makes way for models that wait, and one
-# that has ended but is not deleted stops counting.
+# that has ended keeps its slot this long, so that its answer is stored before a twin starts.
 FAIR_SECONDS = 60
 
 
@@ -30,18 +29,24 @@ def age_seconds(job: Object, now: datetime) -> float:
 class JobSlots:
     def __init__(self, jobs: Mirror, slots: int, wake: Callable[[Key], None], clock: Clock) -> None:
         self._jobs, self._slots, self._wake, self._clock = jobs, slots, wake, clock
-        self._starting: set[Key] = set()
-        """The models that have taken a slot, and whose Job may not be in the cache yet."""
-        self._waiting: dict[Key, None] = {}
-        """The models that found no slot, in order."""
+        self._starting: dict[Key, str] = {}
+        """The questions of the models that have a slot, and whose Job may not be cached yet."""
+        self._waiting: dict[Key, str] = {}
+        """The questions of the models that wait, in order."""
 
-    def take(self, key: Key) -> bool:
-        """Says whether the model may start a Job. If not, it is woken when a slot is free."""
-        if len(self._holders()) < self._slots:
-            self._starting.add(key)
+    def take(self, key: Key, question: str) -> bool:
+        """Says whether a model may start a Job. If not, a free slot or the answer wakes it."""
+        running = self._running()
+        if question not in running and len(running) < self._slots:
+            self._starting[key] = question
             return True
-        self._waiting[key] = None
+        self._waiting[key] = question
         return False
+
+    def answered(self, question: str) -> None:
+        for key, asked in self._waiting.items():
+            if asked == question:
+                self._wake(key)
 
     def stop_waiting(self, key: Key) -> None:
         """Each pass begins with this, since it may find that the model needs no Job any more."""
@@ -49,22 +54,26 @@ class JobSlots:
 
     def wake_next(self, after: Key) -> None:
         """Each pass ends with this. Namespaces with the fewest Jobs go first."""
-        self._starting.discard(after)
-        holders = self._holders() if self._waiting else set()
-        if (free := self._slots - len(holders)) > 0:
-            jobs_in = Counter(namespace for namespace, _ in holders)
-            for key in sorted(self._waiting, key=lambda key: jobs_in[key[0]])[:free]:
+        self._starting.pop(after, None)
+        running = self._running() if self._waiting else {}
+        if (free := self._slots - len(running)) > 0:
+            first_to_ask: dict[str, Key] = {}
+            for key, question in self._waiting.items():
+                if question not in running:
+                    first_to_ask.setdefault(question, key)
+            jobs_in = Counter(running.values())
+            for key in sorted(first_to_ask.values(), key=lambda key: jobs_in[key[0]])[:free]:
                 self._wake(key)
 
     @property
     def are_wanted(self) -> bool:
-        """Whether a model waits because every slot is taken."""
-        return bool(self._waiting) and len(self._holders()) >= self._slots
+        """Whether a question waits only because every slot is taken."""
+        running = self._running()
+        return len(running) >= self._slots and not running.keys() >= set(self._waiting.values())
 
-    def _holders(self) -> set[Key]:
+    def _running(self) -> dict[str, str]:
+        """Returns each question that holds a slot, with its namespace."""
         now = self._clock.now()
-        return self._starting | {
-            owner_of(job)
-            for job in self._jobs
-            if not has_ended(job) or age_seconds(job, now) < FAIR_SECONDS
-        }
+        jobs = (j for j in self._jobs if not has_ended(j) or age_seconds(j, now) < FAIR_SECONDS)
+        running = {annotation(job, QUESTION): key_of(job)[0] for job in jobs}
+        return running | {question: key[0] for key, question in self._starting.items()}

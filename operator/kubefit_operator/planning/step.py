@@ -12,14 +12,13 @@ from pydantic import ValidationError
 from kubefit_core.cluster.names import REFRESH, annotation
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.cluster.children import Children
-from kubefit_operator.planning import job, oom
+from kubefit_operator.planning import oom
 from kubefit_operator.planning.decide import PlanReason, why_plan
+from kubefit_operator.planning.job import PlanningJob
 from kubefit_operator.planning.job_slots import JobSlots
-from kubefit_operator.planning.request import JobRequest
 from kubefit_operator.reasons import Finding, Reason, sentence
 from kubefit_operator.records.stored import PlanInputs, Stored
 from kubefit_operator.rollout.upgrades import UpgradeSlots, is_held
-from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Observed, Outcome, PlanningState, Remedy, UpgradeWait
 
 
@@ -27,7 +26,6 @@ from kubefit_operator.state import Observed, Outcome, PlanningState, Remedy, Upg
 class PlanningStep:
     observed: Observed
     children: Children
-    settings: OperatorSettings
     job_slots: JobSlots
     upgrade_slots: UpgradeSlots
 
@@ -39,46 +37,37 @@ class PlanningStep:
         except ValidationError as error:
             return await self._keep_last_spec(replace(outcome, planning=_invalid(error)))
         refresh = annotation(model, REFRESH)
-        inputs = PlanInputs.of(spec, refresh, self.settings)
+        inputs = PlanInputs.of(spec, refresh, self.children.settings)
         is_stuck = outcome.remedy is Remedy.MOVE
         offers = self.children.cache.market(spec).digest if is_stuck else None
         reason = why_plan(stored, spec, inputs, offers)
 
         if stored is None or reason is PlanReason.EDIT:
-            return await self._plan_edit(outcome, self._request(spec, inputs, stored, refresh))
+            job = PlanningJob(self.observed, self.children, spec, inputs, stored, refresh)
+            answer = await job.advance(self.job_slots)
+            if isinstance(answer, Stored):
+                return replace(outcome, stored=answer)
+            return await self._keep_last_spec(replace(outcome, planning=answer))
         if stored.inputs.engine == inputs.engine:
             # What the plan does not depend on, such as a label, reaches the pods at once.
             stored = stored.with_spec(spec)
             outcome = replace(outcome, stored=stored)
         if reason is None:
             return _kept(outcome)
-        request = self._request(spec, inputs, stored, refresh)
-        if reason is PlanReason.UPGRADE and (waiting := self._await_upgrade_slot(outcome, request)):
+        job = PlanningJob(self.observed, self.children, spec, inputs, stored, refresh)
+        if reason is PlanReason.UPGRADE and (waiting := self._await_upgrade_slot(outcome, job)):
             return waiting
-        return await self._plan_again(outcome, stored, request)
-
-    async def _plan_edit(self, outcome: Outcome, request: JobRequest) -> Outcome:
-        answer = await self._ask(request)
-        if isinstance(answer, Stored):
-            return replace(outcome, stored=answer)
-        return await self._keep_last_spec(replace(outcome, planning=answer))
-
-    async def _plan_again(self, outcome: Outcome, stored: Stored, request: JobRequest) -> Outcome:
-        answer = await self._ask(request)
+        answer = await job.advance(self.job_slots)
         if isinstance(answer, Stored):
             return _with_new_plan(outcome, answer)
-        if (
-            stored.awaits_correction
-            and answer.finding
-            and answer.failure
-            and answer.failure.refusal
-        ):
-            stored = stored.with_recovery(refusal=answer.finding.message)
+        why = answer.finding
+        if stored.awaits_correction and why and why.reason == Reason.DOES_NOT_FIT:
+            stored = stored.with_recovery(refusal=why.message)
         return replace(outcome, stored=stored, planning=answer)
 
-    def _await_upgrade_slot(self, outcome: Outcome, request: JobRequest) -> Outcome | None:
+    def _await_upgrade_slot(self, outcome: Outcome, job: PlanningJob) -> Outcome | None:
         """Returns the outcome of an upgrade that must wait, or None if it may go on."""
-        observed, last = self.observed, request.last_failure
+        observed, last = self.observed, job.last_failure
         if is_held(observed.model):
             return replace(_kept(outcome), upgrade_wait=UpgradeWait.HELD)
         if last and last.holds_at(observed.now):
@@ -87,11 +76,8 @@ class PlanningStep:
         wait = self.upgrade_slots.take(
             observed.model, working=works, serving=bool(observed.pods.ready)
         )
-        if wait is None:
-            return None
-        return replace(
-            _kept(outcome), upgrade_wait=wait, planning=job.after(request, last, observed.now)
-        )
+        waiting = replace(_kept(outcome), upgrade_wait=wait, planning=job.state_after(last))
+        return waiting if wait else None
 
     async def _keep_last_spec(self, outcome: Outcome) -> Outcome:
         """While an edit has no plan, the last spec that had one still moves and recovers."""
@@ -100,29 +86,21 @@ class PlanningStep:
             return outcome
         if not stored.awaits_correction or (stored.recovery and stored.recovery.refusal):
             return _kept(outcome)
-        engine = PlanInputs.of(stored.spec, "", self.settings).engine
+        engine = PlanInputs.of(stored.spec, "", self.children.settings).engine
         if engine != stored.inputs.engine and is_held(self.observed.model):
             return replace(outcome, upgrade_wait=UpgradeWait.HELD)
 
         # Status has room for one failure, which is the edit's. So this Job is tried only once.
         inputs = stored.inputs.changed(engine=engine)
-        request = replace(self._request(stored.spec, inputs, stored, ""), last_failure=None)
-        answer = await self._ask(request)
+        job = PlanningJob(self.observed, self.children, stored.spec, inputs, stored, "")
+        job.last_failure = None
+        answer = await job.advance(self.job_slots)
         if isinstance(answer, Stored):
             return _with_new_plan(outcome, answer)
         if answer.failure:
             return replace(outcome, stored=stored.with_recovery(refusal=answer.failure.message))
         recheck = answer.recheck_seconds or edit.recheck_seconds
         return replace(outcome, planning=replace(edit, job=answer.job, recheck_seconds=recheck))
-
-    def _request(
-        self, spec: ModelSpec, inputs: PlanInputs, old: Stored | None, refresh: str
-    ) -> JobRequest:
-        model = self.observed.model
-        return JobRequest.of(model, spec, inputs, old, refresh, self.children, self.settings)
-
-    async def _ask(self, request: JobRequest) -> Stored | PlanningState:
-        return await job.advance(request, self.children, self.job_slots, self.observed.now)
 
 
 def _invalid(error: ValidationError) -> PlanningState:

@@ -20,8 +20,6 @@ from kubefit_operator.hardware.offers import ClusterOffers, Inventory
 from kubefit_operator.hardware.target import Labels, Target
 from kubefit_operator.settings import OperatorSettings, Patience
 
-_MOST_DOUBLINGS = 4
-
 
 def source_hash(spec: ModelSpec, refresh: str) -> str:
     """Hashes all that decides which files a model serves. They stay pinned until it changes."""
@@ -84,6 +82,8 @@ class Stored(Record):
     """How often the pod was unschedulable and the next shape was tried."""
     runtime_class: str | None = None
     recovery: Recovery | None = None
+    question: str | None = None
+    """By this, a model that would ask a Job the same finds these plans."""
     planned_at: datetime | None = None
     """When the Job's answer was read. Releases up to 0.2.0 did not always store it."""
 
@@ -188,10 +188,11 @@ class Stored(Record):
     def patience_seconds(self, patience: Patience, *, over_quota: bool = False) -> int:
         """Returns how long a pod may wait for room. It is longer if a pool could add a node.
 
-        It doubles each time that every shape has been tried, since a full cluster may stay full.
+        It doubles each time that every shape has been tried, up to 16-fold, since a full cluster
+        may stay full.
         """
         may_grow = not over_quota and any(target.pool is not None for target in self.targets)
-        laps = min(self.moves // len(self.plans), _MOST_DOUBLINGS)
+        laps = min(self.moves // len(self.plans), 4)
         return (patience.pool_seconds if may_grow else patience.unschedulable_seconds) << laps
 
     def differs_from(self, spec: ModelSpec) -> bool:
@@ -211,6 +212,15 @@ class Stored(Record):
             stored = self.with_recovery(avoided=(), proven=False, before=before)
         moves = self.moves + 1 if len(self.plans) > 1 else self.moves
         return stored.changed(moves=moves)
+
+    def with_shape_of(self, old: "Stored") -> "Stored":
+        """A model that had to move to other cards does not queue for the taken ones again."""
+        if old.moves and (self.inputs.sizing, self.market) == (old.inputs.sizing, old.market):
+            for moves in range(len(self.plans)):
+                moved = self.changed(moves=moves)
+                if moved.shape == old.shape and moved.plan.context == self.plan.context:
+                    return moved
+        return self
 
     def with_recovery(self, **changes: object) -> "Stored":
         """Changes fields of the recovery, if there is one."""

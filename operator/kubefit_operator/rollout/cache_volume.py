@@ -20,13 +20,9 @@ from kubefit_operator.records.autoscale import AutoscaleRecord
 from kubefit_operator.records.stored import Stored
 from kubefit_operator.state import CacheVolume
 
-_IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
-_SELECTED_NODE = "volume.kubernetes.io/selected-node"
-
 _SEVERAL = "it may have several replicas. Name a ReadWriteMany claim in cache.claim."
 _NO_CLASS = "the cluster has no default StorageClass. Make one, or name a claim in cache.claim."
 _LATER = "it gets its claim with its next upgrade. See the Planned condition."
-_RETRY = "Name a claim in cache.claim, or change kubefit.dev/refresh to try again."
 
 
 @dataclass
@@ -86,8 +82,7 @@ class VolumeProvider:
             is_deleted = "deletionTimestamp" in own["metadata"]
             if not is_deleted and (left is None or left > 0):
                 return CacheVolume(own, recheck_seconds=left)
-            lost = self.record.claims_lost + 1
-            self.record = self.record.changed(claims_lost=lost)
+            self.record = self.record.changed(claims_lost=self.record.claims_lost + 1)
             self._stuck_since = None
             if not (_is_bound(own) or is_deleted):
                 why = f"StorageClass {storage_class} gave its claim no volume."
@@ -96,7 +91,7 @@ class VolumeProvider:
 
     def _patience_left(self, own: Object, pods: Pods, *, waits_for_turn: bool) -> float | None:
         """Returns how much longer the claim may hold up the pod, or None if it does not."""
-        is_being_made = not _is_bound(own) and annotation(own, _SELECTED_NODE)
+        is_being_made = not _is_bound(own) and annotation(own, "volume.kubernetes.io/selected-node")
         is_blamed = any(SchedulerReport.on(pod).mentions_volume for pod in pods.current)
         holds_up = pods.current and not pods.is_placed and (is_being_made or is_blamed)
         # A bound volume's node will have room when the model's turn comes.
@@ -109,14 +104,15 @@ class VolumeProvider:
         return patience - (now - self._stuck_since)
 
     def _do_without(self, attempt: str, why: str) -> CacheVolume:
-        obstacle = f"{why} {_RETRY}"
+        obstacle = f"{why} Name a claim in cache.claim, or change kubefit.dev/refresh to try again."
         self.record = self.record.changed(claimless=(attempt, obstacle))
         return CacheVolume(obstacle=obstacle)
 
 
 def _default_class(classes: list[Object]) -> str | None:
     """Of several defaults, Kubernetes takes the newest."""
-    marked = [each["metadata"] for each in classes if annotation(each, _IS_DEFAULT) == "true"]
+    is_default = "storageclass.kubernetes.io/is-default-class"
+    marked = [each["metadata"] for each in classes if annotation(each, is_default) == "true"]
     return max(marked, key=lambda each: each["creationTimestamp"])["name"] if marked else None
 
 

@@ -13,19 +13,17 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Key
 from kubefit_core.cluster.names import Object, digest
 from kubefit_core.cluster.pod import Pod
-from kubefit_operator.cluster.cache import ClusterCache, neighbours
+from kubefit_operator.cluster.cache import neighbours
+from kubefit_operator.cluster.children import Children
 from kubefit_operator.cluster.diagnosis import out_of_memory
 from kubefit_operator.cluster.messages import ExceededQuota, SchedulerReport, resource_of
 from kubefit_operator.cluster.pods import Pods, total_requests
 from kubefit_operator.hardware.nodes import allocatable, amount
 from kubefit_operator.manifests.source import CLAIM_LABEL
 from kubefit_operator.records.stored import Stored
-from kubefit_operator.rollout.strategy import room_made
-from kubefit_operator.settings import OperatorSettings
 from kubefit_operator.state import Observed, Outcome, Remedy
 
 
@@ -36,29 +34,28 @@ class _Stuck(NamedTuple):
 
 
 class Remedies:
-    def __init__(self, cluster: api.Api, settings: OperatorSettings, cache: ClusterCache) -> None:
-        self._cluster, self._settings, self._cache = cluster, settings, cache
+    def __init__(self) -> None:
         self._stuck: dict[Key, _Stuck] = {}
         """It is kept only in memory, since a restart merely delays a remedy."""
 
     def forget(self, key: Key) -> None:
         self._stuck.pop(key, None)
 
-    async def decide(self, observed: Observed, outcome: Outcome) -> Outcome:
+    async def decide(self, observed: Observed, outcome: Outcome, children: Children) -> Outcome:
         """Returns the outcome with the remedy that is due, and with when the next may be."""
         stored, pods, over_quota = observed.stored, observed.pods, bool(observed.exceeded_quota)
         if not stored or not is_stuck(pods, over_quota=over_quota):
             self.forget(observed.owner.key)
             return outcome
-        patience = stored.patience_seconds(self._settings.patience, over_quota=over_quota)
+        patience = stored.patience_seconds(children.settings.patience, over_quota=over_quota)
         left = patience - self.seconds_stuck(observed)
         if left <= 0:
-            due = await self._remedy(observed, stored)
+            due = await _remedy(observed, stored, children)
             return replace(outcome, remedy=due, remedy_recheck_seconds=patience)
         # Old pods that have run out of memory will again, so the first of them goes with no wait.
         are_doomed = pods.outdated and all(map(out_of_memory, pods.outdated))
-        may_hurry = are_doomed and not room_made(observed.deployment)
-        if may_hurry and await self._remedy(observed, stored) is Remedy.MAKE_ROOM:
+        may_hurry = are_doomed and not observed.room_made
+        if may_hurry and await _remedy(observed, stored, children) is Remedy.MAKE_ROOM:
             outcome = replace(outcome, remedy=Remedy.MAKE_ROOM)
         return replace(outcome, remedy_recheck_seconds=left)
 
@@ -71,17 +68,18 @@ class Remedies:
             stuck = self._stuck[observed.owner.key] = _Stuck(fingerprint, observed.now)
         return (observed.now - stuck.since).total_seconds()
 
-    async def _remedy(self, observed: Observed, stored: Stored) -> Remedy | None:
-        pods, inventory = observed.pods, self._cache.inventory
-        if quota := observed.exceeded_quota:
-            found = quota_remedy(pods, observed.replicas, quota)
-        else:
-            old_nodes = {pod.node for pod in pods.outdated if pod.node}
-            usable = [inventory.nodes[name] for name in stored.usable_nodes(old_nodes, inventory)]
-            others = await neighbours(self._cluster, self._settings.namespaces, old_nodes)
-            found = node_remedy(pods, usable, others)
-        is_spared = stored.recovery and stored.recovery.spares_last_pod and len(pods.ready) == 1
-        return None if found is Remedy.MAKE_ROOM and is_spared else found
+
+async def _remedy(observed: Observed, stored: Stored, children: Children) -> Remedy | None:
+    pods, inventory = observed.pods, children.cache.inventory
+    if quota := observed.exceeded_quota:
+        found = quota_remedy(pods, observed.replicas, quota)
+    else:
+        old_nodes = {pod.node for pod in pods.outdated if pod.node}
+        usable = [inventory.nodes[name] for name in stored.usable_nodes(old_nodes, inventory)]
+        others = await neighbours(children.cluster, children.settings.namespaces, old_nodes)
+        found = node_remedy(pods, usable, others)
+    is_spared = stored.recovery and stored.recovery.spares_last_pod and len(pods.ready) == 1
+    return None if found is Remedy.MAKE_ROOM and is_spared else found
 
 
 def is_stuck(pods: Pods, *, over_quota: bool = False) -> bool:

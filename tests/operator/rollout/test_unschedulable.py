@@ -83,7 +83,7 @@ def test_patience_is_longer_for_a_pool_and_after_each_lap():
 
 
 def test_a_stopwatch_starts_again_when_the_pods_change():
-    remedies, deployment = Remedies(None, None, None), {"metadata": {"generation": 1}}
+    remedies, deployment = Remedies(), {"metadata": {"generation": 1}}
     model = {"metadata": {"namespace": "a", "name": "b", "uid": "1"}}
     seen = [(pods(OLD, pod("new")), 0), (pods(OLD, pod("new")), 70), (pods(pod("new")), 80)]
     passes = [
