@@ -13,9 +13,10 @@ import pytest
 
 from dev import faulty, tiny
 from dev.observing import Audit, kill_operator
+from kubefit_core.cluster.pod import Pod
+from kubefit_operator.cluster.pods import total_requests
 from kubefit_operator.hardware.nodes import amount
 from kubefit_operator.queries import model_status
-from kubefit_operator.rollout import unschedulable
 from tests.cluster import gateways, scenes
 
 scene, gateway = scenes.scene, gateways.gateway
@@ -92,7 +93,8 @@ def sleepers(release, gateway, scene, tmp_path):
 def leave_cores(scene, cores):
     """A pod that never starts reserves the rest of the node's."""
     running = "--field-selector=spec.nodeName=node,status.phase!=Succeeded,status.phase!=Failed"
-    taken = unschedulable.requests(scene.kubectl.get("pods", "--all-namespaces", running))["cpu"]
+    pods = map(Pod.of, scene.kubectl.get("pods", "--all-namespaces", running))
+    taken = total_requests(each for pod in pods for each in pod.requests)["cpu"]
     total = amount(scene.kubectl.get("node", "node")["status"]["allocatable"]["cpu"])
     restricted = {
         "runAsNonRoot": True,
