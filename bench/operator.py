@@ -78,7 +78,7 @@ async def latency(cluster: api.Api, _: argparse.Namespace) -> None:
             file = f"{namespace}-{number}"
             (files / f"{file}.gguf").symlink_to("llama-8b.gguf")
             for kind, taken in seconds.items():
-                await asyncio.sleep(2)  # for the last one's Job and status to settle
+                await asyncio.sleep(2)  # the last one settles; its plan is shared for a minute
                 began, name = time.perf_counter(), f"{kind}-{number}"
                 await cluster.create(api.MODELS, fleet.model(namespace, name, file))
                 next(line for line in pods.stdout or () if line.startswith(f"pod/{name}-"))
