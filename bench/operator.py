@@ -95,7 +95,7 @@ async def _until_all(cluster: api.Api, meter: Meter, kind: str) -> None:
         await meter.rest()
         conditions = [
             {c["type"]: c for c in model.get("status", {}).get("conditions", ())}.get(kind, {})
-            async for model in cluster.each(api.MODELS)
+            for model in await cluster.list(api.MODELS)
         ]
         if not (late := Counter(c.get("reason") for c in conditions if c.get("status") != "True")):
             return

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kubefit_core import pod
+from kubefit_core.errors import KubefitError
 
 
 def gateway(
@@ -24,11 +25,19 @@ def gateway(
     ] = 540,  # so that the reason arrives before OpenAI's clients give up, at 600
 ) -> None:
     """Serve the current cluster's models at one address."""
+    import uvloop
+    from kubernetes.aio.config import ConfigException
+
     from kubefit_gateway.auth.grants import NAMESPACE
-    from kubefit_gateway.run import GatewaySettings, run
+    from kubefit_gateway.run import serve
 
     default, *served = (name.strip().lower() for name in (default_namespace, *(namespace or ())))
     for name in (default, *served):
         if not NAMESPACE.fullmatch(name):
             raise typer.BadParameter(f"{name!r} is not the name of a namespace")
-    run(GatewaySettings(keys, default, sorted(set(served)), host, port, metrics_port, hold_seconds))
+    try:
+        uvloop.run(
+            serve(keys, default, sorted(set(served)), host, port, metrics_port, hold_seconds)
+        )
+    except ConfigException as error:
+        raise KubefitError(f"Cannot find a cluster ({error}). Set KUBECONFIG.") from None

@@ -9,7 +9,6 @@ from collections import Counter
 from kubefit_core.http.errors import ApiError
 from kubefit_core.units import KIB, MIB
 
-_TOTAL_BYTES = 256 * MIB
 REQUEST_BYTES = 128 * KIB
 """A request takes this beside its body: two connections, and their buffers if it is read slowly."""
 
@@ -22,7 +21,7 @@ def no_room_for(target: str) -> ApiError:
 class NamespaceBudget:
     """Counts the bytes that requests hold, in all and for each namespace."""
 
-    def __init__(self, size: int = _TOTAL_BYTES) -> None:
+    def __init__(self, size: int = 256 * MIB) -> None:
         self.size, self.used = size, 0
         self._by_namespace: Counter[str] = Counter()
 
@@ -38,5 +37,3 @@ class NamespaceBudget:
     def give_back(self, namespace: str, count: int) -> None:
         self.used -= count
         self._by_namespace[namespace] -= count
-        if not self._by_namespace[namespace]:
-            del self._by_namespace[namespace]

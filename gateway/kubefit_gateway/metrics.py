@@ -9,7 +9,6 @@ from starlette.responses import Response
 
 _OUTCOMES = ("ok", "refused", "unauthorized", "overloaded", "error", "cancelled")
 _ROUTES = ("preferred", "spilled", "retried")
-_HOLDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300, 600)
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -45,7 +44,7 @@ class GatewayMetrics:
             "How long each held request waited.",
             model,
             registry=registry,
-            buckets=_HOLDS,
+            buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300, 600),
         )
         self.memory = Gauge(
             f"{prefix}memory_usage_ratio",

@@ -1,29 +1,23 @@
 """`kubefit gateway`: puts the parts together, serves, and on a signal drains."""
 
 import asyncio
-import gc
 import logging
 import os
 import socket
 import time
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-import uvloop
-from kubernetes.aio.config import ConfigException
 from starlette.types import Receive, Scope, Send
 
 from kubefit_core import pod
 from kubefit_core.cluster import api
-from kubefit_core.errors import KubefitError
+from kubefit_core.cluster.watch import watch_in_thread
 from kubefit_core.http.listening import HttpServer, listen
 from kubefit_core.units import KIB
 from kubefit_gateway.api.app import GatewayApp
 from kubefit_gateway.auth.access import Access
 from kubefit_gateway.auth.pseudonyms import SEED_SECRET_ENV
 from kubefit_gateway.discovery.directory import Directory
-from kubefit_gateway.discovery.watching import start_watching
 from kubefit_gateway.metrics import GatewayMetrics
 from kubefit_gateway.proxy.holding import Holding
 from kubefit_gateway.proxy.relay import Relay, new_session
@@ -37,45 +31,34 @@ _LINGER_SECONDS = 5
 _IDLE_SECONDS = 6
 
 
-@dataclass(frozen=True)
-class GatewaySettings:
-    keys: Path
-    default_namespace: str
-    namespaces: list[str]
-    host: str
-    port: int
-    metrics_port: int
-    hold_seconds: float
-
-
-def run(settings: GatewaySettings) -> None:
+async def serve(
+    keys: Path,
+    default_namespace: str,
+    namespaces: list[str],
+    host: str,
+    port: int,
+    metrics_port: int,
+    hold_seconds: float,
+) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
-    try:
-        uvloop.run(_serve(settings))
-    except ConfigException as error:
-        raise KubefitError(f"Cannot find a cluster ({error}). Set KUBECONFIG.") from None
-
-
-async def _serve(settings: GatewaySettings) -> None:
     metrics = GatewayMetrics()
-    access, directory = Access(settings.keys, metrics), Directory(settings.namespaces, metrics)
+    access, directory = Access(keys, metrics), Directory(namespaces, metrics)
     async with api.connect() as cluster, new_session() as session:
-        relay = Relay(session, Holding(cluster, session, settings.hold_seconds))
-        app = GatewayApp(settings.default_namespace, access, directory, relay, metrics)
+        relay = Relay(session, Holding(cluster, session, hold_seconds))
+        app = GatewayApp(default_namespace, access, directory, relay, metrics)
         metrics.memory.set_function(lambda: app.budget.used / app.budget.size)
-        metrics_listener = listen(settings.host, settings.metrics_port, "Metrics")
+        metrics_listener = listen(host, metrics_port, "Metrics")
         metrics_port = metrics_listener.getsockname()[1]
 
         async def by_port(scope: Scope, receive: Receive, send: Send) -> None:
             answer = await metrics.page() if scope["server"][1] == metrics_port else app
             await answer(scope, receive, send)
 
-        http, listener = HttpServer(by_port), listen(settings.host, settings.port)
+        http, listener = HttpServer(by_port), listen(host, port)
         # Or the kernel would queue megabytes for each slow client, charged to this pod.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 16 * KIB)
-        gc.freeze()  # or each full collection would pause the streams to walk every module
-        start_watching(directory.mirrors)
+        watch_in_thread(directory.mirrors)
         async with asyncio.TaskGroup() as group:
             group.create_task(access.keep_reading())
             if secret := os.environ.get(SEED_SECRET_ENV):
@@ -93,14 +76,10 @@ async def _drain(app: GatewayApp, http: HttpServer) -> None:
     await http.signals.get()
     app.draining = True
     log.info("Finishing %d requests", app.requests_in_hand)
-    lingering_until = time.monotonic() + _LINGER_SECONDS
-
-    def is_needed() -> bool:
+    began = time.monotonic()
+    while http.signals.empty() and time.monotonic() < began + pod.DRAIN_SECONDS:
         now = time.monotonic()
         may_be_reused = http.server_state.connections and now < app.last_answer_at + _IDLE_SECONDS
-        return bool(app.requests_in_hand or may_be_reused or now < lingering_until)
-
-    with suppress(TimeoutError):
-        async with asyncio.timeout(pod.DRAIN_SECONDS):
-            while is_needed() and http.signals.empty():
-                await asyncio.sleep(0.05)
+        if not app.requests_in_hand and not may_be_reused and now > began + _LINGER_SECONDS:
+            return
+        await asyncio.sleep(0.05)

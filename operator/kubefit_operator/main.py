@@ -26,7 +26,6 @@ from kubefit_operator.metrics import PORT, OperatorMetrics
 from kubefit_operator.reconcile import Reconciler
 from kubefit_operator.settings import SETTINGS_ENV, OperatorSettings
 
-_HEALTH_URL = "http://0.0.0.0:8080/healthz"
 _WORKERS = 16
 _SETTLE_SECONDS = 1  # a node joins in several writes, and a pool's nodes join together
 
@@ -62,7 +61,7 @@ async def _operate(settings: OperatorSettings) -> None:
             asyncio.create_task(reconciler.scaler.loop.run()),
             asyncio.create_task(_follow_hardware(view, settings, metrics, queue)),
             # kopf comes last, since when it stops it waits for every task that began after it.
-            asyncio.create_task(watcher.run(_HEALTH_URL)),
+            asyncio.create_task(watcher.run(liveness_endpoint="http://0.0.0.0:8080/healthz")),
         ]
         ended, running = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in running:

@@ -6,11 +6,10 @@ since they would refuse fields that they do not know.
 
 # mypy: allow-untyped-calls
 
-import json
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import aiohttp
 from kubernetes.aio import client, config
@@ -75,34 +74,29 @@ class Api:
     async def get(self, kind: Kind, namespace: str, name: str) -> Object | None:
         return await self._unless_absent("GET", kind.path(namespace, name))
 
-    async def each(
-        self, kind: Kind, namespace: str | None = None, labels: str = "", fields: str = ""
-    ) -> AsyncIterator[Object]:
-        """Yields the objects, a page at a time, or none if the cluster has no such kind."""
-        query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(PAGE_SIZE)}
-        while page := await self._unless_absent("GET", kind.path(namespace), **query):
-            for item in page["items"]:
-                yield item
-            if not page["metadata"].get("continue"):
-                return
-            query["continue"] = page["metadata"]["continue"]
-
     async def list(
         self, kind: Kind, namespace: str | None = None, labels: str = "", fields: str = ""
     ) -> list[Object]:
-        return [item async for item in self.each(kind, namespace, labels, fields)]
+        """Reads a page at a time, and finds nothing if the cluster has no such kind."""
+        query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(PAGE_SIZE)}
+        items = []
+        while page := await self._unless_absent("GET", kind.path(namespace), **query):
+            items += page["items"]
+            if not page["metadata"].get("continue"):
+                break
+            query["continue"] = page["metadata"]["continue"]
+        return items
 
     async def create(self, kind: Kind, body: Object) -> Object:
         path = kind.path(body["metadata"]["namespace"])
-        return dict(json.loads(await self.request("POST", path, body, fieldManager=FIELD_MANAGER)))
+        return dict(await self.request("POST", path, body, fieldManager=FIELD_MANAGER))
 
     async def apply(
         self, kind: Kind, body: Object, *subresource: str, manager: str = FIELD_MANAGER
     ) -> Object:
         """Sends a server-side apply, which takes over whatever fields it sets."""
         path = kind.path(body["metadata"]["namespace"], body["metadata"]["name"], *subresource)
-        answer = await self.request("PATCH", path, body, fieldManager=manager, force="true")
-        return dict(json.loads(answer))
+        return dict(await self.request("PATCH", path, body, fieldManager=manager, force="true"))
 
     async def replace(self, kind: Kind, body: Object, section: str, field: str) -> Object:
         """Sets one field of `spec` or `metadata` as `body` has it, whoever owns its parts."""
@@ -112,8 +106,7 @@ class Api:
             {"op": "replace", "path": f"/{section}/{field}", "value": body[section][field]},
         ]
         path = kind.path(metadata["namespace"], metadata["name"])
-        answer = await self.request("PATCH", path, patch, fieldManager=FIELD_MANAGER)
-        return dict(json.loads(answer))
+        return dict(await self.request("PATCH", path, patch, fieldManager=FIELD_MANAGER))
 
     async def delete(self, kind: Kind, body: Object) -> None:
         """Deletes that very object, and never a later one of the same name."""
@@ -123,20 +116,20 @@ class Api:
 
     async def log(self, pod: Pod, container: str, lines: int) -> str:
         path = PODS.path(pod.namespace, pod.name, "log")
-        return await self.request("GET", path, container=container, tailLines=str(lines))
+        return str(await self.request("GET", path, container=container, tailLines=str(lines)))
 
     async def _unless_absent(
         self, method: str, path: str, body: Object | None = None, /, **query: str
     ) -> Object | None:
         try:
-            return dict(json.loads(await self.request(method, path, body, **query)))
+            return dict(await self.request(method, path, body, **query))
         except KubernetesError as error:
             if error.status != 404:
                 raise
             return None
 
-    async def request(self, method: str, path: str, body: object = None, **query: str) -> str:
-        """Returns the answer's text, or raises KubernetesError."""
+    async def request(self, method: str, path: str, body: object = None, **query: str) -> Any:
+        """Returns the answer, parsed if it is JSON, or raises KubernetesError."""
         patch = "apply-patch+yaml" if isinstance(body, dict) else "json-patch+json"
         media = f"application/{patch if method == 'PATCH' else 'json'}"
         request = await self._connection.param_serialize(
@@ -149,13 +142,11 @@ class Api:
         )
         answer = await self._connection.call_api(*request, _request_timeout=TIMEOUT_SECONDS)
         response: aiohttp.ClientResponse = answer.response
-        text = await response.text(errors="replace")
+        is_json = response.content_type == "application/json"
+        content: Any = await response.json() if is_json else await response.text(errors="replace")
         if response.status >= 400:
-            is_json = "json" in response.headers.get("Content-Type", "")
-            raise KubernetesError(
-                response.status, json.loads(text).get("message") if is_json else text
-            )
-        return text
+            raise KubernetesError(response.status, content.get("message") if is_json else content)
+        return content
 
     def new_session(self, middleware: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         """Returns a session with this connection's credentials, for kopf's own requests."""

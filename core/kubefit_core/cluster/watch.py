@@ -15,6 +15,8 @@ kopf looks for the kinds once, so one that a later Kubernetes adds is seen after
 import asyncio
 import itertools
 import logging
+import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,7 +30,6 @@ from kubefit_core.errors import KubefitError
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 2
-_WATCH_SECONDS = 25  # under the client's timeout, which then reveals a dead connection
 # The answer to a write can come after the news of the object's deletion, but not after its timeout.
 _REMEMBER_DELETED_SECONDS = 2 * api.TIMEOUT_SECONDS
 
@@ -125,18 +126,50 @@ class Watcher:
         return response
 
 
-def _warn(plural: str, cause: object) -> None:
-    log.warning("Cannot watch %s, and will try again: %s", plural, cause)
+def watch_in_thread(mirrors: Sequence[Mirror]) -> None:
+    """Keeps the running loop's mirrors up to date from another thread, until the process ends.
+
+    This is how the gateway embeds kopf. In the main thread kopf would take SIGTERM for itself, and
+    would cancel every task of the loop when it ended. A gateway has to go on serving, and watching,
+    through its drain and through any error of kopf's.
+
+    Among 1,000 models, kopf adds 1 s of CPU time to a gateway's start and 7 MiB to its memory, and
+    takes 0.9 ms over each change.
+    """
+    loop = asyncio.get_running_loop()
+
+    def call_soon(callback: Callable[..., object], *arguments: object) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(callback, *arguments)
+
+    async def watch() -> None:
+        async with api.connect() as cluster:
+            await Watcher(cluster, mirrors, call_soon).run()
+
+    def keep_watching() -> None:
+        while not loop.is_closed():
+            try:
+                asyncio.run(watch())
+            except Exception as error:
+                _warn("the cluster", f"{type(error).__name__}: {error}")
+            time.sleep(RETRY_SECONDS)
+
+    logging.getLogger("kopf").setLevel(logging.ERROR)  # it warns that it gets no signals there
+    threading.Thread(target=keep_watching, name="kopf", daemon=True).start()
+
+
+def _warn(what: str, cause: object) -> None:
+    log.warning("Cannot watch %s, and will try again: %s", what, cause)
 
 
 def _kopf_settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
-    settings.posting.enabled = False
     settings.scanning.disabled = True  # which would need RBAC on CRDs and namespaces
     settings.networking.error_backoffs = itertools.repeat(RETRY_SECONDS)  # it never gives up
     settings.networking.request_timeout = api.TIMEOUT_SECONDS
     settings.watching.chunk_size = api.PAGE_SIZE
-    settings.watching.server_timeout = _WATCH_SECONDS
+    # The server ends each watch early, so that the client's timeout reveals a dead connection.
+    settings.watching.server_timeout = api.TIMEOUT_SECONDS - 5
     settings.watching.client_timeout = api.TIMEOUT_SECONDS
     # An idle worker holds its last object, untrimmed. At kopf's 5 s, a list of 1,000 models and
     # their pods leaves the process 40 MiB larger.

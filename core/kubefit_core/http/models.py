@@ -25,7 +25,6 @@ _FILE_TYPES = (
     "BF16,,,,TQ1_0,TQ2_0,MXFP4"
 )
 _QUANTIZATIONS = dict(enumerate(_FILE_TYPES.split(",")))
-_NEVER = datetime(2262, 1, 1, tzinfo=UTC)
 
 
 def plain(name: str) -> str:
@@ -79,8 +78,12 @@ def running(tag: dict[str, Any], plan: Plan) -> dict[str, Any]:
     vram = sum(gpu.planned_bytes for gpu in plan.gpus)
     # `ollama ps` shows the rest as the share on the CPU.
     size = vram if plan.placement == "gpu" else vram + plan.host_bytes
-    sizes = {"size": size, "size_vram": vram, "context_length": plan.context}
-    return tag | sizes | {"expires_at": _NEVER}
+    return tag | {
+        "size": size,
+        "size_vram": vram,
+        "context_length": plan.context,
+        "expires_at": datetime(2262, 1, 1, tzinfo=UTC),  # that is, never
+    }
 
 
 def cannot_pull(asked: str | None, why: str, *, in_cluster: bool = True) -> ApiError:

@@ -74,7 +74,10 @@ class GatewayApp:
                 ApiError(500, "internal_error", "The gateway failed; its log says how.")
             )
         finally:
-            self._end(request)
+            self.requests_in_hand -= 1
+            self.last_answer_at = time.monotonic()
+            request.release(request.reserved_bytes)
+            self._count(request)
 
     async def _answer_probe(self, request: GatewayRequest, path: str) -> None:
         status, text = 200, "kubefit is running"
@@ -101,10 +104,7 @@ class GatewayApp:
             # Its models may have changed while the body was read.
             await endpoints.post(request, self._directory.namespace(namespace.name), self._relay)
 
-    def _end(self, request: GatewayRequest) -> None:
-        self.requests_in_hand -= 1
-        self.last_answer_at = time.monotonic()
-        request.release(request.reserved_bytes)
+    def _count(self, request: GatewayRequest) -> None:
         model = request.model
         by_outcome = model.metrics.requests if model else self._metrics.requests_without_model
         by_outcome[request.outcome].inc()

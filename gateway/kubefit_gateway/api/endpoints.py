@@ -3,8 +3,10 @@
 The paths that are named here are those that the gateway answers itself, so that they wake no model.
 """
 
+from collections.abc import Callable
+
 from kubefit_core.http.errors import ApiError
-from kubefit_core.http.models import cannot_pull
+from kubefit_core.http.models import OLLAMA_VERSION, cannot_pull
 from kubefit_core.http.protocols import POST_PATHS, PROTOCOLS
 from kubefit_core.tasks import TASKS
 from kubefit_gateway.api import listing
@@ -15,11 +17,11 @@ from kubefit_gateway.request import GatewayRequest
 _ROOTS = {protocol.root for protocol in PROTOCOLS}
 _BASES = "An OpenAI client's address ends in /v1, after any namespace; an Ollama client's does not."
 _ONE_MODEL = "/v1/models/"
-_LISTS = {
+_LISTS: dict[str, Callable[[Namespace], listing.Document]] = {
     "/v1/models": listing.cards,
     "/api/tags": listing.tags,
     "/api/ps": listing.running,
-    "/api/version": listing.version,
+    "/api/version": lambda _: {"version": OLLAMA_VERSION},
 }
 
 

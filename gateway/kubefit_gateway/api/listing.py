@@ -54,10 +54,6 @@ def running(namespace: Namespace) -> Document:
     return {"models": awake}
 
 
-def version(_: Namespace) -> Document:
-    return {"version": models.OLLAMA_VERSION}
-
-
 def show(model: RoutedModel) -> Document:
     """Answers `/api/show` for a model with no replica, which alone would know the template.
 
@@ -80,5 +76,10 @@ def unloaded(endpoint: str, name: str) -> Document:
     """Answers Ollama's request to unload, although a model sleeps only when it has been idle."""
     message = {"role": "assistant", "content": ""}
     nothing: Document = {"message": message} if endpoint == "/api/chat" else {"response": ""}
-    ending = {"done": True, "done_reason": "unload"}
-    return {"model": name, "created_at": datetime.now(UTC)} | nothing | ending
+    return {
+        "model": name,
+        "created_at": datetime.now(UTC),
+        **nothing,
+        "done": True,
+        "done_reason": "unload",
+    }

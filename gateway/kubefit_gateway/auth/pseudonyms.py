@@ -13,7 +13,6 @@ to make it match the chart, changes nothing while a gateway runs.
 import asyncio
 import base64
 import hashlib
-import json
 import logging
 import secrets
 
@@ -68,7 +67,7 @@ class Seed:
                 await asyncio.sleep(_REREAD_SECONDS)
 
     async def _read_or_fill(self, cluster: Api, path: str) -> None:
-        secret = json.loads(await cluster.request("GET", path))
+        secret = await cluster.request("GET", path)
         data = secret.setdefault("data", {})
         if not data.get("seed"):
             # With the resourceVersion that was read, this fails if another gateway was quicker.

@@ -103,7 +103,8 @@ class Directory:
         models = dict(self.namespace(namespace).models)
         if essentials := self._models.get(key):
             if name not in models:
-                models[name] = RoutedModel(namespace, name, self._metrics.series_of(*key))
+                added = models[name] = RoutedModel(namespace, name, self._metrics.series_of(*key))
+                added.metrics.held.set_function(lambda: added.held_requests)
             models[name].update(essentials)
             models[name].update_pods(self._pods.group(key))
         else:

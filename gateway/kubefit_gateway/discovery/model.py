@@ -48,7 +48,7 @@ class RoutedModel:
     plan: Plan | None = None
     pods: list[Object] = field(default_factory=list)
     """These come from `pod_essentials`."""
-    replicas: dict[str, Replica] = field(default_factory=dict)
+    replicas: list[Replica] = field(default_factory=list)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     held_requests: int = 0
     reserved_bytes: int = 0
@@ -68,17 +68,14 @@ class RoutedModel:
         if _any_leaving(self.pods) and not _any_leaving(pods):
             self._handovers += 1
             asyncio.get_running_loop().call_later(_HANDOVER_SECONDS, self._end_handover)
-        former = self.replicas
-        self.pods, self.replicas = pods, {}
+        known = {(replica.name, replica.url): replica for replica in self.replicas}
+        self.pods, self.replicas = pods, []
         for pod in pods:
             if pod["url"] and not pod["leaving"]:
-                is_known = pod["name"] in former and former[pod["name"]].url == pod["url"]
-                replica = former.pop(pod["name"]) if is_known else Replica(pod["name"], pod["url"])
+                replica = known.get((pod["name"], pod["url"])) or Replica(pod["name"], pod["url"])
                 if replica.ready != pod["ready"]:
                     replica.ready = replica.serving = pod["ready"]
-                self.replicas[replica.name] = replica
-        for replica in former.values():
-            replica.gone = True
+                self.replicas.append(replica)
         self.announce()
 
     def _end_handover(self) -> None:
@@ -92,7 +89,7 @@ class RoutedModel:
 
     @property
     def serving(self) -> list[Replica]:
-        return [replica for replica in self.replicas.values() if replica.serving]
+        return [replica for replica in self.replicas if replica.serving]
 
     @property
     def condition(self) -> str:

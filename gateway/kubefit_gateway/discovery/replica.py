@@ -42,7 +42,6 @@ class Replica:
     """This is the kubelet's word, which is seconds behind."""
     serving: bool = False
     """This is the latest word, be it the kubelet's, a failed request's or a probe's."""
-    gone: bool = False
     probing: asyncio.Task[None] | None = None
     """This task is asking it whether it is ready."""
     requests: int = 0

@@ -10,6 +10,7 @@ import aiohttp
 from kubefit_core.http import key_exchange
 from kubefit_core.http.addressing import address_of, addressed_to
 from kubefit_core.http.errors import ApiError
+from kubefit_core.http.keys import wrong_key
 from kubefit_gateway.auth.pseudonyms import pseudonym
 from kubefit_gateway.discovery.model import RoutedModel
 from kubefit_gateway.discovery.replica import Replica
@@ -26,8 +27,8 @@ def credential(request: GatewayRequest, model: RoutedModel, replica: Replica) ->
 
 async def renew(
     session: aiohttp.ClientSession, request: GatewayRequest, model: RoutedModel, replica: Replica
-) -> bool:
-    """Returns whether the replica has the caller's key. If so, `credential` now gives its token."""
+) -> None:
+    """Gets a token for `credential` to give, or raises if the replica lacks the caller's key."""
     exchange = key_exchange.Initiator(request.key, address_of(model.namespace, model.name))
     async with session.get(
         replica.url + key_exchange.PATH,
@@ -44,11 +45,10 @@ async def renew(
             token = exchange.token(await response.read())
         except ValueError:
             raise _failed(replica, "Its answer was malformed.") from None
-    if token:
-        replica.tokens[request.key] = token
-    else:
+    if not token:
         replica.tokens.pop(request.key, None)
-    return bool(token)
+        raise wrong_key(f"This key is not in {model.name}'s apiKeySecret.")
+    replica.tokens[request.key] = token
 
 
 def _failed(replica: Replica, reason: str) -> ApiError:

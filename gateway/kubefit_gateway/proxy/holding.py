@@ -40,19 +40,20 @@ class Holding:
         self._refuse_if_hopeless(model)  # before it counts as held
         began = time.monotonic()
         model.held_requests += 1
-        model.metrics.held.inc()
         try:
             async with asyncio.timeout(self._seconds - request.held_seconds):
                 while not model.serving:
                     self._refuse_if_hopeless(model)
-                    self._start_waking_and_probing(model)
+                    if model.essentials["autoscales"] and not model.waking:
+                        model.waking = asyncio.create_task(self._wake(model))
+                    for replica in model.replicas:
+                        self._start_probing(model, replica)
                     await model.changed.wait()
         except TimeoutError:
             message = f"{model.name} had no replica ready within {self._seconds:g} s."
             raise unavailable(f"{message} {model.condition}") from None
         finally:
             model.held_requests -= 1
-            model.metrics.held.dec()
             request.held_seconds += time.monotonic() - began
 
     def set_aside(self, model: RoutedModel, replica: Replica) -> None:
@@ -65,12 +66,6 @@ class Holding:
         if not model.may_come_back:
             raise unavailable(f"{model.name} cannot serve. {model.condition}")
 
-    def _start_waking_and_probing(self, model: RoutedModel) -> None:
-        if model.essentials["autoscales"] and not model.waking:
-            model.waking = asyncio.create_task(self._wake(model))
-        for replica in model.replicas.values():
-            self._start_probing(model, replica)
-
     def _start_probing(self, model: RoutedModel, replica: Replica) -> None:
         replica.probing = replica.probing or asyncio.create_task(self._probe(model, replica))
 
@@ -78,7 +73,8 @@ class Holding:
         """Asks until the replica is ready, or until neither we nor the kubelet expect it to be."""
         while True:
             await asyncio.sleep(_EAGER_PROBE_SECONDS if model.held_requests else _PROBE_SECONDS)
-            if replica.serving or replica.gone or not (model.held_requests or replica.ready):
+            is_expected = replica in model.replicas and (model.held_requests or replica.ready)
+            if replica.serving or not is_expected:
                 break
             with suppress(aiohttp.ClientError, TimeoutError):
                 url, headers = f"{replica.url}/readyz", addressed_to(model.namespace, model.name)

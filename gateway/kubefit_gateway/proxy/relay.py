@@ -11,11 +11,9 @@ import socket
 from collections.abc import AsyncIterator
 
 import aiohttp
-from aiohttp import AddrInfoType
 
 from kubefit_core.http.addressing import addressed_to
 from kubefit_core.http.errors import ApiError
-from kubefit_core.http.keys import wrong_key
 from kubefit_core.http.receiving import LOAD_HEADER
 from kubefit_core.units import KIB
 from kubefit_gateway.discovery.model import RoutedModel
@@ -36,7 +34,7 @@ _PIECE_BYTES = 256 * KIB
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
-def _socket(address: AddrInfoType) -> socket.socket:
+def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
     made = socket.socket(*address[:3])
     # Small buffers: what a slow client has not read waits in the server, which budgets for it.
     made.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16 * KIB)
@@ -122,8 +120,7 @@ class Relay:
         if response.status != 401:
             return response
         response.close()
-        if not await credentials.renew(self._session, request, model, replica):
-            raise wrong_key(f"This key is not in {model.name}'s apiKeySecret.")
+        await credentials.renew(self._session, request, model, replica)
         return await self._post(request, model, replica)
 
     async def _post(

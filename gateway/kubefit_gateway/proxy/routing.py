@@ -23,8 +23,6 @@ def choose(
     replicas: Sequence[Replica], conversation: bytes | None, concurrency: int
 ) -> tuple[Replica, bool]:
     """Returns the replica, and whether a better one was passed over for its load."""
-    if len(replicas) == 1:
-        return replicas[0], False
     loads = {replica: replica.load for replica in replicas}
     if conversation is None:
         return min(replicas, key=lambda replica: (loads[replica], random.random())), False

@@ -1,7 +1,6 @@
 """Reads each model's status, and the memory that its pods report, for `kubefit status`."""
 
 import asyncio
-import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -95,7 +94,7 @@ async def _scrape(cluster: api.Api, pod: Pod) -> MemoryUse:
     """Go through the API server, because pod addresses are seldom reachable from outside."""
     path = api.PODS.path(pod.namespace, f"{pod.name}:{PORT}", "proxy", "metrics")
     async with asyncio.timeout(_SCRAPE_SECONDS):
-        return memory_use(await cluster.request("GET", path))
+        return memory_use(str(await cluster.request("GET", path)))
 
 
 async def _read(cluster: api.Api, model: Object, slots: asyncio.Semaphore) -> ModelSummary:
@@ -116,7 +115,7 @@ async def _read(cluster: api.Api, model: Object, slots: asyncio.Semaphore) -> Mo
 async def _current_models(namespace: str | None) -> list[ModelSummary]:
     async with api.connect() as cluster:
         # `cluster.list` would take a missing CRD for a cluster with no models.
-        models = json.loads(await cluster.request("GET", api.MODELS.path(namespace)))["items"]
+        models = (await cluster.request("GET", api.MODELS.path(namespace)))["items"]
         slots = asyncio.Semaphore(_MODELS_AT_ONCE)
         return await asyncio.gather(*(_read(cluster, model, slots) for model in models))
 

@@ -1,7 +1,7 @@
 """How gateways come to have one seed. tests/cluster has them do so through the API server."""
 
 import asyncio
-import json
+import copy
 from types import SimpleNamespace
 
 from kubefit_core.cluster.api import KubernetesError
@@ -20,7 +20,7 @@ class OneSecret:
             if not self.writable:
                 raise KubernetesError(403, "forbidden")
             self.secret = body
-        return json.dumps(self.secret)
+        return copy.deepcopy(self.secret)
 
 
 def share(monkeypatch, seed, cluster, rounds=1):
