@@ -9,8 +9,12 @@ are ready. If the engine dies later, the model stays: requests wait for the rest
 import asyncio
 import logging
 import os
+import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
+from typing import TypeVar
 
 from kubefit_core import gguf_header, sources
 from kubefit_core.files import Role, main_file
@@ -29,9 +33,10 @@ from kubefit_server.requests.defaults import Defaults
 from kubefit_server.requests.memory_budget import MemoryBudget
 from kubefit_server.requests.served_model import ServedModel
 from kubefit_server.start_message import StartMessage
-from kubefit_server.threads import in_background
 
 log = logging.getLogger("kubefit")
+
+T = TypeVar("T")
 
 
 class ServerState:
@@ -144,3 +149,22 @@ class ServerState:
                 show(done, total)
 
             return sources.download_all(self.plan.files, report)
+
+
+async def in_background(work: Callable[[], T]) -> T:
+    """Runs blocking work on a daemon thread.
+
+    A process waits for the threads of `asyncio.to_thread` before it ends, so with that, a server
+    that was told to stop would first finish its download.
+    """
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)

@@ -13,8 +13,7 @@ from kubefit_core.http.listening import HttpServer, listen
 from kubefit_core.plan import Plan
 from kubefit_core.spec import ModelSpec
 from kubefit_server.advice import in_pod
-from kubefit_server.lifecycle import ServerState
-from kubefit_server.threads import in_background
+from kubefit_server.lifecycle import ServerState, in_background
 
 log = logging.getLogger("kubefit")
 

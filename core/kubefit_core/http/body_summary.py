@@ -36,17 +36,13 @@ class _RawMessage(Struct, gc=False):
     content: Raw = Raw()
 
 
-class _FirstMessages(Struct, array_like=True, gc=False):
-    """Holds the first items of a list, so that the decoder skips the rest."""
-
-    first: _RawMessage | None = None
-    second: _RawMessage | None = None
-    third: _RawMessage | None = None
-    fourth: _RawMessage | None = None
-    fifth: _RawMessage | None = None
-    sixth: _RawMessage | None = None
-    seventh: _RawMessage | None = None
-    eighth: _RawMessage | None = None
+# This reads the first eight items of a list, and makes the decoder skip the rest.
+_FirstMessages = msgspec.defstruct(
+    "_FirstMessages",
+    [(f"item{number}", _RawMessage | None, None) for number in range(8)],
+    array_like=True,
+    gc=False,
+)
 
 
 class _RawOptions(Struct, gc=False):
@@ -62,7 +58,7 @@ class _NameFields(Struct, gc=False):
 class _RoutingFields(_NameFields):
     """Serves both OpenAI's bodies and Ollama's, because clients mix their fields."""
 
-    messages: _FirstMessages | None = None
+    messages: _FirstMessages | None = None  # type: ignore[valid-type]
     prompt: Raw = Raw()
     system: Raw = Raw()
     prompt_cache_key: Raw = Raw()
@@ -126,11 +122,12 @@ def _salted_conversation(body: _RoutingFields) -> bytes | None:
 def _conversation(body: _RoutingFields) -> bytes | None:
     if _is_given(body.prompt_cache_key):
         return _digest(body.prompt_cache_key)
-    if body.messages and body.messages.first:
+    messages = msgspec.structs.astuple(body.messages) if body.messages else ()
+    if messages and messages[0]:
         # The key covers all that came before the first answer. Less would not do, since many
         # conversations share a system prompt, a greeting, or an agent's account of its workspace.
         contents, user_has_spoken = [], False
-        for message in filter(None, msgspec.structs.astuple(body.messages)):
+        for message in filter(None, messages):
             if user_has_spoken and message.role == "assistant":
                 break
             contents.append(message.content)

@@ -16,11 +16,8 @@ from kubefit_core.http.connection import Connection
 
 log = logging.getLogger("kubefit")
 
-# Longer than clients and load balancers keep an idle connection, so that they close it first.
-_KEEP_ALIVE_SECONDS = 620
 _STALLED_READER_SECONDS = 60
 _SILENT_CONNECTION_SECONDS = 60
-_BACKLOG = 4096  # the most that Linux allows by default
 
 
 def allow_many_sockets() -> None:
@@ -41,13 +38,14 @@ class HttpServer(uvicorn.Server):
         config = uvicorn.Config(
             app,
             http=Connection,
-            backlog=_BACKLOG,
+            backlog=4096,  # the most that Linux allows by default
             lifespan="off",
             ws="none",
             proxy_headers=False,
             log_config=None,
             access_log=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            # Clients and load balancers close an idle connection sooner, so there is no race.
+            timeout_keep_alive=620,
             timeout_graceful_shutdown=2,
         )
         super().__init__(config)

@@ -36,12 +36,10 @@ class ApiProtocol:
     """Reads from a body the model's name and the key of its conversation, to route it by."""
     stream_type: str
     """The media type of a stream."""
-    encode_event: Callable[[Any], bytes]
-    """Writes one document as an event of a stream, without `event_end`."""
+    event: Callable[[Any], bytes]
+    """Writes one document as an event of a stream."""
     event_end: bytes
-
-    def event(self, document: object) -> bytes:
-        return self.encode_event(document) + self.event_end
+    """The bytes that end each event, and occur nowhere else in it."""
 
     def error_event(self, error: ApiError) -> bytes:
         """Makes the last event of a stream that fails after its status has been sent."""
@@ -77,7 +75,7 @@ OPENAI = ApiProtocol(
     error_document=_openai_error,
     summarize=summarize_openai,
     stream_type="text/event-stream",
-    encode_event=lambda document: b"data: " + msgspec.json.encode(document),
+    event=lambda document: b"data: %b\n\n" % msgspec.json.encode(document),
     event_end=b"\n\n",
 )
 
@@ -95,7 +93,7 @@ OLLAMA = ApiProtocol(
     error_document=lambda error: {"error": error.message},
     summarize=summarize_ollama,
     stream_type="application/x-ndjson",
-    encode_event=msgspec.json.encode,
+    event=lambda document: msgspec.json.encode(document) + b"\n",
     event_end=b"\n",
 )
 

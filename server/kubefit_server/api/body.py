@@ -3,7 +3,7 @@
 import codecs
 import re
 from functools import cache
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -54,10 +54,7 @@ class Body(BaseModel):
         return data
 
 
-B = TypeVar("B", bound=Body)
-
-
-def parse(body_class: type[B], data: bytearray, max_values: int) -> B:
+def parse(body_class: type[Body], data: bytearray, max_values: int) -> Body:
     if data.startswith(codecs.BOM_UTF8):
         data = data[len(codecs.BOM_UTF8) :]
     check_shape(data, max_values)

@@ -9,7 +9,8 @@ from kubefit_core.memory.limits import MAX_STOP_LENGTH, MAX_STOPS, MAX_TOOLS, MA
 from kubefit_core.spec import MAX_TOKENS
 from kubefit_server.api.body import Body
 from kubefit_server.api.known_fields import GENERATION
-from kubefit_server.prompt.messages import ChatMessage, EarlierCall, Tool
+from kubefit_server.prompt.messages import Chat, ChatMessage, EarlierCall, Prompts, Tool
+from kubefit_server.requests.served_model import GenerationRequest
 
 T = TypeVar("T")
 Items = Annotated[list[T], Field(fail_fast=True)]
@@ -18,9 +19,9 @@ Items = Annotated[list[T], Field(fail_fast=True)]
 TokenIds = Items[Annotated[StrictInt, Field(ge=-(1 << 31), lt=1 << 31)]]
 Texts = str | Items[str] | TokenIds | Items[TokenIds]
 TopLogprobs = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
-Stop = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
 CacheSalt = Annotated[str, Field(max_length=1024)]
 """Requests share cached prompts only if they have the same key and the same salt."""
+Stop = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
 Stops = Stop | Annotated[Items[Stop], Field(max_length=MAX_STOPS)]
 
 
@@ -28,11 +29,6 @@ def as_list(texts: Any) -> list[Any]:
     """Makes a list of one from a single text, or from a single list of token ids."""
     single = isinstance(texts, str) or (texts and isinstance(texts[0], int))
     return [texts] if single else list(texts)
-
-
-def answer_limit(asked: int | None) -> int | None:
-    """Ollama and llama-server take a negative number for no limit, which overrides a default."""
-    return MAX_TOKENS if asked and asked < 0 else asked or None
 
 
 class SamplingFields(Body):
@@ -48,14 +44,34 @@ class SamplingFields(Body):
     repeat_last_n: int | None = Field(None, ge=-1, lt=1 << 31)
     seed: int | None = Field(None, ge=-(1 << 63), lt=1 << 64)
     stop: Stops | None = None
+    cache_salt: CacheSalt = ""
 
     refused: ClassVar = GENERATION
 
-    def sampling(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in SamplingFields.model_fields if name != "stop"}
+    def request_for(
+        self, prompt: Chat | Prompts, max_tokens: int | None, choices: int = 1, **sampling: Any
+    ) -> GenerationRequest:
+        """`sampling` has the settings that only one protocol has, or spells in its own way."""
+        # Ollama and llama-server take a negative number for no limit, which overrides a default.
+        is_unlimited = max_tokens is not None and max_tokens < 0
+        shared = SamplingFields.model_fields.keys() - {"stop", "cache_salt"}
+        return GenerationRequest(
+            prompt=prompt,
+            sampling={name: getattr(self, name) for name in shared} | sampling,
+            choices_per_prompt=choices,
+            max_tokens=MAX_TOKENS if is_unlimited else max_tokens,
+            stop=None if self.stop is None else as_list(self.stop),
+            cache_salt=self.cache_salt,
+        )
 
-    def stops(self) -> list[str] | None:
-        return None if self.stop is None else as_list(self.stop)
+
+class LogprobsFields(Body):
+    logprobs: bool = False
+    top_logprobs: TopLogprobs = 0
+
+    def likeliest_tokens(self) -> int | None:
+        """Says how many tokens to list beside each chosen one, or None for no `logprobs` at all."""
+        return self.top_logprobs if self.logprobs or self.top_logprobs else None
 
 
 _TOOL_SCHEMA_ADVICE = "A tool's schema goes in `function.parameters`."
@@ -129,9 +145,10 @@ class MessageBody(Body):
     def to_message(self) -> ChatMessage:
         if self.tool_calls and self.role != "assistant":
             raise invalid("Only an assistant's message can hold `tool_calls`.", "messages")
+        content = self.content
         return ChatMessage(
             role="system" if self.role == "developer" else self.role,
-            content=_text_of(self.content),
+            content=content if isinstance(content, str) else "\n".join(map(_text_of, content)),
             reasoning=self.reasoning_content,
             calls=[
                 EarlierCall(c.id, c.function.name, c.function.arguments) for c in self.tool_calls
@@ -141,11 +158,7 @@ class MessageBody(Body):
         )
 
 
-def _text_of(content: str | list[ContentPart]) -> str:
-    return content if isinstance(content, str) else "\n".join(map(_text_of_part, content))
-
-
-def _text_of_part(part: ContentPart) -> str:
+def _text_of(part: ContentPart) -> str:
     if part.type not in ("text", "input_text", "output_text", "refusal"):
         raise unsupported(part.type[:64], "Messages can hold only text.")
     if part.text is None:

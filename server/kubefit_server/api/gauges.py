@@ -1,7 +1,7 @@
 """The metrics read at each scrape. One that cannot be read is left out, never reported as zero."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from kubefit_core import cgroup
 from kubefit_core.memory import gpu_budget
 from kubefit_core.offer import Gpu
-from kubefit_core.plan import PlannedMemory
+from kubefit_core.plan import Plan, PlannedMemory
 from kubefit_server.lifecycle import ServerState
 from kubefit_server.metrics.resident import resident
 
@@ -22,8 +22,8 @@ _CARD_GAUGES = {
     "power": ("gpu_power_watts", "The power that the card draws."),
 }
 
-Values = Mapping[tuple[str, ...], float | None]
-"""The value of each series of a gauge, by the values of its labels."""
+Series = dict[tuple[str, ...], float | None]
+"""Holds the values of a gauge that has labels, by the values of those labels."""
 
 
 class Gauges(Collector):
@@ -32,30 +32,23 @@ class Gauges(Collector):
         self._started_at = time.time()
         self._memory_limit = cgroup.memory_limit()
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        yield from self._health()
-        yield from self._queue()
-        yield from self._memory()
-        cards = self._state.gpus.latest()
-        for field, (name, help) in _CARD_GAUGES.items():
-            yield self._labelled(name, help, {(c.name,): getattr(c, field) for c in cards}, "gpu")
+    def collect(self) -> list[GaugeMetricFamily]:
+        return [*self._health(), *self._queue(), *self._memory(), *self._cards()]
 
-    def _health(self) -> Iterator[GaugeMetricFamily]:
-        state, plan = self._state, self._state.plan
-        yield self._gauge("up", "1 when the engine can answer.", state.up)
-        yield self._gauge("start_time_seconds", "When the server started.", self._started_at)
+    def _health(self) -> list[GaugeMetricFamily]:
+        state, plan, gauge = self._state, self._state.plan, self._gauge
         lost = state.gpus.lost if plan.gpus else None
-        yield self._gauge("gpu_lost", "1 when a card has fallen off the bus.", lost)
-        phases: dict[tuple[str, ...], float | None] = {("download",): state.download_seconds}
+        phases: Series = {("download",): state.download_seconds}
         if ready := state.engine_client and state.engine_client.ready:
             phases |= {("load",): ready.load_seconds, ("verify",): ready.verify_seconds}
-        yield self._labelled(
-            "load_duration_seconds", "How long the last start took.", phases, "phase"
-        )
-        layers: Values = {("gpu",): plan.gpu_layers, ("cpu",): plan.layers - plan.gpu_layers}
-        yield self._labelled(
-            "layers", "The model's layers, by where they run.", layers, "placement"
-        )
+        layers: Series = {("gpu",): plan.gpu_layers, ("cpu",): plan.layers - plan.gpu_layers}
+        return [
+            gauge("up", "1 when the engine can answer.", state.up),
+            gauge("start_time_seconds", "When the server started.", self._started_at),
+            gauge("gpu_lost", "1 when a card has fallen off the bus.", lost),
+            gauge("load_duration_seconds", "How long the last start took.", phases, "phase"),
+            gauge("layers", "The model's layers, by where they run.", layers, "placement"),
+        ]
 
     def _queue(self) -> Iterator[GaugeMetricFamily]:
         engine = self._state.engine_client
@@ -71,51 +64,56 @@ class Gauges(Collector):
             # Inference Extension routers read these three under vLLM's names.
             yield self._gauge(alias, help, value, prefix="vllm:")
 
-    def _memory(self) -> Iterator[GaugeMetricFamily]:
-        state, plan = self._state, self._state.plan
-        planned = [_sizes(memory) for memory in (plan.host, *plan.gpus)]
-        resident_bytes, used = resident(state.pids()), []
+    def _memory(self) -> list[GaugeMetricFamily]:
+        state, plan, gauge = self._state, self._state.plan, self._gauge
+        planned = _by_part([_sizes(memory) for memory in (plan.host, *plan.gpus)])
+        host_used, used = resident(state.pids()), {}
         if state.engine_client and state.engine_client.ready:
             host, *gpus = state.engine_client.ready.buffers
             # What the host holds beyond llama.cpp's buffers is the use of its reserve.
-            used = [(*host, max(0, resident_bytes - sum(host))), *gpus]
-        labels = ("device", "part")
-        yield self._labelled(
-            "memory_planned_bytes", "Memory in the plan.", _by_part(planned), *labels
-        )
-        yield self._labelled("memory_used_bytes", "Memory in use.", _by_part(used), *labels)
-        yield self._gauge(
-            "host_memory_used_bytes", "Resident in the server's processes.", resident_bytes
-        )
-        yield self._gauge("host_memory_limit_bytes", "The container's limit.", self._memory_limit)
-        is_shared = [
-            gpu.usable_bytes
-            < gpu_budget.usable(Gpu(product=gpu.product, total_bytes=gpu.total_bytes))
-            for gpu in plan.gpus
+            used = _by_part([(*host, max(0, host_used - sum(host))), *gpus])
+        shared = _leaves_part_of_cards(plan) if plan.gpus else None
+        return [
+            gauge("memory_planned_bytes", "Memory in the plan.", planned, "device", "part"),
+            gauge("memory_used_bytes", "Memory in use.", used, "device", "part"),
+            gauge("host_memory_used_bytes", "Resident in the server's processes.", host_used),
+            gauge("host_memory_limit_bytes", "The container's limit.", self._memory_limit),
+            gauge("gpu_shared", "1 when the plan leaves part of its cards to others.", shared),
         ]
-        help = "1 when the plan leaves part of its cards to others."
-        yield self._gauge("gpu_shared", help, any(is_shared) if is_shared else None)
+
+    def _cards(self) -> Iterator[GaugeMetricFamily]:
+        cards = self._state.gpus.latest()
+        for field, (name, help) in _CARD_GAUGES.items():
+            yield self._gauge(name, help, {(c.name,): getattr(c, field) for c in cards}, "gpu")
 
     def _gauge(
-        self, name: str, help: str, value: float | None, prefix: str = "kubefit_"
-    ) -> GaugeMetricFamily:
-        return self._labelled(name, help, {(): value}, prefix=prefix)
-
-    def _labelled(
-        self, name: str, help: str, values: Values, *labels: str, prefix: str = "kubefit_"
+        self,
+        name: str,
+        help: str,
+        value: float | Series | None,
+        *labels: str,
+        prefix: str = "kubefit_",
     ) -> GaugeMetricFamily:
         family = GaugeMetricFamily(prefix + name, help, labels=["model", *labels])
-        for key, value in values.items():
-            if value is not None:
-                family.add_metric([self._state.name, *key], value)
+        series = value if isinstance(value, dict) else {(): value}
+        for label_values, number in series.items():
+            if number is not None:
+                family.add_metric([self._state.name, *label_values], number)
         return family
+
+
+def _leaves_part_of_cards(plan: Plan) -> bool:
+    return any(
+        gpu.usable_bytes < gpu_budget.usable(Gpu(product=gpu.product, total_bytes=gpu.total_bytes))
+        for gpu in plan.gpus
+    )
 
 
 def _sizes(memory: PlannedMemory) -> tuple[int, ...]:
     return memory.weights_bytes, memory.cache_bytes, memory.compute_bytes, memory.reserve_bytes
 
 
-def _by_part(devices: list[tuple[int, ...]]) -> Values:
+def _by_part(devices: list[tuple[int, ...]]) -> Series:
     """Labels the sizes of each device's parts. The host comes first, and then each GPU."""
     return {
         (f"gpu{index - 1}" if index else "host", part): size

@@ -5,7 +5,6 @@ cancels the endpoint if the client disconnects. However the request ends, it clo
 which frees the request's memory and cancels its sequences.
 """
 
-import asyncio
 import logging
 from collections.abc import Container
 from contextlib import nullcontext
@@ -15,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kubefit_core.http.addressing import check_addressee
 from kubefit_core.http.errors import ApiError
-from kubefit_core.http.protocols import POST_PATHS, RequestHeaders, protocol_of
+from kubefit_core.http.protocols import POST_PATHS, protocol_of
 from kubefit_core.http.receiving import (
     LOAD_HEADER,
     Disconnected,
@@ -61,15 +60,19 @@ class RequestMiddleware:
         self.state.requests_in_hand += 1
         try:
             context.caller = self.callers.identify(protocol_of(scope["path"]), headers)
-            await self._read_body(headers, receive, context)
+            limit = max_body_bytes(self.state.plan.context)
+            check_size(int(headers.get(b"content-length", 0)), limit)
+            context.lease.take(_REQUEST_BYTES)
+            await read_body(receive, context.body, limit, context.lease.take)
+
             # It counts as activity only from here, so a caller with no key keeps no model awake.
             runs_model = scope["method"] == "POST" and POST_PATHS.get(scope["path"])
-            with self.state.activity.counting_request() if runs_model else nullcontext():
+            with self.state.activity if runs_model else nullcontext():
                 async with while_connected(receive, lambda: context.answered):
-                    await self.app(scope, _receive_nothing, send)
+                    await self.app(scope, receive, send)
                     if respond := scope["state"].pop("respond", None):  # see DeferredResponse
                         response = await respond()
-                        await response(scope, _receive_nothing, send)
+                        await response(scope, receive, send)
         except Disconnected:
             context.outcome = "cancelled"
         except Exception as error:
@@ -78,20 +81,12 @@ class RequestMiddleware:
                 error = ApiError(500, "internal_error", "The server failed; its log says how.")
             context.fail(error)
             if not context.status:
-                await error_response(error, scope["path"])(scope, _receive_nothing, send)
+                await error_response(error, scope["path"])(scope, receive, send)
         finally:
             self.state.requests_in_hand -= 1
             context.close()
             path = scope["route"].path if "route" in scope else scope["path"]
             context.record(path if path in self.known_paths else "other", self.state.metrics)
-
-    async def _read_body(
-        self, headers: RequestHeaders, receive: Receive, context: RequestContext
-    ) -> None:
-        limit = max_body_bytes(self.state.plan.context)
-        check_size(int(headers.get(b"content-length", 0)), limit)
-        context.lease.take(_REQUEST_BYTES)
-        await read_body(receive, context.body, limit, context.lease.take)
 
     def _noting_response(self, send: Send, context: RequestContext) -> Send:
         """Wraps `send` to add the headers of every response, and to note how far it has got."""
@@ -111,8 +106,3 @@ class RequestMiddleware:
             await send(message)
 
         return noting_send
-
-
-async def _receive_nothing() -> Message:
-    """Waits for ever: the body has been read, and only the middleware listens for a disconnect."""
-    return await asyncio.Future()

@@ -3,7 +3,7 @@
 import hmac
 import socket
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
@@ -34,9 +34,8 @@ async def readiness(state: StateDep) -> Response:
 
 
 @router.get(ACTIVITY_PATH, include_in_schema=False)
-async def activity(request: Request, state: StateDep) -> Response:
+async def activity(state: StateDep, named_pod: str = Query("", alias=LEAVING)) -> Response:
     # The operator says that the model is going to sleep by naming this pod, which clients cannot.
-    named_pod = request.query_params.get(LEAVING, "")
     if hmac.compare_digest(named_pod.encode(), socket.gethostname().encode()):
         state.activity.expect_sleep()
     running = state.engine_client.report.running if state.engine_client else 0
@@ -45,8 +44,9 @@ async def activity(request: Request, state: StateDep) -> Response:
 
 
 @router.get(key_exchange.PATH, include_in_schema=False)
-async def exchange_keys(request: Request) -> Response:
-    point = request.query_params.get(key_exchange.PARAMETER, "")
+async def exchange_keys(
+    request: Request, point: str = Query("", alias=key_exchange.PARAMETER)
+) -> Response:
     answer = request.app.state.callers.answer_key_exchange(point)
     return Response(answer, media_type="application/octet-stream")
 

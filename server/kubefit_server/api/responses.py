@@ -1,5 +1,8 @@
 """The kinds of response that all protocols use."""
 
+import asyncio
+import math
+from array import array
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
@@ -9,6 +12,9 @@ from starlette.types import Receive, Scope, Send
 
 from kubefit_core.http.errors import ApiError
 from kubefit_core.http.protocols import protocol_of
+
+_VECTORS_AT_ONCE = 16
+_PLACEHOLDER = b"\0"  # JSON never has this byte, so it can mark where the vectors go
 
 
 def json_response(
@@ -68,3 +74,38 @@ class StreamResponse(Response):
             scope["state"]["context"].fail(error)
             last = protocol_of(scope["path"]).error_event(error)
         await send({"type": "http.response.body", "body": last})
+
+
+def normalized(vector: bytes, dimensions: int | None) -> list[float]:
+    """Cuts a float32 vector to `dimensions`, and scales it to unit length."""
+    values = array("f", vector)[:dimensions].tolist()
+    scale = 1 / (math.hypot(*values) or 1)
+    return [value * scale for value in values]
+
+
+async def vectors_response(
+    get_vectors: Callable[[], Awaitable[list[bytes]]],
+    item: Callable[[int, bytes], object],
+    document: Callable[[object], object],
+) -> Response:
+    """Sends many vectors a part at a time, because as JSON they are five times their size.
+
+    `item` writes one vector, given its index. `document` wraps the list of those items.
+    """
+    vectors = await get_vectors()
+
+    def items_from(start: int) -> list[object]:
+        part = vectors[start : start + _VECTORS_AT_ONCE]
+        return [item(index, vector) for index, vector in enumerate(part, start)]
+
+    if len(vectors) <= _VECTORS_AT_ONCE:
+        return json_response(document(items_from(0)))
+
+    async def parts() -> AsyncIterator[bytes]:
+        head, _, tail = json.encode(document([Raw(_PLACEHOLDER)])).partition(_PLACEHOLDER)
+        for start in range(0, len(vectors), _VECTORS_AT_ONCE):
+            yield (b"," if start else head) + json.encode(items_from(start))[1:-1]
+            await asyncio.sleep(0)  # lets other requests run
+        yield tail
+
+    return StreamResponse(parts(), "application/json")

@@ -26,9 +26,6 @@ from kubefit_server.lifecycle import ServerState
 from kubefit_server.requests.context import RequestContext
 from kubefit_server.requests.served_model import ServedModel
 
-# A body up to this size need not wait behind a large one.
-_SMALL_BODY_BYTES = 2 * KIB
-
 
 async def _state(request: Request) -> ServerState:
     return cast(ServerState, request.app.state.server)
@@ -56,7 +53,7 @@ class BodyRoute(APIRoute):
         async def handle(request: Request) -> Response:
             model, context = await _model(request), await _context(request)
             size = len(context.body)
-            is_large = size > _SMALL_BODY_BYTES
+            is_large = size > 2 * KIB  # a small body need not wait behind a large one
             async with context.lease.budget.large_body if is_large else nullcontext():
                 body = parse(body_class, context.body, max_json_values(model.plan.context))
                 context.body.clear()

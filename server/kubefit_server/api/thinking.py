@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from kubefit_core.http.errors import invalid, unsupported
-from kubefit_server.api.body import Body
+from kubefit_server.api.body import Body, without_nulls
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
@@ -47,7 +47,19 @@ class ThinkingFields(Body):
         """Turns whichever switches were sent into the variables that chat templates read."""
         if reserved := sorted(_RESERVED_VARIABLES & self.chat_template_kwargs.keys()):
             raise unsupported(f"chat_template_kwargs.{reserved[0]}")
-        switches = self._switches()
+        thinking = self.thinking
+        if isinstance(thinking, Thinking):
+            thinking = thinking.type != "disabled"
+        switches = without_nulls(
+            {
+                "reasoning_effort": self.reasoning_effort,
+                "reasoning.effort": self.reasoning.effort,
+                "reasoning.enabled": self.reasoning.enabled,
+                "think": self.think,
+                "thinking": thinking,
+                "enable_thinking": self.enable_thinking,
+            }
+        )
         off = [name for name, value in switches.items() if value in (False, "none")]
         on = [name for name in switches if name not in off]
         if on and off:
@@ -66,15 +78,3 @@ class ThinkingFields(Body):
             # DeepSeek's and Granite's templates have this name for the switch.
             variables.setdefault("thinking", variables["enable_thinking"])
         return variables
-
-    def _switches(self) -> dict[str, bool | str]:
-        thinking = self.thinking
-        switches = {
-            "reasoning_effort": self.reasoning_effort,
-            "reasoning.effort": self.reasoning.effort,
-            "reasoning.enabled": self.reasoning.enabled,
-            "think": self.think,
-            "thinking": thinking.type != "disabled" if isinstance(thinking, Thinking) else thinking,
-            "enable_thinking": self.enable_thinking,
-        }
-        return {name: value for name, value in switches.items() if value is not None}

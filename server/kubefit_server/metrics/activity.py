@@ -1,9 +1,6 @@
 """Counts the requests that use the model. The operator polls the counts, and scales on them."""
 
-import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from kubefit_core.activity import Activity
 
@@ -11,20 +8,20 @@ _SLEEP_NOTICE_SECONDS = 10  # from the operator's notice to the kubelet's signal
 
 
 class ActivityCounter:
+    """Counts one request for as long as a `with` block on it lasts."""
+
     def __init__(self) -> None:
         self.idle_since = time.monotonic()
         self._open = self._ended = 0
-        self._sleep_expected_until = -math.inf
+        self._sleep_expected_until = 0.0
 
-    @contextmanager
-    def counting_request(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         self._open += 1
-        try:
-            yield
-        finally:
-            self._open -= 1
-            self._ended += 1
-            self.idle_since = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        self._open -= 1
+        self._ended += 1
+        self.idle_since = time.monotonic()
 
     def report(self, running_sequences: int, capabilities: tuple[str, ...]) -> Activity:
         """A request counts once, however many sequences it has, since no replica can share it."""

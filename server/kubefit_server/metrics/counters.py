@@ -1,14 +1,11 @@
 """The metrics that count events: requests, tokens, waits and restarts."""
 
-from itertools import product
-
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
 
 from kubefit_core.http.protocols import POST_PATHS
 
 _WAIT_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300, 600)
 _PER_TOKEN_BUCKETS = (0.0025, 0.005, 0.01, 0.02, 0.04, 0.08, 0.15, 0.3, 0.6, 1.2, 2.5)
-_OUTCOMES = ("ok", "refused", "overloaded", "error", "cancelled")
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -32,8 +29,9 @@ class ServerMetrics:
         self.requests = counter("requests", "Requests that have ended.", "endpoint", "outcome")
         self._restarts = counter("engine_restarts", "Restarts of the engine.", "reason")
         # A series must start at zero for `rate` to see its first event.
-        for endpoint, outcome in product(POST_PATHS, _OUTCOMES):
-            self.requests.labels(model, endpoint, outcome)
+        for endpoint in POST_PATHS:
+            for outcome in ("ok", "refused", "overloaded", "error", "cancelled"):
+                self.requests.labels(model, endpoint, outcome)
         for reason in ("crash", "hang", "gpu_memory"):
             self._restarts.labels(model, reason)
         self.pauses = counter("request_pauses", "Pauses for want of cache.").labels(model)

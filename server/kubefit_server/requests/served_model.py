@@ -8,8 +8,9 @@ is found here, before its response begins, so that even a stream gets a plain HT
 
 import hashlib
 import secrets
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,7 +23,7 @@ from kubefit_core.spec import ModelSpec
 from kubefit_core.tasks import TASKS, Task
 from kubefit_core.units import KIB
 from kubefit_server.advice import setting
-from kubefit_server.engine.messages import EmbedSequence, GenerateSequence, Sampling
+from kubefit_server.engine.messages import GenerateSequence, Sampling
 from kubefit_server.engine.segments import CacheKey, Prompt, TextSegment
 from kubefit_server.metrics.counters import ServerMetrics
 from kubefit_server.parsing.choice import ChoiceParser
@@ -40,8 +41,6 @@ _CHOICE_BYTES = 2 * KIB
 _BIAS_BYTES = 128  # one entry of `logit_bias`
 _SCHEMA_AS_OBJECTS = 8  # times its size as text
 _VECTOR_BYTES = 128  # beside its values
-# A large batch of inputs goes to the engine in parts, so that other requests can run between them.
-_INPUTS_AT_ONCE = 64
 
 
 @dataclass(kw_only=True)
@@ -129,9 +128,13 @@ class ServedModel:
 
         reasoning = REASONING_FORMATS.get(prepared.reasoning_format or "")
         calls = CALL_FORMATS.get(prepared.call_format or "")
-        stream = AnswerStream(self.engine_client, context, self.metrics)
-        stream.dropped_messages = prepared.dropped_messages
-        stream.checker = AnswerChecker(prompt, self.prompt_client) if prepared.grammar else None
+        stream = AnswerStream(
+            self.engine_client,
+            context,
+            self.metrics,
+            checker=AnswerChecker(prompt, self.prompt_client) if prepared.grammar else None,
+            dropped_messages=prepared.dropped_messages,
+        )
         for tokens in prepared.tokens:
             segments = Prompt([TextSegment(tokens)], CacheKey(prompt.cache_scope))
             for number in range(request.choices_per_prompt):
@@ -149,10 +152,13 @@ class ServedModel:
                 stream.add_choice(sequence, parser, new_prompt=number == 0)
         return stream
 
-    async def tokenize_inputs(
-        self, inputs: EmbeddingInputs, context: RequestContext
-    ) -> list[bytes]:
-        """Returns the tokens to `embed`, and takes the memory for them and for their vectors."""
+    async def embed(
+        self, inputs: EmbeddingInputs, context: RequestContext, dimensions: int | None = None
+    ) -> Callable[[], Awaitable[list[bytes]]]:
+        """Checks and tokenizes the inputs, and returns the function that then embeds them."""
+        if dimensions and dimensions > self.embedding_length:
+            message = f"`dimensions` is {dimensions}, and this model has {self.embedding_length}."
+            raise invalid(message, "dimensions")
         self._admit("embed")
         count = len(inputs.inputs)
         if count > MAX_EMBEDDING_INPUTS:
@@ -161,19 +167,7 @@ class ServedModel:
         tokens = (await self.prompt_client.prepare(inputs)).tokens
         vector_bytes = 4 * self.embedding_length + _VECTOR_BYTES
         context.lease.take(sum(map(len, tokens)) + count * vector_bytes)
-        return tokens
-
-    async def embed(self, inputs: list[bytes], context: RequestContext) -> list[bytes]:
-        """Returns a float32 vector for each input. They are not normalized."""
-        stream = AnswerStream(self.engine_client, context, self.metrics)
-        vectors = []
-        for start in range(0, len(inputs), _INPUTS_AT_ONCE):
-            for tokens in inputs[start : start + _INPUTS_AT_ONCE]:
-                stream.submit(EmbedSequence(next(self.engine_client.ids), tokens))
-            vectors += await stream.vectors()
-        context.prompt_tokens = sum(map(len, inputs)) // 4
-        self.metrics.prompt_tokens.inc(context.prompt_tokens)
-        return vectors
+        return partial(AnswerStream(self.engine_client, context, self.metrics).vectors, tokens)
 
     def _admit(self, task: Task) -> None:
         if task != self.plan.task:

@@ -36,27 +36,28 @@ _LOGPROBS_AS_JSON = 12  # times their packed size
 # Proxies and clients drop a connection that stays silent, as one does while it is queued, or while
 # its model writes a long tool call.
 _KEEP_ALIVE_SECONDS = float(os.environ.get("KUBEFIT_KEEP_ALIVE_SECONDS", "10"))
-# Tokens of an answer that is not streamed are read this many at a time. With 16 such answers at
-# once, that saved a quarter of this process's CPU time.
-_TOKENS_AT_ONCE = 32
+# A large batch of inputs goes to the engine in parts, so that other requests can run between them.
+_INPUTS_AT_ONCE = 64
 
 
 class AnswerStream:
     def __init__(
-        self, engine: EngineClient, context: RequestContext, metrics: ServerMetrics
+        self,
+        engine: EngineClient,
+        context: RequestContext,
+        metrics: ServerMetrics,
+        checker: AnswerChecker | None = None,
+        dropped_messages: int = 0,
     ) -> None:
         self.context = context
-        self.dropped_messages = 0
+        self.dropped_messages = dropped_messages
         """How many of the chat's oldest messages were left out to make it fit."""
-        self.checker: AnswerChecker | None = None
-        """Holds the answer to its schemas, if it has any."""
-        self._engine, self._metrics = engine, metrics
+        self._engine, self._metrics, self._checker = engine, metrics, checker
         self._unfinished: set[int] = set()
         self._choices: list[RunningChoice] = []
         self._choice_of_sequence: dict[int, RunningChoice] = {}
         self._events: list[Event] = []
         self._events_bytes = 0
-        self._events_to_wake = 1
         self._woken = asyncio.Event()
         self._keep_alive: asyncio.TimerHandle | None = None
         self._error: ApiError | None = None
@@ -87,9 +88,9 @@ class AnswerStream:
         while self._unfinished:
             deltas = self._read(await self.next_events())
             # They are checked before they are sent, so no client sees a bad call or a bad ending.
-            if self.checker:
+            if self._checker:
                 for delta in deltas:
-                    await self._choices[delta.index].check(delta, self.checker)
+                    await self._choices[delta.index].check(delta, self._checker)
             if deltas or time.monotonic() - yielded_at > _KEEP_ALIVE_SECONDS / 2:
                 yielded_at = time.monotonic()
                 yield deltas
@@ -98,11 +99,7 @@ class AnswerStream:
         """Waits for the end, and returns all of each choice as one delta."""
         wholes = [Delta(choice.index) for choice in self._choices]
         contents, reasonings = [bytearray() for _ in wholes], [bytearray() for _ in wholes]
-        # A stop string must be seen at once, or the engine would write on past it.
-        has_stops = any(choice.parser.stops for choice in self._choices)
         async for deltas in self.deltas():
-            if self.context.first_token_at and not has_stops:
-                self._events_to_wake = _TOKENS_AT_ONCE
             for delta in deltas:
                 contents[delta.index] += delta.content.encode()
                 reasonings[delta.index] += delta.reasoning.encode()
@@ -119,14 +116,19 @@ class AnswerStream:
             whole.content, whole.reasoning = content.decode(), reasoning.decode()
         return wholes
 
-    async def vectors(self) -> list[bytes]:
-        """Waits for the inputs that have been submitted, and returns their vectors in order."""
+    async def vectors(self, inputs: list[bytes]) -> list[bytes]:
+        """Embeds the tokens of each input, as a float32 vector that is not normalized."""
         vectors = {}
-        while self._unfinished:
-            for event in await self.next_events():
-                if isinstance(event, Vector):
-                    vectors[event.id] = event.values
-                    self._finish(event.id)
+        for start in range(0, len(inputs), _INPUTS_AT_ONCE):
+            for tokens in inputs[start : start + _INPUTS_AT_ONCE]:
+                self.submit(EmbedSequence(next(self._engine.ids), tokens))
+            while self._unfinished:
+                for event in await self.next_events():
+                    if isinstance(event, Vector):
+                        vectors[event.id] = event.values
+                        self._finish(event.id)
+        self.context.prompt_tokens = sum(map(len, inputs)) // 4
+        self._metrics.prompt_tokens.inc(self.context.prompt_tokens)
         return [vectors[id] for id in sorted(vectors)]
 
     async def next_events(self) -> list[Event]:
@@ -171,13 +173,9 @@ class AnswerStream:
             self._fail(_engine_error(event))
             return
         self._events.append(event)
-        size = _EVENT_BYTES
-        if isinstance(event, Token):
-            size += len(event.logprobs)
-            if event.finish or len(self._events) >= self._events_to_wake:
-                self._woken.set()
-        elif not isinstance(event, Started):
+        if not isinstance(event, Started):
             self._woken.set()
+        size = _EVENT_BYTES + (len(event.logprobs) if isinstance(event, Token) else 0)
         self._events_bytes += size
         self.context.lease.grow(size)
 

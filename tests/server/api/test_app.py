@@ -76,7 +76,7 @@ def test_a_body_is_freed_before_its_answer_is_awaited(state, client, monkeypatch
         return Mock(context=context, dropped_messages=0, whole=answer_with([Delta(0, "Hi")]))
 
     model = Mock(plan=state.plan, generate=generate, resolve_name=lambda _: "test")
-    model.tokenize_inputs, model.embed = AsyncMock(), answer_with([bytes(4)])
+    model.embed = AsyncMock(return_value=answer_with([bytes(4)]))
     model.defaults.preset.messages = []
     monkeypatch.setattr(state, "model", model)
     monkeypatch.setattr(routing, "parse", watched_parse)

@@ -14,12 +14,11 @@ from kubefit_server.api.fields import (
     CacheSalt,
     ContinuationFields,
     Items,
+    LogprobsFields,
     MessageBody,
     SamplingFields,
     TokenIds,
     ToolDefinitions,
-    TopLogprobs,
-    answer_limit,
     tools_of,
 )
 from kubefit_server.api.known_fields import EMBEDDING, GENERATION
@@ -39,8 +38,6 @@ class Options(SamplingFields):
         ),
     )
     num_ctx: int | None = None
-    cache_salt: CacheSalt = ""
-    """Ollama's own clients can send an unknown field only among the options."""
 
 
 class NamedModel(Body):
@@ -71,11 +68,9 @@ class _ModelWithOptions(NamedModel):
         return name
 
 
-class _OllamaGenerationFields(_ModelWithOptions, ThinkingFields):
+class _OllamaGenerationFields(_ModelWithOptions, ThinkingFields, LogprobsFields):
     stream: bool = True
     format: Literal["json", ""] | dict[str, Any] = ""
-    logprobs: bool = False
-    top_logprobs: TopLogprobs = 0
     truncate: bool | None = None
     cache_salt: CacheSalt = ""
 
@@ -107,14 +102,9 @@ class _OllamaGenerationFields(_ModelWithOptions, ThinkingFields):
         variables = self.template_variables()
         return Chat(messages, schema=self._schema, variables=variables, drops_oldest=self.truncate)
 
-    def _request_for(self, prompt: Chat | Prompts) -> GenerationRequest:
-        top_logprobs = self.top_logprobs if self.logprobs or self.top_logprobs else None
-        return GenerationRequest(
-            prompt=prompt,
-            sampling=self.options.sampling() | {"top_logprobs": top_logprobs},
-            max_tokens=answer_limit(self.options.num_predict),
-            stop=self.options.stops(),
-            cache_salt=self.options.cache_salt,
+    def _request(self, prompt: Chat | Prompts) -> GenerationRequest:
+        return self.options.request_for(
+            prompt, max_tokens=self.options.num_predict, top_logprobs=self.likeliest_tokens()
         )
 
 
@@ -128,7 +118,7 @@ class OllamaChatRequest(_OllamaGenerationFields, ContinuationFields):
     def to_request(self) -> GenerationRequest:
         chat = self._chat([message.to_message() for message in self.messages])
         chat.tools, chat.continues = tools_of(self.tools), self.continues(chat.messages)
-        return self._request_for(chat)
+        return self._request(chat)
 
 
 class OllamaGenerateRequest(_OllamaGenerationFields):
@@ -151,8 +141,8 @@ class OllamaGenerateRequest(_OllamaGenerationFields):
     def to_request(self, messages: list[ChatMessage], is_chat: bool) -> GenerationRequest:
         if self.raw or not (is_chat or messages[0].role == "system"):
             text = "".join(message.content for message in messages)
-            return self._request_for(Prompts([text], self._schema))
-        return self._request_for(self._chat(messages))
+            return self._request(Prompts([text], self._schema))
+        return self._request(self._chat(messages))
 
 
 class OllamaEmbedRequest(_ModelWithOptions):

@@ -19,9 +19,13 @@ from kubefit_server.api.ollama.bodies import (
     OllamaGenerateRequest,
 )
 from kubefit_server.api.ollama.history import without_oldest
-from kubefit_server.api.responses import DeferredResponse, json_response
+from kubefit_server.api.responses import (
+    DeferredResponse,
+    json_response,
+    normalized,
+    vectors_response,
+)
 from kubefit_server.api.routing import BodyRoute, ContextDep, ModelDep
-from kubefit_server.api.vectors import check_dimensions, normalized, vectors_response
 from kubefit_server.prompt.messages import EmbeddingInputs
 
 router = APIRouter(route_class=BodyRoute)
@@ -56,9 +60,11 @@ async def generate(body: OllamaGenerateRequest, model: ModelDep, context: Contex
 @router.post("/api/embed")
 async def embed(body: OllamaEmbedRequest, model: ModelDep, context: ContextDep) -> Response:
     name, dimensions = body.check_against(model), body.dimensions or None
-    check_dimensions(dimensions, model.embedding_length)
-    texts = as_list(body.input or [])
-    inputs = await model.tokenize_inputs(EmbeddingInputs(texts, body.truncate), context)
+    inputs = EmbeddingInputs(as_list(body.input or []), body.truncate)
+    get_vectors = await model.embed(inputs, context, dimensions)
+
+    def item(_: int, vector: bytes) -> object:
+        return normalized(vector, dimensions)
 
     def document(embeddings: object) -> object:
         return {
@@ -69,11 +75,7 @@ async def embed(body: OllamaEmbedRequest, model: ModelDep, context: ContextDep) 
             "prompt_eval_count": context.prompt_tokens,
         }
 
-    async def respond() -> Response:
-        vectors = await model.embed(inputs, context)
-        return vectors_response(vectors, lambda _, vector: normalized(vector, dimensions), document)
-
-    return DeferredResponse(respond)
+    return DeferredResponse(lambda: vectors_response(get_vectors, item, document))
 
 
 @router.post("/api/embeddings")
@@ -82,11 +84,12 @@ async def embeddings(
 ) -> Response:
     """This is the older endpoint for embeddings. Its vector is not normalized."""
     body.check_against(model)
-    texts = as_list(body.prompt or [])
-    inputs = await model.tokenize_inputs(EmbeddingInputs(texts, body.truncate), context)
+    get_vectors = await model.embed(
+        EmbeddingInputs(as_list(body.prompt or []), body.truncate), context
+    )
 
     async def respond() -> Response:
-        values = array("f", b"".join(await model.embed(inputs, context)))
+        values = array("f", b"".join(await get_vectors()))
         return json_response({"embedding": values.tolist()})
 
     return DeferredResponse(respond)

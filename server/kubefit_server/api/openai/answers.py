@@ -13,9 +13,6 @@ from kubefit_server.api.responses import StreamResponse, json_response, token_lo
 from kubefit_server.requests.deltas import Delta
 from kubefit_server.requests.stream import AnswerStream
 
-_KEEP_ALIVE = b":\n\n"  # a comment, which clients skip
-_DONE = b"data: [DONE]\n\n"
-
 
 @dataclass
 class CompletionWriter:
@@ -32,7 +29,15 @@ class CompletionWriter:
     whole_object = chunk_object = "text_completion"
 
     async def respond(self) -> Response:
-        head = self._head()
+        # Every chunk of a stream repeats these fields.
+        head = {
+            "id": f"{self.id_prefix}-{self.answer.context.id}",
+            "object": self.chunk_object if self.streams else self.whole_object,
+            "created": int(time.time()),
+            "model": self.model_name,
+        }
+        if self.answer.dropped_messages:
+            head["dropped_messages"] = self.answer.dropped_messages
         if self.streams:
             return StreamResponse(self._events(head), OPENAI.stream_type)
         choices = [self._choice(delta) for delta in await self.answer.whole()]
@@ -43,21 +48,9 @@ class CompletionWriter:
             head["usage"] = None
         async for deltas in self.answer.deltas():
             events = [OPENAI.event(head | {"choices": [self._choice(delta)]}) for delta in deltas]
-            yield b"".join(events) or _KEEP_ALIVE
+            yield b"".join(events) or b":\n\n"  # a comment keeps the connection alive
         usage = {"choices": [], "usage": self._usage()}
-        yield (OPENAI.event(head | usage) if self.include_usage else b"") + _DONE
-
-    def _head(self) -> dict[str, Any]:
-        """Gives the fields that every chunk repeats."""
-        head = {
-            "id": f"{self.id_prefix}-{self.answer.context.id}",
-            "object": self.chunk_object if self.streams else self.whole_object,
-            "created": int(time.time()),
-            "model": self.model_name,
-        }
-        if self.answer.dropped_messages:
-            head["dropped_messages"] = self.answer.dropped_messages
-        return head
+        yield (OPENAI.event(head | usage) if self.include_usage else b"") + b"data: [DONE]\n\n"
 
     def _choice(self, delta: Delta) -> dict[str, Any]:
         choice = self._text(delta)

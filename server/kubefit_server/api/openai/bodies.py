@@ -8,15 +8,14 @@ from kubefit_core.http.errors import invalid
 from kubefit_core.memory.limits import MAX_CHOICES
 from kubefit_server.api.body import Body, without_nulls
 from kubefit_server.api.fields import (
-    CacheSalt,
     ContinuationFields,
     Items,
+    LogprobsFields,
     MessageBody,
     SamplingFields,
     Texts,
     ToolDefinitions,
     TopLogprobs,
-    answer_limit,
     as_list,
     tools_of,
 )
@@ -24,8 +23,6 @@ from kubefit_server.api.known_fields import EMBEDDING, GENERATION
 from kubefit_server.api.thinking import ThinkingFields
 from kubefit_server.prompt.messages import Chat, Prompts
 from kubefit_server.requests.served_model import GenerationRequest
-
-_MAX_BIASES = 4096
 
 # -1 is llama-server's word for no limit.
 MaxTokens = Annotated[int, Field(ge=1)] | Literal[-1]
@@ -73,10 +70,9 @@ class _OpenAIGenerationFields(SamplingFields):
         None, validation_alias=AliasChoices("max_tokens", "n_predict", "num_predict")
     )
     max_completion_tokens: MaxTokens | None = None
-    logit_bias: dict[str, Any] | None = Field(None, max_length=_MAX_BIASES)
+    logit_bias: dict[str, Any] | None = Field(None, max_length=4096)
     response_format: ResponseFormat = ResponseFormat(type="text")
     ignore_eos: bool | None = None
-    cache_salt: CacheSalt = ""
 
     @model_validator(mode="before")
     @classmethod
@@ -86,15 +82,14 @@ class _OpenAIGenerationFields(SamplingFields):
             return data
         return data["options"] | without_nulls(data)
 
-    def _request_for(self, prompt: Chat | Prompts, top_logprobs: int | None) -> GenerationRequest:
-        only_here = {"logit_bias": self._biases(), "ignore_eos": self.ignore_eos}
-        return GenerationRequest(
-            prompt=prompt,
-            sampling=self.sampling() | only_here | {"top_logprobs": top_logprobs},
-            choices_per_prompt=self.n,
-            max_tokens=answer_limit(self.max_completion_tokens or self.max_tokens),
-            stop=self.stops(),
-            cache_salt=self.cache_salt,
+    def _request(self, prompt: Chat | Prompts, top_logprobs: int | None) -> GenerationRequest:
+        return self.request_for(
+            prompt,
+            max_tokens=self.max_completion_tokens or self.max_tokens,
+            choices=self.n,
+            logit_bias=self._biases(),
+            ignore_eos=self.ignore_eos,
+            top_logprobs=top_logprobs,
         )
 
     def _biases(self) -> dict[int, float]:
@@ -116,13 +111,13 @@ class NamedToolChoice(Body):
     function: FunctionName
 
 
-class ChatCompletionRequest(_OpenAIGenerationFields, ThinkingFields, ContinuationFields):
+class ChatCompletionRequest(
+    _OpenAIGenerationFields, ThinkingFields, ContinuationFields, LogprobsFields
+):
     messages: Items[MessageBody] = Field(min_length=1)
     tools: ToolDefinitions = Field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] | NamedToolChoice = "auto"
     parallel_tool_calls: bool = True
-    logprobs: bool = False
-    top_logprobs: TopLogprobs = 0
 
     refused: ClassVar = GENERATION | {"add_special_tokens": (False,)}
 
@@ -143,8 +138,7 @@ class ChatCompletionRequest(_OpenAIGenerationFields, ThinkingFields, Continuatio
         allowed_tools = [tool for tool in chat.tools if chat.only_tool in (None, tool.name)]
         if chat.tool_choice == "required" and not allowed_tools:
             raise invalid("`tool_choice` asks for a tool that is not in `tools`.", "tool_choice")
-        wants_logprobs = self.logprobs or self.top_logprobs
-        return self._request_for(chat, self.top_logprobs if wants_logprobs else None)
+        return self._request(chat, self.likeliest_tokens())
 
 
 class CompletionRequest(_OpenAIGenerationFields):
@@ -157,7 +151,7 @@ class CompletionRequest(_OpenAIGenerationFields):
         prompts = as_list(self.prompt)
         if not prompts:
             raise invalid("`prompt` is empty.", "prompt")
-        return self._request_for(
+        return self._request(
             Prompts(prompts, self.response_format.json_schema_to_meet()), self.logprobs
         )
 

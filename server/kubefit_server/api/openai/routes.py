@@ -1,6 +1,5 @@
 """OpenAI's endpoints. `api.routing` says how one that takes a body is written."""
 
-import base64
 import struct
 
 from fastapi import APIRouter, Response
@@ -14,9 +13,13 @@ from kubefit_server.api.openai.bodies import (
     CompletionRequest,
     EmbeddingRequest,
 )
-from kubefit_server.api.responses import DeferredResponse, json_response
+from kubefit_server.api.responses import (
+    DeferredResponse,
+    json_response,
+    normalized,
+    vectors_response,
+)
 from kubefit_server.api.routing import BodyRoute, ContextDep, ModelDep
-from kubefit_server.api.vectors import check_dimensions, normalized, vectors_response
 from kubefit_server.prompt.messages import EmbeddingInputs
 
 router = APIRouter(route_class=BodyRoute)
@@ -47,26 +50,19 @@ async def embed(body: EmbeddingRequest, model: ModelDep, context: ContextDep) ->
     texts = as_list(body.input)
     if not texts:
         raise invalid("`input` is empty.", "input")
-    check_dimensions(dimensions, model.embedding_length)
-    inputs = await model.tokenize_inputs(EmbeddingInputs(texts, body.truncate), context)
+    get_vectors = await model.embed(EmbeddingInputs(texts, body.truncate), context, dimensions)
 
     def item(index: int, vector: bytes) -> object:
         values = normalized(vector, dimensions)
-        embedding = _as_base64(values) if encoding == "base64" else values
+        # msgspec writes bytes in base64.
+        embedding = struct.pack(f"<{len(values)}f", *values) if encoding == "base64" else values
         return {"object": "embedding", "index": index, "embedding": embedding}
 
     def document(data: object) -> object:
         usage = {"prompt_tokens": context.prompt_tokens, "total_tokens": context.prompt_tokens}
         return {"object": "list", "data": data, "model": name, "usage": usage}
 
-    async def respond() -> Response:
-        return vectors_response(await model.embed(inputs, context), item, document)
-
-    return DeferredResponse(respond)
-
-
-def _as_base64(values: list[float]) -> str:
-    return base64.b64encode(struct.pack(f"<{len(values)}f", *values)).decode()
+    return DeferredResponse(lambda: vectors_response(get_vectors, item, document))
 
 
 @router.get("/v1/models")
