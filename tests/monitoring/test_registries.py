@@ -15,7 +15,7 @@ from kubefit_operator.metrics import OperatorMetrics
 from tests.monitoring.reading import PAGES, RULES, metrics_in, queries
 from tests.operator import builders, machines
 from tests.server import conftest as server_fixtures
-from tests.server import test_metrics as gpu_fixtures
+from tests.server.metrics import test_metrics as gpu_fixtures
 
 pytestmark = pytest.mark.slow
 

@@ -30,7 +30,10 @@ class ApiProtocol:
     post_paths: Mapping[str, Task | None]
     """Each path that takes a body, with the task that it runs, or None if it runs no model."""
     read_key: Callable[[RequestHeaders], bytes]
-    """Finds the API key among a request's headers. It is empty if there is none."""
+    """Finds the API key among a request's headers. It is empty if there is none.
+
+    It must also accept `Authorization: Bearer`, which the gateway sends to a pod in any protocol.
+    """
     error_document: Callable[[ApiError], dict[str, Any]]
     summarize: Callable[[bytearray], BodySummary]
     """Reads from a body the model's name and the key of its conversation, to route it by."""
