@@ -2,7 +2,7 @@
 
 import io
 import sys
-from typing import Any, NoReturn
+from typing import Any
 
 import typer
 from typer.core import TyperGroup
@@ -23,15 +23,10 @@ class _OneLineErrors(TyperGroup):
             sys.stdout.reconfigure(errors="replace")
         try:
             return super().invoke(ctx)
-        except KubefitError as error:
-            _fail(str(error), 1)
-        except typer.TyperException as error:
-            _fail(getattr(error, "format_message", error.__str__)(), 2)
-
-
-def _fail(message: str, status: int) -> NoReturn:
-    typer.echo(f"error: {' '.join(message.split())}", err=True)
-    raise typer.Exit(status)
+        except (KubefitError, typer.TyperException) as error:
+            message = getattr(error, "format_message", error.__str__)()
+            typer.echo(f"error: {' '.join(message.split())}", err=True)
+            raise typer.Exit(1 if isinstance(error, KubefitError) else 2) from None
 
 
 app = typer.Typer(

@@ -9,8 +9,6 @@ import yaml
 from kubefit_core.errors import KubefitError
 from kubefit_core.units import MIB
 
-MAX_BYTES = MIB
-
 
 def specs(path: Path) -> list[tuple[str, dict[str, Any]]]:
     """Returns the name and spec of each ModelDeployment. The path `-` is standard input."""
@@ -37,10 +35,10 @@ def _mapping(value: object) -> dict[str, Any]:
 def _documents(path: Path) -> list[Any]:
     try:
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-            text = file.read(MAX_BYTES + 1)
+            text = file.read(MIB + 1)
     except OSError as error:
         raise KubefitError(f"cannot read {path}: {error.strerror}") from error
-    if len(text) > MAX_BYTES:
+    if len(text) > MIB:
         raise KubefitError(f"{path} is over 1 MiB, too large for a manifest; a model needs no -f")
     try:
         return list(yaml.load_all(text, yaml.CSafeLoader))

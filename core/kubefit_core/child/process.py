@@ -16,8 +16,6 @@ from typing import NamedTuple
 
 # numpy's BLAS is not used, and would start a thread for each core of the node.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
-_KEPT_LINES = 12
-_KEPT_LINE_LENGTH = 300
 
 
 class ChildExit(NamedTuple):
@@ -58,7 +56,7 @@ class ChildProcess:
             )
         self.pid = self._process.pid
         self.kill = self._process.kill
-        self._last_words: deque[str] = deque(maxlen=_KEPT_LINES)
+        self._last_words: deque[str] = deque(maxlen=12)
         self._follower = threading.Thread(target=self._follow, args=[quiet], daemon=True)
         self._follower.start()
 
@@ -72,6 +70,6 @@ class ChildProcess:
         with self._process:  # leaving it reaps the child
             for line in self._process.stderr:
                 if text := line.decode(errors="replace").strip():
-                    self._last_words.append(text[:_KEPT_LINE_LENGTH])
+                    self._last_words.append(text[:300])
                 if not quiet:
                     os.write(2, line)  # a daemon thread may not hold sys.stderr's lock at exit

@@ -4,7 +4,6 @@ Every step of the engine crosses here, so a message is a msgspec struct that is 
 and kept from the garbage collector. Its class's name is its tag.
 """
 
-import pickle
 import struct
 from typing import Any, Generic, Self, TypeVar
 
@@ -47,16 +46,9 @@ class ChildError(WireMessage):
 
 
 class Pickled(WireMessage):
-    """Any Python value, for a child whose calls are few and whose values have no message types."""
+    """A pickled value, for a child whose calls are few and whose values have no message types."""
 
     data: bytes
-
-    @classmethod
-    def of(cls, value: object) -> Self:
-        return cls(pickle.dumps(value))
-
-    def value(self) -> Any:
-        return pickle.loads(self.data)
 
 
 def frame(message: WireMessage) -> bytearray:

@@ -3,6 +3,7 @@
 Run as a module, this is the child process that answers `planner.child.DryRunner`.
 """
 
+import pickle
 import re
 from collections.abc import Sequence
 from ctypes import c_uint32, c_void_p
@@ -160,9 +161,9 @@ def _answer() -> None:
     runs = DryRuns()
     with channel_to_parent(Pickled) as channel:
         while True:
-            method, arguments = channel.receive().value()
+            method, arguments = pickle.loads(channel.receive().data)
             try:
-                channel.send(Pickled.of(getattr(runs, method)(*arguments)))
+                channel.send(Pickled(pickle.dumps(getattr(runs, method)(*arguments))))
             except KubefitError as error:  # other settings may still load, so the child stays
                 channel.send(ChildError.of(error))
 

@@ -4,11 +4,12 @@ llama.cpp aborts on much bad input, and its libraries are too heavy to keep in t
 method of `DryRunner` calls the method of that name in `kubefit_core.llama.dry_runs`.
 """
 
+import pickle
 import re
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from kubefit_core.child.blocking_child import BlockingChild
 from kubefit_core.child.process import ChildExit, ChildProcess
@@ -53,12 +54,10 @@ class DryRunner:
         return self._measured[layout, kernels]
 
     def gpus(self) -> list[Gpu]:
-        found: list[Gpu] = self._call("gpus")
-        return found
+        return cast(list[Gpu], self._call("gpus"))
 
     def cuda_failure(self) -> str | None:
-        failure: str | None = self._call("cuda_failure")
-        return failure
+        return cast(str | None, self._call("cuda_failure"))
 
     def __enter__(self) -> Self:
         return self
@@ -67,12 +66,12 @@ class DryRunner:
         self._child.close()
 
     def _call(self, method: str, *arguments: object) -> Any:
-        self._child.send(Pickled.of((method, arguments)))
+        self._child.send(Pickled(pickle.dumps((method, arguments))))
         reply = self._child.receive()
         if isinstance(reply, ChildExit):
             self._crashed = True
             raise _error_for(reply)
-        return reply.value()
+        return pickle.loads(reply.data)
 
 
 def _start_child() -> BlockingChild[Pickled]:

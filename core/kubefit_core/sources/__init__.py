@@ -88,21 +88,18 @@ def _with_retries(attempt: Callable[[], T]) -> T:
 
 def _resolve(model: str) -> tuple[ModelFile, ...]:
     scheme, rest = _split(model)
-    if scheme == "hf" or HUB_ADDRESS.match(model):
-        from kubefit_core.sources import hub
-
-        return hub.resolve(model)
-    if not scheme:
+    on_hub = scheme == "hf" or HUB_ADDRESS.match(model)
+    if not scheme and not on_hub:
         return local.resolve(model)
     if scheme == "pvc":
         return local.resolve_in_claim(model)
-    if scheme in ("oci", "ollama"):
-        from kubefit_core.sources import registry
+    from kubefit_core.sources import hub, registry, web
 
+    if on_hub:
+        return hub.resolve(model)
+    if scheme in ("oci", "ollama"):
         return registry.resolve(scheme, rest)
     if scheme in ("http", "https", "s3"):
-        from kubefit_core.sources import web
-
         return web.resolve(f"{scheme}://{rest}")
     raise SourceError(
         f"{scheme}:// is not a source that kubefit reads; use hf://, ollama://, oci://, s3://, "

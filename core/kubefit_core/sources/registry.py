@@ -50,11 +50,6 @@ class _Layer(Record):
         return next(filter(None, map(self.annotations.get, _TITLES)), "")
 
     @property
-    def holds_adapter(self) -> bool:
-        """Ollama's models and Docker's model artifacts each have a media type for one."""
-        return self.media_type.endswith((".adapter", ".lora"))
-
-    @property
     def holds_model(self) -> bool:
         """`oras push` calls a plain file a tar, so a title counts for more than that type."""
         packed = re.search(r"gzip|zstd|weight\.v1\.tar|lora|mmproj", self.media_type)
@@ -90,8 +85,9 @@ class _Artifact:
         try:
             return _Manifest.model_validate_json(manifest).layers
         except ValidationError as error:
-            message = f"{self._where} is not one artifact's manifest; name a model's tag"
-            raise SourceError(message) from error
+            raise SourceError(
+                f"{self._where} is not one artifact's manifest; name a model's tag"
+            ) from error
 
     def weights(self, layers: tuple[_Layer, ...]) -> tuple[ModelFile, ...]:
         repository = f"oci://{self._host}/{self._name}"
@@ -104,7 +100,8 @@ class _Artifact:
         self, files: tuple[ModelFile, ...], layers: tuple[_Layer, ...]
     ) -> tuple[ModelFile, ...]:
         """Gives the first file a preset, even an empty one, to show that the layers were read."""
-        if any(layer.holds_adapter for layer in layers):
+        # Ollama's models and Docker's model artifacts each have a media type for an adapter.
+        if any(layer.media_type.endswith((".adapter", ".lora")) for layer in layers):
             raise SourceError(
                 f"{self._where} is a base model with a LoRA adapter, and kubefit does not apply "
                 "adapters; merge them with llama.cpp's llama-export-lora and serve that file, or "

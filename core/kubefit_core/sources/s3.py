@@ -3,15 +3,12 @@
 import os
 from datetime import timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, unquote
 
 from kubefit_core.sources import credentials
 from kubefit_core.sources.client import Address
 from kubefit_core.sources.naming import SourceError
-
-if TYPE_CHECKING:
-    from obstore.store import S3Store
 
 _KEYS = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 # Set by EKS for a service account's role. The node's own role is never asked for.
@@ -56,7 +53,7 @@ def _setting(name: str) -> str | None:
 
 
 @cache
-def _store(bucket: str, **config: Any) -> "S3Store":
+def _store(bucket: str, **config: Any) -> Any:
     """The store is kept, because it holds a role's credentials until they expire."""
     from obstore.store import S3Store
 

@@ -65,8 +65,7 @@ def get(client: httpx2.Client, file: ModelFile, start: int, end: int) -> Iterato
 
 def is_part(response: httpx2.Response) -> bool:
     """Says whether the server heeded Range. rclone's S3 server does so with status 200."""
-    partial_content = response.status_code == httpx2.codes.PARTIAL_CONTENT
-    return partial_content or "Content-Range" in response.headers
+    return response.status_code == 206 or "Content-Range" in response.headers
 
 
 def _address(url: str) -> Address:

@@ -17,15 +17,14 @@ _BOUNDED_HEAP = {
 # them only on request. For SmolLM2-135M on one core, five runs took 5.8 to 6.4 ms a token with them
 # and 5.9 to 8.1 ms without.
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-_ENVIRONMENTS = {"engine": _BOUNDED_HEAP | _HUGE_PAGES, "prompt": _BOUNDED_HEAP}
 
 _spawned_early: dict[ChildName, ChildProcess] = {}
 
 
 def spawn(name: ChildName) -> ChildProcess:
     """Takes the child that was started early, or else starts one."""
-    early = _spawned_early.pop(name, None)
-    return early or ChildProcess(f"kubefit_server.{name}", _ENVIRONMENTS[name])
+    environment = _BOUNDED_HEAP | _HUGE_PAGES if name == "engine" else _BOUNDED_HEAP
+    return _spawned_early.pop(name, None) or ChildProcess(f"kubefit_server.{name}", environment)
 
 
 def spawn_early(name: ChildName) -> None:

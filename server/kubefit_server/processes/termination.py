@@ -13,8 +13,6 @@ from kubefit_core import cgroup, pod
 from kubefit_core.errors import KubefitError
 from kubefit_core.shortage import Shortage, ShortageError, termination_message
 
-_POLL_SECONDS = 1
-
 
 def oom_killed(who: str = "One of the server's processes") -> ShortageError:
     message = f"{who} was OOM-killed: it ran out of host memory."
@@ -31,7 +29,7 @@ async def until_oom_kill() -> None:
         return
     before = cgroup.oom_kills()
     while cgroup.oom_kills() == before:
-        await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(1)
     raise oom_killed()
 
 

@@ -8,7 +8,6 @@ import psutil
 
 from kubefit_core import gguf_header
 from kubefit_core.child.channel import Channel, channel_to_parent
-from kubefit_core.errors import KubefitError
 from kubefit_core.http.errors import ApiError
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_core.memory.limits import prompt_bytes
@@ -32,8 +31,8 @@ def _load(channel: Channel[PromptCommand], start: StartMessage) -> Preparer:
     preparer = Preparer(vocabulary, template, context, spec.overflow, bounds)
     limit = psutil.Process().memory_info().data + prompt_bytes(context)
     resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
-    if spec.chat_template and (fault := preparer.template_fault()):
-        raise KubefitError(f"chatTemplate cannot be used: {fault}")
+    if spec.chat_template:
+        preparer.check_template()
     calls, reasoning = preparer.dialect.call_format, preparer.dialect.reasoning_format
     channel.send(ModelDescription(vocabulary.size, template or None, bool(calls), bool(reasoning)))
     return preparer

@@ -41,10 +41,6 @@ class Continuation:
         """
         return (self.content or self.reasoning).removesuffix(" ")
 
-    def placeholder(self) -> ChatMessage:
-        """Returns the message that the template is given in place of the real one."""
-        return ChatMessage("assistant", PLACEHOLDER, self.reasoning)
-
     def already_read(self, markers: ReasoningFormat | None) -> str:
         """Returns text that puts the answer's reader inside the content, or inside the thought.
 

@@ -66,13 +66,14 @@ class Dialect:
                 return ""
             return _without_space(text)
 
-        source = template.source
-        reasoning = next((n for n, f in REASONING_FORMATS.items() if f.closer in source), None)
+        reasoning = next(
+            (n for n, f in REASONING_FORMATS.items() if f.closer in template.source), None
+        )
         as_text = "FirstCall" not in render(_chat_with_calls(False, "FirstCall"), tools=_TOOLS)
         called = render(_chat_with_calls(as_text, "FirstCall"), tools=_TOOLS)
         twice = render(_chat_with_calls(as_text, "FirstCall", "OtherCall"), tools=_TOOLS)
         calls = next((n for n, f in CALL_FORMATS.items() if _signature(f) in called), None)
-        if REASONING_FORMATS["harmony"].before_content in source:
+        if REASONING_FORMATS["harmony"].before_content in template.source:
             # Its template writes past calls in another order than the model writes new ones.
             reasoning = calls = "harmony"
         system, later = (

@@ -10,12 +10,14 @@ from bisect import bisect_left
 from collections.abc import Callable
 from functools import cached_property
 
+from kubefit_core.errors import KubefitError
 from kubefit_core.http.errors import ApiError, invalid, unsupported
 from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_core.spec import Overflow
 from kubefit_server.advice import ContextBounds, setting
 from kubefit_server.parsing.formats import CALL_FORMATS, REASONING_FORMATS
 from kubefit_server.prompt.continuation import (
+    PLACEHOLDER,
     Continuation,
     cannot_continue,
     close_thought,
@@ -70,13 +72,12 @@ class Preparer:
     def dialect(self) -> Dialect:
         return Dialect.of(self._template)
 
-    def template_fault(self) -> str | None:
-        """Says why even the simplest chat fails, if it does."""
+    def check_template(self) -> None:
+        """Raises KubefitError if the template fails on even the simplest chat."""
         try:
             self._template.render(messages=[USER_PROBE], add_generation_prompt=True)
         except TemplateError as error:
-            return str(error)
-        return None
+            raise KubefitError(f"chatTemplate cannot be used: {error}") from None
 
     def prepare(self, command: PromptCommand) -> Prepared:
         match command:
@@ -96,8 +97,9 @@ class Preparer:
             if isinstance(item, str):
                 counted = self._tokenizer.prompt(item, command.cache_scope)
             elif bad := [token for token in item if not 0 <= token < size]:
-                message = f"prompt[{index}] holds the token id {bad[0]}; ids run to {size - 1}."
-                raise invalid(message, "prompt")
+                raise invalid(
+                    f"prompt[{index}] holds the token id {bad[0]}; ids run to {size - 1}.", "prompt"
+                )
             else:
                 counted = CountedTokens(array("i", item))
             if not counted.tokens:
@@ -210,7 +212,10 @@ class Preparer:
         markers = REASONING_FORMATS.get(self.dialect.reasoning_format or "")
         if continuation and continuation.content:
             text = self._render(
-                chat, [*messages, continuation.placeholder()], call_format, new_answer=False
+                chat,
+                [*messages, ChatMessage("assistant", PLACEHOLDER, continuation.reasoning)],
+                call_format,
+                new_answer=False,
             )
             return close_thought(cut_at_placeholder(text), markers) + shield(continuation.in_prompt)
         if not messages:
@@ -239,5 +244,6 @@ class Preparer:
             return self._template.render(**variables | ({"tools": tools} if tools else {}))
         except TemplateError as error:
             reason = str(error).encode(errors="ignore").decode()
-            message = f"The model's chat template failed on these messages: {reason}"
-            raise invalid(message, "messages") from None
+            raise invalid(
+                f"The model's chat template failed on these messages: {reason}", "messages"
+            ) from None

@@ -8,7 +8,7 @@ llguidance's own compiler fixes the order of keys and rounds large integers, so 
 not written here: patterns, formats, bounded numbers, and schemas that must be intersected.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import jsonschema_rs
 
@@ -215,8 +215,7 @@ def _looser(schema: dict[str, Any]) -> Schema:
     if "properties" not in schema:
         # It cannot intersect the parts, so one of them is enforced.
         if "allOf" in schema:
-            first: Schema = schema["allOf"][0]
-            return first
+            return cast(Schema, schema["allOf"][0])
         for keyword in ("$ref", "anyOf"):
             if keyword in schema:
                 return {keyword: schema[keyword]}

@@ -4,7 +4,7 @@ A keyword that cannot be enforced is left out where it stands, and the rest of t
 So the result allows all that the schema does, and perhaps more.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import jsonschema_rs
 
@@ -140,8 +140,7 @@ def _loosen_string(schema: dict[str, Any]) -> None:
 def _simplest(schema: dict[str, Any]) -> Schema:
     """Splits a schema, where it can be, into one for each type with only that type's keywords."""
     if schema.keys() == {"allOf"} and len(schema["allOf"]) == 1:
-        only: Schema = schema["allOf"][0]
-        return only
+        return cast(Schema, schema["allOf"][0])
     if "type" not in schema or "enum" in schema or _COMBINING & schema.keys():
         return schema or True
     types = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]

@@ -21,9 +21,9 @@ from kubefit_core.errors import KubefitError
 with channel_to_parent(Pickled) as channel:
     while True:
         message = channel.receive()
-        if message.value() == "fail":
+        if message.data == b"fail":
             raise KubefitError("it cannot be done")
-        if message.value() == "die":
+        if message.data == b"die":
             print("x" * 100_000, "goodbye", "", sep="\\n", file=sys.stderr, flush=True)
             os.kill(os.getpid(), 9)
         channel.send(message)
@@ -38,9 +38,9 @@ def echo_module(tmp_path, monkeypatch):
 
 def test_a_blocking_parent_gets_replies_and_then_an_error():
     with closing(BlockingChild(ChildProcess("echo"), Pickled, SourceError)) as child:
-        child.send(Pickled.of(b"x" * (1 << 20)))
-        assert child.receive().value() == b"x" * (1 << 20)
-        child.send(Pickled.of("fail"))
+        child.send(Pickled(b"x" * (1 << 20)))
+        assert child.receive().data == b"x" * (1 << 20)
+        child.send(Pickled(b"fail"))
         with pytest.raises(SourceError, match="it cannot be done"):
             child.receive()
 
@@ -48,9 +48,9 @@ def test_a_blocking_parent_gets_replies_and_then_an_error():
 @pytest.mark.parametrize("quiet", [False, True])
 def test_a_death_comes_with_its_last_words(quiet, capfd):
     with closing(BlockingChild(ChildProcess("echo", quiet=quiet), Pickled, SourceError)) as child:
-        child.send(Pickled.of("die"))
+        child.send(Pickled(b"die"))
         exit = child.receive()
-        child.send(Pickled.of("anyone?"))
+        child.send(Pickled(b"anyone?"))
         assert child.receive() == exit
     assert exit.status == -signal.SIGKILL
     assert str(exit) == f"it ended with SIGKILL, saying: {'x' * 300} goodbye"
@@ -67,9 +67,9 @@ def test_an_async_parent_gets_replies_an_error_and_the_end():
     async def talk():
         replies = asyncio.Queue()
         child = AsyncChild(ChildProcess("echo"), Pickled, replies.put_nowait)
-        await child.start(Pickled.of("hello"))
-        child.send(Pickled.of("fail"))
-        assert (await replies.get()).value() == "hello"
+        await child.start(Pickled(b"hello"))
+        child.send(Pickled(b"fail"))
+        assert (await replies.get()).data == b"hello"
         assert str((await replies.get()).to_exception()) == "it cannot be done"
         assert await replies.get() is None
         assert (await child.ended()).status == 0
