@@ -21,7 +21,6 @@ from kubefit_core.errors import KubefitError
 from kubefit_operator.clock import Clock
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.cluster.queue import WorkQueue
-from kubefit_operator.hardware import capacity
 from kubefit_operator.metrics import PORT, OperatorMetrics
 from kubefit_operator.reconcile import Reconciler
 from kubefit_operator.settings import SETTINGS_ENV, OperatorSettings
@@ -38,7 +37,7 @@ async def _follow_hardware(
     view.on_hardware(changed.set)
     while True:
         with contained("add up", "the nodes' GPU memory"):
-            metrics.offered = capacity.bytes_by_product(view.inventory, settings)
+            metrics.offered = view.inventory.gpu_bytes_by_product(settings)
         await changed.wait()
         await asyncio.sleep(_SETTLE_SECONDS)
         changed.clear()

@@ -4,9 +4,8 @@ A scrape reads what `reconcile` last saw, and never the API server. The gauges o
 afresh from its status at each scrape, so a deleted model or an old reason leaves no series behind.
 """
 
-from collections import Counter as Tally
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily
@@ -49,7 +48,7 @@ def _gauge(name: str, help: str, *labels: str) -> GaugeMetricFamily:
 
 class OperatorMetrics(Collector):
     def __init__(self) -> None:
-        self.offered: Tally[str] = Tally()
+        self.offered: Mapping[str, int] = {}
         """The nodes have this much GPU memory, by product. `main` keeps it up to date."""
         self._models: dict[Key, Object] = {}
         self._placed: dict[Key, list[tuple[str, float]]] = {}
@@ -104,7 +103,7 @@ class OperatorMetrics(Collector):
                 family.add_metric([product], size)
             yield family
 
-    def _by_model(self, models: dict[Key, Object]) -> Iterator[GaugeMetricFamily]:
+    def _by_model(self, models: dict[Key, Object]) -> list[GaugeMetricFamily]:
         names = "namespace", "model"
         conditions = _gauge("model_condition", "1 when true.", *names, "condition", "reason")
         desired = _gauge("model_replicas_desired", "Replicas asked for.", *names)
@@ -123,4 +122,4 @@ class OperatorMetrics(Collector):
                     planned.add_metric([*key, "host"], float(plan.host_bytes))
                     if plan.gpus:
                         planned.add_metric([*key, "gpu"], _gpu_bytes(plan))
-        yield from (conditions, desired, ready, planned)
+        return [conditions, desired, ready, planned]

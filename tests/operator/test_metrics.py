@@ -7,7 +7,6 @@ from kubefit_core.cluster import api
 from kubefit_core.units import GIB, MIB
 from kubefit_operator.clock import Clock
 from kubefit_operator.cluster.cache import ClusterCache
-from kubefit_operator.hardware.capacity import bytes_by_product
 from kubefit_operator.manifests.server import server_template
 from kubefit_operator.metrics import OperatorMetrics
 from kubefit_operator.reconcile import Reconciler
@@ -36,14 +35,14 @@ def test_every_card_of_known_size_is_offered_once():
         m.node("dra"),
         m.resource_slice("dra", m.device("NVIDIA L4", "23034Mi")),
     )
-    offered = bytes_by_product(inventory, OperatorSettings(gpu_pools=[pool, empty]))
+    offered = inventory.gpu_bytes_by_product(OperatorSettings(gpu_pools=[pool, empty]))
     assert offered == {"L4": 4 * 23034 * MIB, "T4": 2 * 15360 * MIB, "H100": 320 * GIB}
 
 
 def test_memory_is_planned_on_the_cards_that_the_scheduler_chose():
     nodes = m.whole("small", "T4"), m.whole("large", "L4", 2)
     metrics, inventory = OperatorMetrics(), b.inventory(*nodes)
-    metrics.offered = bytes_by_product(inventory, OperatorSettings())
+    metrics.offered = inventory.gpu_bytes_by_product(OperatorSettings())
     pods = b.pods(b.pod("a", node="large"), b.pod("b", node="large"), b.pod("waiting"))
     metrics.place(KEY, Outcome(b.stored(*nodes), pods, 3), inventory)
     assert read(metrics, "cluster_gpu_planned_bytes", product="L4") == 10 * GIB

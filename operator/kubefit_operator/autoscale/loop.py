@@ -40,8 +40,6 @@ ReadShareable = Callable[[str, dict[str, ScaledModel], set[str]], Awaitable[dict
 class _Namespace:
     name: str
     models: dict[str, ScaledModel] = field(default_factory=dict)
-    reconciled: dict[str, object] = field(default_factory=dict)
-    """This has `_what_reconcile_writes` of each model, as reconcile was last told it."""
     next_tick: float = -math.inf
     contested: set[str] = field(default_factory=set)
     shareable: dict[str, Resources] = field(default_factory=dict)
@@ -51,12 +49,6 @@ class _Namespace:
     @property
     def models_that_may_sleep(self) -> list[ScaledModel]:
         return [model for model in self.models.values() if model.may_sleep]
-
-
-def _what_reconcile_writes(model: ScaledModel, now: float) -> object:
-    """Return a value that changes whenever the model's Deployment or status should."""
-    waiting = model.waits_for_turn, model.is_out_of_patience(now)
-    return model.replicas, model.deployment_replicas, waiting
 
 
 class ScalingLoop:
@@ -79,21 +71,20 @@ class ScalingLoop:
     def forget(self, key: Key) -> None:
         if self.get(key):
             namespace = self._namespaces[key[0]]
-            del namespace.models[key[1]], namespace.reconciled[key[1]]
+            del namespace.models[key[1]]
             if not namespace.models:
                 del self._namespaces[key[0]]
 
     def update(self, key: Key, model: ScaledModel, now: float) -> None:
         """Apply the policy to a model with a new snapshot, before its Deployment is written."""
-        namespace, name = self._namespaces.setdefault(key[0], _Namespace(key[0])), key[1]
-        namespace.models[name] = model
-        namespace.reconciled.setdefault(name, None)
+        namespace = self._namespaces.setdefault(key[0], _Namespace(key[0]))
+        namespace.models[key[1]] = model
         replicas.update(model, now, self._turn_seconds)
         if not model.may_sleep:
             model.is_held_back = False
         elif model.is_held_back or model.replicas > len(model.kept_pods):
             self._share(namespace, now)  # or else its new pod could jump the queue
-        namespace.reconciled[name] = _what_reconcile_writes(model, now)
+        model.take_news(now)  # reconcile is about to write them
         if namespace.shareable or model.wait or model.pods_to_notify:
             self._tick_at_once(namespace)
 
@@ -126,9 +117,7 @@ class ScalingLoop:
             with contained("poll", namespace.name, name):
                 while model.pods_to_notify:
                     poller.announce_sleep(model.pods_to_notify.pop())
-                latest = _what_reconcile_writes(model, now)
-                if latest != namespace.reconciled[name]:
-                    namespace.reconciled[name] = latest
+                if model.take_news(now):
                     self._request_pass((namespace.name, name))
                 self._poll(namespace, model, now, poller, has_queue=has_queue)
 
@@ -178,8 +167,9 @@ class ScalingLoop:
     def _track_contested(self, namespace: _Namespace, now: float, tasks: asyncio.TaskGroup) -> None:
         """Forget the places that are no longer contested, and read the others if that is due."""
         places = turns.contested_places(namespace.models_that_may_sleep)
-        known = namespace.shareable
-        namespace.shareable = {place: known[place] for place in known.keys() & places}
+        namespace.shareable = {
+            place: amounts for place, amounts in namespace.shareable.items() if place in places
+        }
         is_stale = now - namespace.shareable_read_at >= _SHAREABLE_SECONDS
         if places and (is_stale or places - namespace.contested):
             namespace.shareable_read_at = now

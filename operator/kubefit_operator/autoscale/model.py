@@ -6,7 +6,6 @@ little that must survive a restart of the operator is copied to `records.autosca
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -51,10 +50,10 @@ class QueueEntry:
     ruled_out_at: dict[str, float] = field(default_factory=dict)
     """At these times it gave up on places that Kubernetes would not use, though the pod fitted."""
 
-    def observe(self, lacking: Iterable[str], *, is_asking: bool) -> None:
+    def observe(self, lacking: frozenset[str], *, is_asking: bool) -> None:
         """Take in what Kubernetes says of the pod. Its first complaint queues the model."""
-        self.lacking, self.is_asking = frozenset(lacking), is_asking
-        self.is_queued |= bool(self.lacking)
+        self.lacking, self.is_asking = lacking, is_asking
+        self.is_queued |= bool(lacking)
 
 
 @dataclass
@@ -114,6 +113,9 @@ class ScaledModel:
     """These pods must be deleted before it wakes again."""
     pods_to_notify: list[PlacedPod] = field(default_factory=list)
     """These pods have yet to be told that their model sleeps."""
+
+    _last_told: object = None
+    """`take_news` last saw this."""
 
     @property
     def may_sleep(self) -> bool:
@@ -180,6 +182,17 @@ class ScaledModel:
         if self.wait is None or self.waits_for_turn:
             return False
         return now - self.wait.patience_began >= self.snapshot.patience_seconds
+
+    def take_news(self, now: float) -> bool:
+        """Return whether its Deployment or status should have changed since the last call."""
+        before = self._last_told
+        self._last_told = (
+            self.replicas,
+            self.deployment_replicas,
+            self.waits_for_turn,
+            self.is_out_of_patience(now),
+        )
+        return self._last_told != before
 
     def add_reading(self, uid: str, reading: ActivityReading) -> None:
         self.readings[uid] = reading

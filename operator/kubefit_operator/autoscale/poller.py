@@ -19,7 +19,6 @@ from kubefit_operator.clock import Clock
 
 logger = logging.getLogger(__name__)
 
-_TIMEOUT = aiohttp.ClientTimeout(total=2)
 _LONGEST_ANSWER_BYTES = 1024
 
 
@@ -51,7 +50,7 @@ class ActivityPoller:
         url = f"http://{host}:{PORT}{ACTIVITY_PATH}"
         try:
             async with self._session.get(
-                url, params=query, timeout=_TIMEOUT, allow_redirects=False
+                url, params=query, timeout=aiohttp.ClientTimeout(total=2), allow_redirects=False
             ) as response:
                 answer = await response.content.read(_LONGEST_ANSWER_BYTES)
                 return Activity.model_validate_json(answer)

@@ -64,7 +64,9 @@ def _track_placement(model: ScaledModel, now: float) -> None:
         wait = model.wait = model.wait or Wait(since=now, patience_began=now)
         wait.quota_limits = snapshot.exceeded_quota or wait.quota_limits
         wait.node.observe(snapshot.lacking, is_asking=snapshot.pending > 0)
-        wait.quota.observe(snapshot.exceeded_quota, is_asking=bool(snapshot.exceeded_quota))
+        wait.quota.observe(
+            frozenset(snapshot.exceeded_quota), is_asking=bool(snapshot.exceeded_quota)
+        )
         if model.waits_for_turn:
             wait.patience_began = now
         wait.no_node_came |= snapshot.pending > 0 and model.is_out_of_patience(now)

@@ -14,11 +14,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pydantic import ValidationError
-
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Key
-from kubefit_core.cluster.names import REVISION, Object, annotation, digest
+from kubefit_core.cluster.names import REVISION, annotation, digest
 from kubefit_core.spec import AutoscaleSpec
 from kubefit_operator.autoscale.loop import ScalingLoop
 from kubefit_operator.autoscale.model import ScaledModel
@@ -90,14 +88,12 @@ class _TrackedModel:
     def update_record(self, model: ScaledModel) -> None:
         record = self.volumes.record
         proven, revision = self.deployed if self.deployed and not model.owes_start else ("", "")
-        self.volumes.record = record.model_copy(
-            update={
-                "answered": record.answered if model.replicas else self.wanted_at,
-                "proven": proven,
-                "revision": revision,
-                "home": record.home if model.deployment_replicas else model.last_node,
-                "capabilities": model.capabilities,
-            }
+        self.volumes.record = record.changed(
+            answered=record.answered if model.replicas else self.wanted_at,
+            proven=proven,
+            revision=revision,
+            home=record.home if model.deployment_replicas else model.last_node,
+            capabilities=model.capabilities,
         )
 
     def decide(
@@ -156,9 +152,8 @@ class Scaler:
         """Begin a pass, with the replicas that were last decided in place of the spec's."""
         key, uid = observed.owner.key, observed.owner.uid
         # Like `replicas`, the newest `autoscale` applies even while an edit has no plan.
-        try:
-            spec = AutoscaleSpec.model_validate(observed.model["spec"].get("autoscale"))
-        except ValidationError:  # it is absent, or planning will report it
+        spec = AutoscaleSpec.parse(observed.model["spec"].get("autoscale"))
+        if spec is None:  # it is absent, or it is invalid and planning says so
             self.forget(key)
             return observed
         tracked = self._tracked.get(key)
@@ -197,7 +192,8 @@ class Scaler:
         if not tracked or not outcome.stored:
             return outcome
         status = observed.model.get("status", {})
-        last_reason = _ready_reason(status)
+        conditions = {each["type"]: each for each in status.get("conditions", ())}
+        last_reason = conditions.get("Ready", {}).get("reason")
         spec, record = tracked.spec, tracked.volumes.record
         rules = ScalingRules(
             self._min_replicas(spec), spec.most, spec.idle_seconds, outcome.stored.plan.concurrency
@@ -223,8 +219,3 @@ class Scaler:
     def _min_replicas(self, spec: AutoscaleSpec) -> int:
         """Without a gateway nothing could wake the model, so it may not sleep."""
         return spec.fewest if self._settings.gateway_url else max(1, spec.fewest)
-
-
-def _ready_reason(status: Object) -> str | None:
-    conditions = status.get("conditions", ())
-    return next((each.get("reason") for each in conditions if each["type"] == "Ready"), None)

@@ -11,5 +11,4 @@ _WAYS = (pools.gpu_groups, device_plugin.gpu_groups, dra.gpu_groups)
 
 def gpu_groups(node: Object, devices: list[Object], settings: OperatorSettings) -> list[GpuGroup]:
     """Return each kind of GPU that a node has. `devices` are those of its ResourceSlices."""
-    found = (way(node, devices, settings) for way in _WAYS)
-    return next(filter(None, found), [])
+    return next(filter(None, (way(node, devices, settings) for way in _WAYS)), [])

@@ -13,7 +13,6 @@ from kubefit_operator.hardware.target import GpuGroup, Target, UnusableError, re
 from kubefit_operator.settings import OperatorSettings
 
 _GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-.+?)(\.shared)?")
-_LABELS_OF_GPU_NODES = (f"{GPU}.product", f"{GPU}.memory", f"{GPU}.present")
 
 
 def gpu_groups(node: Object, devices: list[Object], settings: OperatorSettings) -> list[GpuGroup]:
@@ -27,7 +26,9 @@ def gpu_groups(node: Object, devices: list[Object], settings: OperatorSettings) 
 
 def should_advertise_gpus(node: Object) -> bool:
     """Return whether the node looks like a GPU node, even if its plugin is missing or failing."""
-    is_labelled = any(key in node["metadata"]["labels"] for key in _LABELS_OF_GPU_NODES)
+    is_labelled = any(
+        f"{GPU}.{key}" in node["metadata"]["labels"] for key in ("product", "memory", "present")
+    )
     return is_labelled or GPU in node["status"]["allocatable"]
 
 
@@ -54,13 +55,11 @@ def _target(node: Object, resource: str, units: int, settings: OperatorSettings)
 
     # Only whole cards can be combined. A process can use one MIG slice at most.
     cards_per_pod = 1 if cards.is_mig or cards.slices > 1 else units
-    offer = host.model_copy(
-        update={
-            "gpus": (cards.gpu,) * cards_per_pod,
-            "resource": resource,
-            "sharing": cards.sharing,
-            "slices": cards.slices,
-            "max_slices": max_slices,
-        }
+    offer = host.changed(
+        gpus=(cards.gpu,) * cards_per_pod,
+        resource=resource,
+        sharing=cards.sharing,
+        slices=cards.slices,
+        max_slices=max_slices,
     )
     return Target(offer=offer, requirements=requirements)

@@ -94,7 +94,7 @@ def _target(node: Object, kind: _DeviceKind, count: int) -> Target:
         raise unknown_memory()
     gpus = (gpu,) * (count if kind.type == "gpu" else 1)  # a process can use one MIG slice at most
     return Target(
-        offer=host.model_copy(update={"gpus": gpus, "resource": _DEVICE_CLASSES[kind.type]}),
+        offer=host.changed(gpus=gpus, resource=_DEVICE_CLASSES[kind.type]),
         requirements=require_same(labels, [_MEMORY_LABEL] if labelled_mib else []),
         devices=_cel_selector(kind),
         hosts=(labels[HOSTNAME],) if HOSTNAME in labels else (),

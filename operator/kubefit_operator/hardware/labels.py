@@ -121,9 +121,7 @@ def _gke(labels: Labels) -> LabelledCards | None:
             return None
         # A MIG profile's name rounds its memory up. An eighth less is on the safe side.
         size = int(profile["gigabytes"]) * GIB * 7 // 8
-        gpu = gpu.model_copy(
-            update={"product": f"{gpu.product}-MIG-{partition}", "total_bytes": size}
-        )
+        gpu = gpu.changed(product=f"{gpu.product}-MIG-{partition}", total_bytes=size)
     requirements = require_same(labels, (_GKE_PRODUCT, _GKE_PARTITION, GKE_SHARING, _GKE_SLICES))
     sharing, slices = _sharing(labels, GPU)
     if slices == 1 and not partition:
@@ -142,15 +140,16 @@ def _karpenter(prefix: str, labels: Labels) -> LabelledCards | None:
         # The size picks the variant. It may be nominal, or that of a fraction of the card.
         variants = (gpu for gpu in cards.KNOWN if cards.matches(name, gpu.product))
         known = next((gpu for gpu in variants if 0.9 < size / gpu.total_bytes < 1.1), known)
-        known = known.model_copy(update={"total_bytes": min(size, known.total_bytes)})
+        known = known.changed(total_bytes=min(size, known.total_bytes))
     gpu = known or make_gpu(name.upper(), size, capability=None, host_bytes=None)
     if gpu is None:
         return None
     sharing, slices = _sharing(labels, GPU)
     keys = [key for key in (f"{prefix}name", f"{prefix}memory") if key in labels]
     shared_alike = require_same(labels, (f"{GPU}.replicas", f"{GPU}.sharing-strategy"))
-    requirements = require_same(labels, keys)
-    requirements += shared_alike if slices > 1 else _NEITHER_SHARED_NOR_MIG
+    requirements = require_same(labels, keys) + (
+        shared_alike if slices > 1 else _NEITHER_SHARED_NOR_MIG
+    )
     return LabelledCards(gpu, requirements, sharing, slices, number(labels, f"{prefix}count"))
 
 

@@ -7,9 +7,10 @@ the plans, stay the same while such nodes come and go.
 
 import math
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from kubefit_core.cluster.names import Object, digest
@@ -54,6 +55,20 @@ class Inventory:
     def labels(self, node: str) -> Labels:
         return dict(self.nodes[node]["metadata"]["labels"]) if node in self.nodes else {}
 
+    def gpu_bytes_by_product(self, settings: OperatorSettings) -> Counter[str]:
+        """Add up the nodes' GPU memory, whether or not it is taken, for the metrics.
+
+        A shared card counts once. Cards of unknown size, and pools with no node, do not count.
+        """
+        total: Counter[str] = Counter()
+        for name, node in self.nodes.items():
+            for group in advertised.gpu_groups(node, self.devices.get(name, []), settings):
+                with suppress(UnusableError):
+                    offer = group.read_target().offer
+                    card = offer.gpus[0]
+                    total[card.product] += card.total_bytes * group.units // offer.slices
+        return total
+
 
 @dataclass(frozen=True)
 class ClusterOffers:
@@ -81,16 +96,17 @@ def offers_for(inventory: Inventory, spec: ModelSpec, settings: OperatorSettings
     if spec.placement == "cpu":
         return on_cpus
     on_gpus = _collect(_gpu_candidates(inventory, spec, settings))
-    notes = on_gpus.notes
-    if not on_gpus.targets and not notes:
-        notes = ["No node has an NVIDIA GPU. Declare one in gpuPools, or set placement: cpu."]
-    return ClusterOffers(on_gpus.targets, notes, on_cpus.offers)
+    if not on_gpus.targets and not on_gpus.notes:
+        on_gpus.notes.append(
+            "No node has an NVIDIA GPU. Declare one in gpuPools, or set placement: cpu."
+        )
+    return replace(on_gpus, cpus=on_cpus.offers)
 
 
 def _cpu_candidates(
     inventory: Inventory, spec: ModelSpec, settings: OperatorSettings
 ) -> _Candidates:
-    spec = spec.model_copy(update={"placement": "cpu"})  # so that no GPU node's taint is tolerated
+    spec = spec.changed(placement="cpu")  # so that no GPU node's taint is tolerated
     for name, node in sorted(inventory.nodes.items()):
         labels = inventory.labels(name)
         if labels.get(ARCHITECTURE, settings.architecture) != settings.architecture:
@@ -154,9 +170,10 @@ def _collect(candidates: _Candidates) -> ClusterOffers:
 
 def _kind(target: Target) -> str:
     """Return a key that is equal for targets that a pod asks for in the same words."""
-    no_size = {"host_bytes": None, "disk_bytes": None, "cores": None, "gpus": target.offer.gpus[:1]}
-    offer = target.offer.model_copy(update=no_size)
-    return target.model_copy(update={"offer": offer, "hosts": ()}).to_json()
+    offer = target.offer.changed(
+        gpus=target.offer.gpus[:1], host_bytes=None, disk_bytes=None, cores=None
+    )
+    return target.changed(offer=offer, hosts=()).to_json()
 
 
 def _size(offer: Offer) -> tuple[float, ...]:
@@ -175,8 +192,8 @@ def _largest(kind: str, alike: list[Target]) -> Iterator[Target]:
         if any(all(map(operator.ge, other, size)) for other in by_size.keys() - {size}):
             continue
         product = target.offer.gpus[0].product if target.offer.gpus else "cpu"
-        offer = target.offer.model_copy(update={"id": f"{product}-{digest(kind, size)}"})
-        yield target.model_copy(update={"offer": offer, "hosts": hosts})
+        offer = target.offer.changed(id=f"{product}-{digest(kind, size)}")
+        yield target.changed(offer=offer, hosts=hosts)
 
 
 def _note(reason: str, names: list[str]) -> str:

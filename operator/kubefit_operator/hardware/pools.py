@@ -64,5 +64,9 @@ def target(index: int, settings: OperatorSettings) -> Target:
         disk_bytes=parse_bytes(pool.disk) if pool.disk else None,
         cores=pool.cpu,
     )
-    requirements = require_same(pool.node_selector, sorted(pool.node_selector))
-    return Target(offer=offer, requirements=requirements, tolerations=pool.tolerations, pool=index)
+    return Target(
+        offer=offer,
+        requirements=require_same(pool.node_selector, sorted(pool.node_selector)),
+        tolerations=pool.tolerations,
+        pool=index,
+    )

@@ -5,8 +5,6 @@ from kubefit_core.files import ModelFile
 from kubefit_core.units import GIB, MIB, round_up
 from kubefit_operator.manifests.template import quantity
 
-CACHE = "cache"
-
 # ext4 keeps 5% for root and about 2% for its tables, and a small volume's journal is large.
 _FILESYSTEM_SHARE, _FILESYSTEM_BYTES = 0.1, 256 * MIB
 
@@ -17,7 +15,7 @@ def claim_name(owner: Owner, files: tuple[ModelFile, ...], attempt: int) -> str:
     Many volumes cannot grow, and the old pods still read the old files during a rollout.
     """
     pins = [file.sha256 or file.to_dict() for file in files]
-    return owner.name_with(f"{CACHE}-{digest(owner.id, pins, attempt)}")
+    return owner.name_with(f"cache-{digest(owner.id, pins, attempt)}")
 
 
 def claim(owner: Owner, name: str, files: tuple[ModelFile, ...], storage_class: str) -> Object:
@@ -25,7 +23,7 @@ def claim(owner: Owner, name: str, files: tuple[ModelFile, ...], storage_class: 
     return {
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",
-        "metadata": owner.metadata(name, CACHE),
+        "metadata": owner.metadata(name, "cache"),
         "spec": {
             "accessModes": ["ReadWriteOnce"],
             "storageClassName": storage_class,

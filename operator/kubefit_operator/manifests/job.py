@@ -13,14 +13,18 @@ from kubefit_core.planning_job import PlanRequest
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import nodes
 from kubefit_operator.hardware.target import ARCHITECTURE, LINUX, require_same
-from kubefit_operator.manifests import devices, source
-from kubefit_operator.manifests.template import pod_template, unique, verbatim
+from kubefit_operator.manifests import source
+from kubefit_operator.manifests.template import (
+    hide_unrequested_gpus,
+    pod_template,
+    unique,
+    verbatim,
+)
 from kubefit_operator.settings import OperatorSettings
 
 PLANNER = "planner"
 
 DEADLINE_SECONDS = 600  # planning takes seconds; the rest is for a new node and an image pull
-_KEPT_SECONDS = 3600  # the operator deletes it sooner, if it is running
 
 _GPU_LABELS = (
     "nvidia.com/gpu.present",
@@ -47,7 +51,6 @@ def planning_job(
     # nodes, since a cluster may have no others.
     pool_tolerations = [t for pool in settings.gpu_pools for t in pool.tolerations]
     no_gpu = {"matchExpressions": [absent.to_dict() for absent in require_same({}, _GPU_LABELS)]}
-    preferred = [{"weight": 100, "preference": no_gpu}]
     template = pod_template(
         owner,
         PLANNER,
@@ -68,12 +71,16 @@ def planning_job(
             "nodeSelector": LINUX | {ARCHITECTURE: settings.architecture},
             "tolerations": unique(nodes.tolerations(spec, gpu_taints=True) + pool_tolerations),
             "affinity": {
-                "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}
+                "nodeAffinity": {
+                    "preferredDuringSchedulingIgnoredDuringExecution": [
+                        {"weight": 100, "preference": no_gpu}
+                    ]
+                }
             },
         },
     )
     source.equip_job(template, spec, shared_claims)
-    devices.hide_unrequested_gpus(template)
+    hide_unrequested_gpus(template)
     name = owner.name_with(f"plan-{digest(template, refresh, owner.uid)}")
     metadata, fields = owner.metadata(name, PLANNER), template["spec"]
     # Equal for two models only if their Jobs would ask the same with the same credentials. A
@@ -87,7 +94,7 @@ def planning_job(
         "spec": {
             "backoffLimit": 0,
             "activeDeadlineSeconds": DEADLINE_SECONDS,
-            "ttlSecondsAfterFinished": _KEPT_SECONDS,
+            "ttlSecondsAfterFinished": 3600,  # a running operator deletes it sooner
             "template": template,
         },
     }

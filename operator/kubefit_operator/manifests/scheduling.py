@@ -100,8 +100,9 @@ def pod_fields(owner: Owner, stored: Stored) -> Object:
     }
     # DRA hands devices to the default runtime through CDI, and needs no RuntimeClass.
     if claim := claim_template(owner, stored):
-        template = claim["metadata"]["name"]
-        fields["resourceClaims"] = [{"name": _CLAIM, "resourceClaimTemplateName": template}]
+        fields["resourceClaims"] = [
+            {"name": _CLAIM, "resourceClaimTemplateName": claim["metadata"]["name"]}
+        ]
     elif on_gpus:
         fields["runtimeClassName"] = stored.runtime_class
     return fields

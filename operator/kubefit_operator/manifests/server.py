@@ -13,19 +13,20 @@ from kubefit_core.cluster.names import (
     digest,
 )
 from kubefit_core.http.addressing import NAMESPACE_ENV
-from kubefit_operator.manifests import devices, scheduling, source
+from kubefit_operator.manifests import scheduling, source
 from kubefit_operator.manifests.scheduling import SERVER
-from kubefit_operator.manifests.template import CACHE_DIR, pod_template, verbatim
+from kubefit_operator.manifests.template import (
+    CACHE_DIR,
+    hide_unrequested_gpus,
+    pod_template,
+    verbatim,
+)
 from kubefit_operator.records.stored import Stored
 from kubefit_operator.settings import OperatorSettings
 
 _API_KEYS_DIR = "/etc/kubefit/api-keys"
 _TERMINATION_LOG = "/dev/termination-log"
 _SCRAPE = {"prometheus.io/scrape": "true", "prometheus.io/port": str(pod.PORT)}
-
-# An old pod stays for this long after a new one is ready, while kube-proxy learns of the new one.
-_ROUTING_SECONDS = 2
-_NO_DEADLINE = 2**31 - 1  # a download may take hours
 
 
 def _probe(path: str, period: int, failures: int) -> Object:
@@ -76,13 +77,14 @@ def server_template(
     if secret := stored.spec.api_key_secret:
         env[pod.API_KEYS_DIR_ENV] = _API_KEYS_DIR
         fields["volumes"] = [{"name": "api-keys", "secret": {"secretName": secret}}]
-        mount = {"name": "api-keys", "mountPath": _API_KEYS_DIR, "readOnly": True}
-        container["volumeMounts"] = [mount]
+        container["volumeMounts"] = [
+            {"name": "api-keys", "mountPath": _API_KEYS_DIR, "readOnly": True}
+        ]
     template = pod_template(
         owner, SERVER, stored.spec, settings, env=env, container=container, pod_fields=fields
     )
     source.equip_server(template, stored.spec, shared_claims, settings)
-    devices.hide_unrequested_gpus(template)
+    hide_unrequested_gpus(template)
     if settings.scrape_annotations:
         template["metadata"]["annotations"] = _SCRAPE | template["metadata"]["annotations"]
     template["metadata"]["annotations"][REVISION] = digest(template)
@@ -98,16 +100,6 @@ def deployment(
     *,
     upgrading: str = "",
 ) -> Object:
-    rolling = {"maxSurge": 1, "maxUnavailable": max_unavailable}
-    spec = {
-        "replicas": replicas,
-        "selector": {"matchLabels": owner.selector(SERVER)},
-        "strategy": {"type": "RollingUpdate", "rollingUpdate": rolling},
-        "minReadySeconds": _ROUTING_SECONDS,
-        "progressDeadlineSeconds": _NO_DEADLINE,
-        "revisionHistoryLimit": 1,
-        "template": template,
-    }
     metadata = owner.metadata(owner.child_name, SERVER)
     metadata["annotations"] |= {
         PLAN: stored.annotation(),
@@ -117,16 +109,36 @@ def deployment(
         QUESTION: stored.question or "",
         PLANNED_AT: stored.planned_at.isoformat() if stored.planned_at else "",
     }
-    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": metadata,
+        "spec": {
+            "replicas": replicas,
+            "selector": {"matchLabels": owner.selector(SERVER)},
+            "strategy": {
+                "type": "RollingUpdate",
+                "rollingUpdate": {"maxSurge": 1, "maxUnavailable": max_unavailable},
+            },
+            "minReadySeconds": 2,  # an old pod stays while kube-proxy learns of the new one
+            "progressDeadlineSeconds": 2**31 - 1,  # this means none: a download may take hours
+            "revisionHistoryLimit": 1,
+            "template": template,
+        },
+    }
 
 
 def service(owner: Owner) -> Object:
-    port = {"name": "http", "port": pod.PORT, "targetPort": "http", "appProtocol": "http"}
     return {
         "apiVersion": "v1",
         "kind": "Service",
         "metadata": owner.metadata(owner.child_name, SERVER),
-        "spec": {"selector": owner.selector(SERVER), "ports": [port]},
+        "spec": {
+            "selector": owner.selector(SERVER),
+            "ports": [
+                {"name": "http", "port": pod.PORT, "targetPort": "http", "appProtocol": "http"}
+            ],
+        },
     }
 
 

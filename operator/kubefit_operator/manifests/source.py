@@ -122,5 +122,6 @@ def _mount(
     label = {f"{CLAIM_LABEL}{digest(claim)}": "mounted"}
     template["metadata"]["labels"] |= label
     term = {"labelSelector": {"matchLabels": label}, "topologyKey": "kubernetes.io/hostname"}
-    together = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
-    fields["affinity"] = fields.get("affinity", {}) | {"podAffinity": together}
+    fields.setdefault("affinity", {})["podAffinity"] = {
+        "requiredDuringSchedulingIgnoredDuringExecution": [term]
+    }

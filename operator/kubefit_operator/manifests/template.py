@@ -53,17 +53,16 @@ def pod_template(
         if name not in stated_names
     }
     env = defaults | {pod.CACHE_DIR_ENV: CACHE_DIR} | env
-    mounts = [{"name": "cache", "mountPath": CACHE_DIR}, {"name": "tmp", "mountPath": "/tmp"}]
-    volumes = [
-        {"name": "cache", "emptyDir": {}},
-        {"name": "tmp", "emptyDir": {"sizeLimit": "64Mi"}},
-    ]
     ours = [{"name": name, "value": value} for name, value in env.items()]
     container = container | {
         "name": component,
         "imagePullPolicy": settings.image_pull_policy,
         "env": [variable for variable in stated.env or () if variable["name"] not in env] + ours,
-        "volumeMounts": mounts + container.get("volumeMounts", []),
+        "volumeMounts": [
+            {"name": "cache", "mountPath": CACHE_DIR},
+            {"name": "tmp", "mountPath": "/tmp"},
+            *container.get("volumeMounts", []),
+        ],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "allowPrivilegeEscalation": False,
@@ -73,7 +72,11 @@ def pod_template(
     }
     pod_fields = pod_fields | {
         "containers": [_without_empty(container)],
-        "volumes": volumes + pod_fields.get("volumes", []),
+        "volumes": [
+            {"name": "cache", "emptyDir": {}},
+            {"name": "tmp", "emptyDir": {"sizeLimit": "64Mi"}},
+            *pod_fields.get("volumes", []),
+        ],
         # If this were left out, the API server would restore the previous name from the deprecated
         # field `serviceAccount`.
         "serviceAccountName": stated.service_account_name or "default",
@@ -83,8 +86,28 @@ def pod_template(
         "imagePullSecrets": list(settings.image_pull_secrets),
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
     }
-    metadata = {
-        "labels": (stated.labels or {}) | marks["labels"],
-        "annotations": (stated.annotations or {}) | marks["annotations"],
+    return {
+        "metadata": {
+            "labels": (stated.labels or {}) | marks["labels"],
+            "annotations": (stated.annotations or {}) | marks["annotations"],
+        },
+        "spec": _without_empty(pod_fields),
     }
-    return {"metadata": metadata, "spec": _without_empty(pod_fields)}
+
+
+def hide_unrequested_gpus(template: Object) -> None:
+    """Keep the node's GPUs from the containers that ask for none. Call this on a finished template.
+
+    NVIDIA's runtime gives a container the cards that NVIDIA_VISIBLE_DEVICES names, and NVIDIA's
+    base images set that to `all`. The device plugin and the DRA driver replace it only for a
+    container that asks them for a card, and there a value of ours would override theirs.
+    """
+    fields = template["spec"]
+    for container in (*fields.get("initContainers", ()), *fields["containers"]):
+        resources = container["resources"]
+        gpus = resources["limits"].keys() - {"cpu", "memory", "ephemeral-storage"}
+        if not gpus and not resources.get("claims"):
+            container["env"] = [
+                *container["env"],
+                {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"},
+            ]

@@ -1,7 +1,5 @@
 """Keeps on the Deployment what a restarted operator must know of an autoscaled model."""
 
-from pydantic import ValidationError
-
 from kubefit_core.cluster.names import REVISION, Object, annotation
 from kubefit_core.record import Record
 
@@ -25,10 +23,8 @@ class AutoscaleRecord(Record):
 
     @classmethod
     def on(cls, deployment: Object) -> "AutoscaleRecord":
-        try:
-            record = cls.model_validate_json(annotation(deployment, AUTOSCALE_ANNOTATION))
-        except ValidationError:
-            return cls()
+        """Read a Deployment's annotation. A missing or invalid one reads as a new model's."""
+        record = cls.parse(annotation(deployment, AUTOSCALE_ANNOTATION)) or cls()
         if record.proven and not record.revision:  # as 0.2.0 wrote it
-            return record.model_copy(update={"revision": annotation(deployment, REVISION)})
+            return record.changed(revision=annotation(deployment, REVISION))
         return record

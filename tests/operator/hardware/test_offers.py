@@ -5,6 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubefit_core.units import GIB, MIB
+from kubefit_operator.hardware import advertised
+from kubefit_operator.hardware.target import GpuGroup
+from kubefit_operator.settings import OperatorSettings
 from tests.operator import machines as m
 from tests.operator.builders import inventory, offered
 from tests.operator.machines import GPU
@@ -65,10 +68,10 @@ def test_each_kind_of_node_is_read(mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_site_includes_its_node_and_no_other_kind(mode):
-    [site] = offered(MODES[mode][0]).targets
+def test_a_target_includes_its_node_and_no_other_kind(mode):
+    [target] = offered(MODES[mode][0]).targets
     matching = {
-        name for name, (node, _) in MODES.items() if site.includes(node["metadata"]["labels"])
+        name for name, (node, _) in MODES.items() if target.includes(node["metadata"]["labels"])
     }
     # One slice of a node's only card is as good as one slice of one of two.
     assert matching == {mode} | ({"one sliced card"} if mode == "two sliced cards" else set())
@@ -183,10 +186,22 @@ VALUES = sorted(
     ),
     st.integers(1, 8),
 )
-def test_any_labels_give_a_site_for_that_node_or_a_note(labels, units):
+def test_any_labels_give_a_target_for_that_node_or_a_note(labels, units):
     node = m.node("n", labels, {GPU: units})
     found = offered(node)
     assert len(found.targets) + len(found.notes) == 1
-    for site in found.targets:
-        assert site.offer.gpus[0].total_bytes > 0
-        assert site.includes(inventory(node).labels("n"))
+    for target in found.targets:
+        assert target.offer.gpus[0].total_bytes > 0
+        assert target.includes(inventory(node).labels("n"))
+
+
+def test_a_new_way_of_advertising_gpus_reaches_the_offers_and_the_capacity(monkeypatch):
+    [l4] = offered(m.whole("other", "L4")).targets
+
+    def gpu_groups(node, devices, settings):
+        return [GpuGroup(2, lambda: l4)] if "example.com/gpu" in node["metadata"]["labels"] else []
+
+    monkeypatch.setattr(advertised, "_WAYS", (*advertised._WAYS, gpu_groups))
+    nodes = m.node("new", {"example.com/gpu": "yes"}), m.node("plain")
+    assert [offer.gpus[0].product for offer in offered(*nodes).offers] == ["L4"]
+    assert inventory(*nodes).gpu_bytes_by_product(OperatorSettings()) == {"L4": 2 * 23034 * MIB}

@@ -7,6 +7,6 @@ of these models had a pod there. Other pods, and other namespaces, never give wa
 
 A *turn* is `patience.turnSeconds`: the time for which a busy model may serve while another waits.
 
-Begin with `turns`, which runs the two queues. `queue` serves one of them in order, `victims`
-chooses who gives way, and `shareable` reads the places from the cluster.
+Begin with `turns`, which serves the waiting models in order. `victims` chooses who gives way to
+each, and `shareable` reads the places from the cluster.
 """

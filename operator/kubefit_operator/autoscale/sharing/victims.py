@@ -36,11 +36,8 @@ class _Cost(NamedTuple):
 
 
 class Victims(NamedTuple):
-    """These compare by the worst loss among the models, then their number, then that loss's age."""
-
-    worst_loss: _Loss
-    number: int
-    since: float
+    cost: tuple[_Loss, int, float]
+    """Choices compare by the worst loss among the models, then their number, then its age."""
     place: str
     models: list[ScaledModel]
 
@@ -71,7 +68,7 @@ def choose_victims(
         cheapest_first = [m for m in sorted(costs, key=costs.__getitem__) if _pods_in(place, m)]
         if models := _just_enough(cheapest_first, model.snapshot.requests, place, free[place]):
             worst = costs[models[-1]]
-            choices.append(Victims(worst.loss, len(models), worst.since, place, models))
+            choices.append(Victims((worst.loss, len(models), worst.since), place, models))
     return min(choices, default=None)
 
 
