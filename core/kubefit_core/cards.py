@@ -62,7 +62,6 @@ _PRODUCTS = (
     ("RTX-PRO-6000", 97887, "12.0"),
     ("GB10", 122570, "12.1"),
 )
-_UNIFIED = {"GB10"}
 
 _NOISE = re.compile(
     r"nvidia|tesla|geforce|gpu|sxm\d?|pcie|hbm\de?|shared|mega|generation|blackwell|server"
@@ -94,7 +93,7 @@ def _parse(name: str) -> _ProductName:
 
 
 KNOWN = tuple(
-    Gpu(product=name, total_bytes=mib * MIB, compute_capability=level, unified=name in _UNIFIED)
+    Gpu(product=name, total_bytes=mib * MIB, compute_capability=level, unified=name == "GB10")
     for name, mib, level in _PRODUCTS
 )
 _KNOWN_NAMES = [(_parse(gpu.product), gpu) for gpu in KNOWN]

@@ -89,13 +89,12 @@ class OperatorMetrics(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """This runs on the HTTP server's thread, so it works on copies."""
         yield from self._by_model(self._models.copy())
-        offered = self.offered
-        planned = defaultdict(float, dict.fromkeys(offered, 0.0))
+        planned = defaultdict(float, dict.fromkeys(self.offered, 0.0))
         for replicas in self._placed.copy().values():
             for product, size in replicas:
                 planned[product] += size
         for name, help, sizes in (
-            ("offered", "GPU memory on the nodes.", offered),
+            ("offered", "GPU memory on the nodes.", self.offered),
             ("planned", "GPU memory planned for the replicas that have a node.", planned),
         ):
             family = _gauge(f"cluster_gpu_{name}_bytes", help, "product")

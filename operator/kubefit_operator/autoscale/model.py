@@ -129,8 +129,11 @@ class ScaledModel:
 
     @property
     def ready_pods(self) -> list[PlacedPod]:
-        placed = self.snapshot.placed
-        return [pod for pod in placed if pod.is_ready and pod.uid not in self.dismissed_uids]
+        return [
+            pod
+            for pod in self.snapshot.placed
+            if pod.is_ready and pod.uid not in self.dismissed_uids
+        ]
 
     @property
     def kept_pods(self) -> list[PlacedPod]:

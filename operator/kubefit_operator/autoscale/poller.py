@@ -19,7 +19,7 @@ from kubefit_operator.clock import Clock
 
 logger = logging.getLogger(__name__)
 
-_LONGEST_ANSWER_BYTES = 1024
+_MOST_BYTES = 1024
 
 
 class ActivityPoller:
@@ -52,8 +52,7 @@ class ActivityPoller:
             async with self._session.get(
                 url, params=query, timeout=aiohttp.ClientTimeout(total=2), allow_redirects=False
             ) as response:
-                answer = await response.content.read(_LONGEST_ANSWER_BYTES)
-                return Activity.model_validate_json(answer)
+                return Activity.model_validate_json(await response.content.read(_MOST_BYTES))
         except Exception as error:  # whatever a pod answers, it only counts as unread
             logger.debug("Could not read %s: %r", url, error)
             return None

@@ -83,10 +83,14 @@ def planning_job(
     hide_unrequested_gpus(template)
     name = owner.name_with(f"plan-{digest(template, refresh, owner.uid)}")
     metadata, fields = owner.metadata(name, PLANNER), template["spec"]
-    # Equal for two models only if their Jobs would ask the same with the same credentials. A
-    # refresh is there to read the source again, so it is nobody else's question.
-    asker = owner.namespace, fields.get("serviceAccountName"), refresh and not files and name
-    metadata["annotations"][QUESTION] = digest(fields["containers"], *asker)
+    # Two models share an answer if this hash is equal: their Jobs would make the same request with
+    # the same credentials.
+    metadata["annotations"][QUESTION] = digest(
+        fields["containers"],
+        owner.namespace,
+        fields.get("serviceAccountName"),
+        refresh and not files and name,  # a refresh must read the source, so it shares with none
+    )
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",

@@ -105,7 +105,7 @@ def deployment(
         PLAN: stored.annotation(),
         REVISION: annotation(template, REVISION),
         UPGRADING: upgrading,
-        # By these two, a model with the same question finds the newest answer.
+        # By these two, another model with the same planning request finds the newest plans.
         QUESTION: stored.question or "",
         PLANNED_AT: stored.planned_at.isoformat() if stored.planned_at else "",
     }

@@ -31,8 +31,11 @@ async def _installed_settings(cluster: api.Api) -> tuple[OperatorSettings, list[
 
 async def _current_offers(spec: ModelSpec) -> tuple[tuple[Offer, ...], list[str]]:
     async with api.connect() as cluster:
-        kinds = (api.NODES, api.RESOURCE_SLICES, api.RUNTIME_CLASSES)
-        inventory = Inventory.of(*[await cluster.list(kind) for kind in kinds])
+        inventory = Inventory.of(
+            await cluster.list(api.NODES),
+            await cluster.list(api.RESOURCE_SLICES),
+            await cluster.list(api.RUNTIME_CLASSES),
+        )
         settings, notes = await _installed_settings(cluster)
     found = offers_for(inventory, spec, settings)
     return found.offers + found.cpus, found.notes + notes

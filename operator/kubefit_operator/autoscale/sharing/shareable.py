@@ -14,7 +14,6 @@ from kubefit_operator.autoscale.model import ScaledModel
 from kubefit_operator.autoscale.snapshot import DEVICES, QUOTA, Resources
 from kubefit_operator.cluster.cache import ClusterCache, neighbours
 from kubefit_operator.cluster.pods import total_requests
-from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.manifests.scheduling import SERVER
 
 _UNLIMITED = 2**80
@@ -36,9 +35,7 @@ async def read(
 
     pods = await neighbours(cluster, visible_namespaces, places - {QUOTA})
     shareable = {
-        node: _on_node(
-            node, cache.inventory, [p for p in pods if p.node == node and not is_theirs(p)]
-        )
+        node: _on_node(node, cache, [p for p in pods if p.node == node and not is_theirs(p)])
         for node in places & cache.inventory.nodes.keys()
     }
     if QUOTA in places:
@@ -53,13 +50,13 @@ def _taken_by(pods: list[Pod]) -> Resources:
     return total_requests([*containers, {"pods": str(len(pods))}])
 
 
-def _on_node(node: str, inventory: Inventory, others: list[Pod]) -> Resources:
-    total = total_requests([inventory.nodes[node]["status"]["allocatable"]])
+def _on_node(node: str, cache: ClusterCache, others: list[Pod]) -> Resources:
+    total = total_requests([cache.inventory.nodes[node]["status"]["allocatable"]])
     total["pods"] = _UNLIMITED  # a node takes a hundred or so, far more than models could fill
     # Only models' claims count. A stranger's may be for anything, and if it is for a card, the
     # scheduler will say so.
     claimed = sum(pod.has_device_claims for pod in others if pod.annotations.get(MODEL))
-    total[DEVICES] = len(inventory.devices.get(node, ())) - claimed
+    total[DEVICES] = len(cache.inventory.devices.get(node, ())) - claimed
     return total - _taken_by(others)
 
 
