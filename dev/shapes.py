@@ -27,6 +27,8 @@ class Shape:
     """Whether each expert's output has a scale of its own, as in Gemma 4."""
     ssm: tuple[int, int, int, int] = (0, 0, 0, 0)
     """Inner size, state size, heads and groups."""
+    mtp: bool = False
+    """Whether an MTP head follows the layers."""
     keys: dict[str, Any] = field(default_factory=dict)
     """Further metadata, without the architecture's prefix."""
     types: dict[str, str] = field(default_factory=dict)
@@ -34,7 +36,7 @@ class Shape:
 
     def metadata(self) -> dict[str, Any]:
         keys: dict[str, Any] = {
-            "block_count": self.layers,
+            "block_count": self.layers + self.mtp,
             "context_length": self.context,
             "embedding_length": self.width,
             "feed_forward_length": self.ffn,
@@ -49,13 +51,18 @@ class Shape:
         if self.experts[0]:
             names = "expert_count", "expert_used_count", "expert_feed_forward_length"
             keys |= dict(zip(names, self.experts, strict=True))
+        if self.mtp:
+            keys["nextn_predict_layers"] = 1
         if self.ssm[0]:
             parts = "inner_size", "state_size", "time_step_rank", "group_count", "conv_kernel"
             keys |= {f"ssm.{part}": n for part, n in zip(parts, (*self.ssm, 4), strict=True)}
         return {f"{self.architecture}.{key}": value for key, value in (keys | self.keys).items()}
 
     def tensors(self) -> Tensors:
-        yield "token_embd.weight", (self.width, self.vocabulary)
+        if self.architecture == "eagle3":  # it borrows the embeddings of the model it drafts for
+            yield "fc.weight", (3 * self.keys["target_hidden_size"], self.width)
+        else:
+            yield "token_embd.weight", (self.width, self.vocabulary)
         if self.architecture == "bert":
             yield "token_types.weight", (self.width, 2)
             yield "position_embd.weight", (self.width, self.context)
@@ -64,8 +71,9 @@ class Shape:
             yield "output_norm.weight", (self.width,)
             if not self.tied:
                 yield "output.weight", (self.width, self.vocabulary)
-        for layer in range(self.layers):
-            for name, dimensions in _BLOCKS[self.architecture](self, layer):
+        for layer in range(self.layers + self.mtp):
+            head = _mtp(self) if layer == self.layers else ()
+            for name, dimensions in (*_BLOCKS[self.architecture](self, layer), *head):
                 suffix = "" if "." in name or name in ("ssm_a", "ssm_d") else ".weight"
                 yield f"blk.{layer}.{name}{suffix}", dimensions
 
@@ -84,7 +92,7 @@ def _attention(s: Shape, gated: bool = False) -> Tensors:
     yield "attn_k", (s.width, s.kv_heads * s.head)
     yield "attn_v", (s.width, s.kv_heads * s.head)
     yield "attn_output", (s.heads * s.head, s.width)
-    if s.architecture.startswith(("qwen3", "gemma3")):
+    if s.architecture.startswith(("qwen3", "gemma3", "mellum")):
         yield from (("attn_q_norm", (s.head,)), ("attn_k_norm", (s.head,)))
 
 
@@ -108,6 +116,18 @@ def _llama(s: Shape, layer: int) -> Tensors:
         yield from (("ffn_up", (s.width, 2 * s.ffn)), ("ffn_down", (s.ffn, s.width)))
     else:
         yield from _experts(s) if s.experts[0] else _ffn(s, s.ffn)
+
+
+def _mtp(s: Shape) -> Tensors:
+    yield "nextn.eh_proj.weight", (2 * s.width, s.width)
+    for name in ("enorm", "hnorm", "shared_head_norm"):
+        yield f"nextn.{name}.weight", (s.width,)
+
+
+def _eagle3(s: Shape, layer: int) -> Tensors:
+    yield from (*_norms(s, "attn_norm_2", "ffn_norm"), *_ffn(s, s.ffn))
+    for name, (row, rows) in _attention(s):  # it attends with a token and a hidden state joined
+        yield name, (row if name == "attn_output" else 2 * row, rows)
 
 
 def _gpt_oss(s: Shape, layer: int) -> Tensors:
@@ -159,7 +179,7 @@ def _qwen35(s: Shape, layer: int) -> Tensors:
     inner, state, heads, groups = s.ssm
     mixed = inner + 2 * groups * state
     yield from (*_norms(s, "post_attention_norm"), *_ffn(s, s.ffn))
-    if (layer + 1) % s.keys["full_attention_interval"] == 0:
+    if (layer + 1) % s.keys["full_attention_interval"] == 0 or layer == s.layers:
         yield from _attention(s, gated=True)
         return
     yield from (("attn_qkv", (s.width, mixed)), ("attn_gate", (s.width, inner)))
@@ -168,7 +188,8 @@ def _qwen35(s: Shape, layer: int) -> Tensors:
     yield from (("ssm_norm", (state,)), ("ssm_out", (inner, s.width)))
 
 
-_BLOCKS = dict.fromkeys(("llama", "qwen3", "qwen3moe", "gemma3", "glm4"), _llama) | {
+_BLOCKS = dict.fromkeys(("llama", "qwen3", "qwen3moe", "gemma3", "glm4", "mellum"), _llama) | {
+    "eagle3": _eagle3,
     "gpt-oss": _gpt_oss,
     "bert": _bert,
     "deepseek2": _deepseek,

@@ -45,11 +45,18 @@ FAMILIES = {
         _DENSE, architecture="bert", heads=2, keys={"attention.causal": False, "pooling_type": 1}
     ),
 }
+_EAGLE3 = {"target_layers": [1, 2, 3], "target_hidden_size": _DENSE.width}
+DRAFTING = {
+    "moe-mtp": replace(FAMILIES["moe"], architecture="mellum", mtp=True),
+    "hybrid-mtp": replace(FAMILIES["hybrid"], mtp=True),
+    "eagle3": replace(_DENSE, architecture="eagle3", layers=1, keys=_EAGLE3),
+}
+"""Models with an MTP head, and an EAGLE-3 head for "hybrid" or for "dense" with four layers."""
 
 
 def make(family: str, folder: Path, *, shards: int = 1, **changes: object) -> Path:
     """`changes` are to the fields of its Shape, such as `quantization="Q4_0"`."""
-    shape = replace(FAMILIES[family], **changes)  # type: ignore[arg-type]
+    shape = replace((FAMILIES | DRAFTING)[family], **changes)  # type: ignore[arg-type]
     metadata = tokenizer.metadata(shape.vocabulary)
     return writer.write(folder / f"tiny-{family}.gguf", shape, metadata, random_tensor, shards)
 

@@ -18,6 +18,8 @@ from kubefit_core.units import MIB
 PLAN_VERSION = 1
 
 Pooling = Literal["mean", "cls", "last"]
+DraftKind = Literal["mtp", "model", "eagle3"]
+"""The model's own MTP head, or the file of role `draft`: a small model or an EAGLE-3 head."""
 
 
 def cuda_context(total_bytes: int) -> int:
@@ -47,6 +49,10 @@ class Layout(Record):
     """How many layers each card has, the output layer included. Any others are on the CPU."""
     cpu_expert_layers: int = 0
     """The experts of this many layers, counted from the first, stay on the CPU."""
+    draft_kind: DraftKind | None = Field(None, exclude_if=lambda kind: kind is None)
+    """What drafts tokens in a context of its own, beside the n-gram lookup that needs none."""
+    rollback_tokens: int = Field(0, exclude_if=lambda count: not count)
+    """How many drafted tokens a recurrent state can take back. Each costs a copy of every state."""
 
     @property
     def pools(self) -> bool:

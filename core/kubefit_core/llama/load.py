@@ -166,6 +166,7 @@ def model_params(
     params.tensor_split = (ctypes.c_float * llama_cpp.llama_max_devices())(*layout.layer_split)
     params.load_mode = _LOAD_WITHOUT_MMAP
     params.lazy_mode = _NEVER_LAZY
+    params.load_mtp = layout.draft_kind == "mtp"
     params.no_alloc = dry
     return params
 
@@ -175,6 +176,7 @@ def context_params(layout: Layout, threads: int = 1) -> llama_cpp.llama_context_
     params.n_ctx = max(layout.cache_tokens, layout.micro_batch)  # else it shortens the batch
     params.n_batch = params.n_ubatch = layout.micro_batch
     params.n_seq_max = layout.sequences
+    params.n_rs_seq = layout.rollback_tokens
     params.embeddings = layout.pools
     params.n_outputs_max = layout.micro_batch if params.embeddings else layout.sequences
     params.pooling_type = _POOLING[layout.pooling]

@@ -35,7 +35,12 @@ class KvMemory:
             or llama_cpp.llama_model_is_recurrent(model)
             or llama_cpp.llama_model_is_hybrid(model)
         )
-        """Whether tokens are folded into a state, so that not one can be taken back."""
+        """Whether tokens are folded into a state, so that they cannot be cut off at will."""
+        self.rollback_tokens: int = llama_cpp.llama_n_rs_seq(self._context)
+        """How many tokens `truncate` can take off such a state, straight after their batch.
+
+        It is the layout's number, or 0 where llama.cpp cannot do so for the architecture.
+        """
 
     def can_rewind(self, seq_id: int, end: int) -> bool:
         """Whether the sequence, cut at `end`, would still hold all that the next token needs."""
