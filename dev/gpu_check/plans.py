@@ -10,7 +10,7 @@ from kubefit_core.plan import Plan
 from kubefit_core.planner import plan_here
 from kubefit_core.planner.candidate import Candidate
 from kubefit_core.planner.child import DryRunner
-from kubefit_core.planner.placement import Placer
+from kubefit_core.planner.search import dry_run
 from kubefit_core.planner.workload import Workload
 from kubefit_core.spec import ModelSpec
 
@@ -41,12 +41,11 @@ def divided(
     files = sources.resolve(spec.model)
     with DryRunner() as runner:
         traits = runner.inspect(sources.read_headers(files))
-        workload = Workload(traits, files, spec.sizing())
-        placer = Placer(workload, runner.measure)
+        workload = Workload(traits, files, spec.sizing(), runner.measure)
         layers = traits.layers - cpu_layers
         split = tuple(len(range(card, layers, len(gpus))) for card in range(len(gpus)))
         placed = {"layer_split": split, "cpu_expert_layers": cpu_expert_layers}
-        layout = placer.layouts.modest()[0].model_copy(update=placed)
-        measured = placer.search.dry_run(layout, gpus)
+        layout = workload.layouts.modest()[0].model_copy(update=placed)
+        measured = dry_run(workload, layout, gpus)
     offer = Offer(id="divided", gpus=tuple(gpus))
     return Candidate(workload, offer, offer.gpus, len(gpus), layout, measured).plan([offer])

@@ -76,8 +76,10 @@ class Toy:
             gpu_weights_bytes=self._layer * (self.blocks + 1),
         )
         files = (ModelFile(url="http://models.test/toy.gguf", size=int(self.gib * GIB)),)
-        workload = Workload(traits, files, Sizing(**fields), correction or Correction())
-        return choose(workload, offers, self.measure)
+        workload = Workload(
+            traits, files, Sizing(**fields), self.measure, correction or Correction()
+        )
+        return choose(workload, offers)
 
     def __call__(self, *offers, **fields):
         outcome = self.plans(*offers, **fields)

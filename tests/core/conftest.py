@@ -24,8 +24,10 @@ class Planning:
 
     def __call__(self, *offers, correction=None, **fields):
         """The best plan, or the refusal."""
-        workload = Workload(self.traits, self.files, Sizing(**fields), correction or Correction())
-        outcome = choose(workload, offers, self.measure, 1)
+        workload = Workload(
+            self.traits, self.files, Sizing(**fields), self.measure, correction or Correction()
+        )
+        outcome = choose(workload, offers, 1)
         return outcome[0] if isinstance(outcome, list) else outcome
 
 

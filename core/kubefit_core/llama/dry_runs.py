@@ -57,7 +57,7 @@ class DryRuns:
         """
         first = headers[0]
         self._architecture = first.architecture
-        self._paths = [skeleton.whole(header) for header in headers]
+        self._paths = [skeleton.sparse_file(header.raw, header) for header in headers]
         card = StandIn(Kernels(AMPERE))
         with self._open(_SMALLEST, [card]) as loaded:
             model = loaded.model

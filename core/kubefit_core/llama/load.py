@@ -23,8 +23,6 @@ from kubefit_core.plan import Layout, Plan
 EXPERTS = r"\.ffn_(?:up|down|gate|gate_up)_(?:ch)?exps"
 """Matches the names of the tensors that hold a mixture's experts."""
 
-_LOAD_WITHOUT_MMAP = 0  # mapped weights count twice in RSS once repacked, and abort a dry run
-_NEVER_LAZY = 0  # lazily read tensors are mapped, and would grow after the load
 _CACHE_TYPES = {
     "f16": llama_cpp.GGML_TYPE_F16,
     "q8_0": llama_cpp.GGML_TYPE_Q8_0,
@@ -164,8 +162,8 @@ def model_params(
     params.tensor_buft_overrides = ctypes.addressof(overrides)  # type: ignore[assignment]
     params.n_gpu_layers = sum(layout.layer_split)
     params.tensor_split = (ctypes.c_float * llama_cpp.llama_max_devices())(*layout.layer_split)
-    params.load_mode = _LOAD_WITHOUT_MMAP
-    params.lazy_mode = _NEVER_LAZY
+    params.load_mode = 0  # no mmap: it counts repacked weights twice in RSS, and aborts a dry run
+    params.lazy_mode = 0  # never: lazily read tensors are mapped, and would grow after the load
     params.no_alloc = dry
     return params
 

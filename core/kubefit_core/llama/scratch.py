@@ -13,13 +13,10 @@ from kubefit_core.llama.structs import Tensor
 from kubefit_core.memory.dry_run import AMPERE, PASCAL, PASCAL_DP4A, TURING, VOLTA
 from kubefit_core.units import MIB, round_up
 
-_VECTOR_COLUMNS = 8  # up to here, kernels read quantized weights as they are
 _VOLTA_MMQ_COLUMNS = 64
-_CONVERSION_CHUNK = 512 * MIB  # 16-bit weights are widened this much at a time
 _PRECISION_F32, _PRECISION_BF16 = 10, 15
 _FLOATS = {b"f32": 4, b"f16": 2, b"bf16": 2}
 _SCAN_CHUNK, _SHORTEST_CHUNKED_SCAN = 256, 129  # tokens
-_GRANULARITY = 2 * MIB  # the pool grows by this much at a time
 # Kernels divide their work among the multiprocessors, and add up the partial results afterwards.
 # A node's labels do not give their number, so this is just above the RTX PRO 6000's 188.
 _MOST_MULTIPROCESSORS = 192
@@ -39,7 +36,7 @@ def taken_by(node: Tensor, generation: int) -> int:
         taken = _scan(node) if generation >= TURING else 0
     else:
         taken = _product(node, generation)
-    return round_up(taken, _GRANULARITY)
+    return round_up(taken, 2 * MIB)  # the pool grows by this much at a time
 
 
 def _attention(node: Tensor, generation: int) -> int:
@@ -85,7 +82,7 @@ def _product(node: Tensor, generation: int) -> int:
     if _FLOATS.get(kind) != width:
         converted = width * (weights.ne[0] * weights.ne[1] if routed else weights.elements)
         if kind in _FLOATS:
-            converted = min(converted, _CONVERSION_CHUNK)
+            converted = min(converted, 512 * MIB)  # 16-bit weights are widened this much at a time
     activations = columns * weights.ne[0] + node.elements
     # Inputs and outputs are copied at 16 bits, and routed ones also sorted by expert.
     copied_bytes = 2 if width == 2 else 0
@@ -94,7 +91,7 @@ def _product(node: Tensor, generation: int) -> int:
 
 def _stays_quantized(kind: bytes, columns: int, routed: bool, generation: int) -> bool:
     """`ggml_cuda_should_use_mmq`: whether a kernel multiplies the weights as they are."""
-    if columns <= _VECTOR_COLUMNS:
+    if columns <= 8:  # the kernels for vectors read quantized weights as they are
         return True
     if kind in (b"iq1_m", b"f8_e4m3"):
         return False

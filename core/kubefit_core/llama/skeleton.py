@@ -13,11 +13,6 @@ from kubefit_core.units import round_up
 _UINT32 = 4  # GGUF's number for that type
 
 
-def whole(header: Header) -> Path:
-    """Returns a file with the header as it is."""
-    return _sparse_file(header.raw, header)
-
-
 def without_vocabulary(header: Header, vocabulary: int) -> Path:
     """Returns a file whose header gives only the number of tokens.
 
@@ -34,11 +29,14 @@ def without_vocabulary(header: Header, vocabulary: int) -> Path:
         if key not in added and not (key.startswith("tokenizer.") and key in header.lengths)
     ]
     start = header.raw[:16] + struct.pack("<Q", len(entries))  # the count of keys is at byte 16
-    return _sparse_file(b"".join([start, *entries, header.raw[header.table_start :]]), header)
+    return sparse_file(b"".join([start, *entries, header.raw[header.table_start :]]), header)
 
 
-def _sparse_file(raw: bytes, header: Header) -> Path:
-    """The file is in memory, so that no disk need be writable. It lasts as long as the process."""
+def sparse_file(raw: bytes, header: Header) -> Path:
+    """Returns a file that starts with `raw`, and has a hole for the weights of `header`.
+
+    It is in memory, so that no disk need be writable, and lasts as long as the process.
+    """
     descriptor = os.memfd_create("skeleton")
     with open(descriptor, "wb", closefd=False) as file:
         file.write(raw)

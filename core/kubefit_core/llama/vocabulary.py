@@ -4,7 +4,7 @@ import ctypes
 from array import array
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import llama_cpp
 
@@ -20,8 +20,7 @@ class Vocabulary:
 
     def __init__(self, model: llama_cpp.llama_model_p) -> None:
         pointer = llama_cpp.llama_model_get_vocab(model)
-        assert pointer is not None
-        self._pointer = pointer
+        self._pointer: Any = pointer
         self._buffer = ctypes.create_string_buffer(1024)
         self.describe = lru_cache(maxsize=8192)(self._describe)
         """Returns a token's piece, whether it is a control token, and whether it ends an answer."""

@@ -9,20 +9,6 @@ from kubefit_core.memory.dry_run import Measurement, ModelTraits
 from kubefit_core.plan import Layout
 from kubefit_core.units import GIB, MIB
 
-# Idle, the front holds 46 MiB, its two children 37 each, and their libraries 40.
-_PROCESSES = 160 * MIB
-# The kernel's share, the graph's own structures, and what a download has not yet written out.
-_SUNDRY = 24 * MIB
-# Seven real vocabularies took 6 to 9 times their header, in each child. The front reads it once.
-_PER_HEADER_BYTE = 2 * 7.5 + 1
-# For each token of the vocabulary: llguidance's tables (335 to 385 bytes), and sampling's arrays.
-_PER_TOKEN = 380 + 40
-# llama.cpp's records of each cell of the cache, and of each sequence that a cell is part of.
-_PER_CELL = 112
-_PER_SEQUENCE_CELL = 56
-# Not measured: an allowance for the driver, cuBLAS and the kernels that they load.
-_CUDA = 768 * MIB
-_PER_GPU = 256 * MIB
 # About six windows of Gemma 3 12B, or 40 states of Qwen3.5 9B.
 _MOST_CHECKPOINT_BYTES = 2 * GIB
 _LEAST_CHECKPOINT_BYTES = 256 * MIB  # twice a small model's cache holds only a few conversations
@@ -30,20 +16,31 @@ _LEAST_CHECKPOINT_BYTES = 256 * MIB  # twice a small model's cache holds only a 
 
 def host_reserve(layout: Layout, traits: ModelTraits, host_weights: int) -> int:
     """Returns the bytes to reserve, apart from checkpoints and what a correction adds."""
-    idle = _PROCESSES + _SUNDRY + int(_PER_HEADER_BYTE * traits.header_bytes)
+    idle = (
+        160 * MIB  # the front holds 46 MiB, its two children 37 each, and their libraries 40
+        + 24 * MIB  # the kernel's share, the graph's structures, and a download's unwritten part
+        # Seven real vocabularies took 6 to 9 times their header in each of the two children, and
+        # the front reads it once.
+        + 16 * traits.header_bytes
+    )
     requests = (
         limits.queue_bytes(layout, traits.embedding_length)
         + limits.parsing_bytes(layout.context)
         + limits.prompt_bytes(layout.context)
     )
-    engine = _PER_CELL * layout.cache_tokens
+    engine = 112 * layout.cache_tokens  # llama.cpp's records of each cell of the cache
     if layout.pools:
         engine += 4 * layout.micro_batch * traits.embedding_length  # a float32 vector a token
     else:
-        engine += _PER_SEQUENCE_CELL * layout.sequences * layout.context
-        engine += (4 * layout.sequences + _PER_TOKEN) * traits.vocabulary  # with float32 logits
-        engine += limits.grammar_bytes(layout.concurrency)
-    cuda = _CUDA + _PER_GPU * len(layout.layer_split) if layout.layer_split else 0
+        engine += (
+            56 * layout.sequences * layout.context  # its records of each cell of each sequence
+            + 4 * layout.sequences * traits.vocabulary  # a row of float32 logits a sequence
+            + 380 * traits.vocabulary  # llguidance's tables took 335 to 385 bytes a token
+            + 40 * traits.vocabulary  # sampling's arrays
+            + limits.grammar_bytes(layout.concurrency)
+        )
+    # This is not measured. It allows for the driver, cuBLAS and the kernels that they load.
+    cuda = 768 * MIB + 256 * MIB * len(layout.layer_split) if layout.layer_split else 0
     return idle + requests + engine + cuda + host_slack(layout, host_weights)
 
 

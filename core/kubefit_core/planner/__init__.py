@@ -5,17 +5,17 @@ without allocating anything, and searches over the answers. A plan is made in th
 
 1. This module pins the model's files and reads their headers, so no weights are downloaded.
 2. `child` starts the process that makes dry runs, and asks it for the model's traits. With the
-   spec's sizing and any correction from a shortage, they form the `workload`.
+   spec's sizing and any correction from a shortage, these form the `workload`.
 3. `layouts` finds the smallest layout that keeps every promise in the spec.
 4. `placement` tries that layout on each offer: on as few cards as possible, and then, if the spec
-   allows, partly on the CPU. `search` and `split` divide the layers among the cards. Each result is
-   a `candidate`, which adds what the pod needs of its node.
+   allows, partly on the CPU. `search` divides the layers among the cards. Each result is a
+   `candidate`, which adds what the pod needs of its node.
 5. `ranking` sorts the candidates, has `placement` grow the context and cache of the best into its
    cards, and makes it a plan. After a shortage, `fallback` supplies shorter contexts to try next.
 6. If nothing fits, `refusal` says why, and plans each change that it might suggest.
 
-Steps 3 to 6 are pure functions of a `Measure` callback, so tests run them on a toy engine. Begin
-reading at `ranking.choose`. Later, in the pod, `verify` repeats the dry run on the real devices.
+Steps 3 to 6 reach llama.cpp only through `Workload.measure`, so tests run them on a toy engine.
+Begin reading at `ranking.choose`. Later, `verify` repeats the dry run on the pod's real devices.
 """
 
 import sys
@@ -85,5 +85,7 @@ def _plan(runner: DryRunner, request: PlanRequest, most: int = 1) -> list[Plan] 
     except UnsupportedError as error:
         return Refusal(reason=str(error))
     correction = request.correction or Correction()
-    workload = Workload(traits, files, spec.sizing(), correction, has_claim=bool(spec.cache))
-    return choose(workload, request.offers, runner.measure, most)
+    workload = Workload(
+        traits, files, spec.sizing(), runner.measure, correction, has_claim=bool(spec.cache)
+    )
+    return choose(workload, request.offers, most)

@@ -12,12 +12,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kubefit_core.memory import gpu_budget
-from kubefit_core.memory.dry_run import Measure
 from kubefit_core.offer import Gpu, Offer
 from kubefit_core.plan import Layout
+from kubefit_core.planner import search
 from kubefit_core.planner.candidate import Candidate
-from kubefit_core.planner.layouts import Layouts
-from kubefit_core.planner.search import Search, cache_type_works
 from kubefit_core.planner.workload import Workload
 
 _LARGEST_HOST = 2 << 40  # assumed of a node whose memory is unknown
@@ -25,104 +23,105 @@ _GROWTH_SHARE = 0.99  # so that a card with a little less free than forecast sti
 _FORECAST_SPAN = 16  # growth is forecast from the least cache and one this many times larger
 
 
-class Placer:
-    def __init__(self, workload: Workload, measure: Measure, *, may_spill: bool = True) -> None:
-        self.workload, self._may_spill = workload, may_spill
-        self.layouts = Layouts(workload.traits, workload.sizing)
-        self.search = Search(measure, workload.traits.layers)
+def best_on(workload: Workload, offer: Offer) -> Candidate | None:
+    """Returns the best candidate that fits both the offer's cards and its node."""
+    return next((each for each in candidates(workload, offer) if each.fits_node), None)
 
-    def best_on(self, offer: Offer) -> Candidate | None:
-        """Returns the best candidate that fits both the offer's cards and its node."""
-        return next((each for each in self.candidates(offer) if each.fits_node), None)
 
-    def candidates(self, offer: Offer) -> Iterator[Candidate]:
-        """Yields those that fit the offer's cards, though perhaps not its node, the best first."""
-        if self.workload.sizing.placement == "cpu":
-            yield from () if offer.gpus else self._on_cpu(offer)
-            return
-        allowed, largest = self.workload.allowed_cards(offer), self.workload.largest_cards(offer)
-        for count in range(1, len(largest) + 1):
-            smallest_first = reversed(range(len(allowed) - count + 1))
-            for gpus in dict.fromkeys(allowed[start : start + count] for start in smallest_first):
-                yield from self._wholly_on(offer, gpus)
-        if self.workload.sizing.placement == "hybrid" and self._may_spill:
-            for count in range(len(largest), 0, -1):
-                yield from self._spilled_from(offer, largest[:count])
+def candidates(workload: Workload, offer: Offer) -> Iterator[Candidate]:
+    """Yields those that fit the offer's cards, though perhaps not its node, the best first."""
+    if workload.sizing.placement == "cpu":
+        yield from () if offer.gpus else _on_cpu(workload, offer)
+        return
+    allowed, largest = workload.allowed_cards(offer), workload.largest_cards(offer)
+    for count in range(1, len(largest) + 1):
+        smallest_first = reversed(range(len(allowed) - count + 1))
+        for gpus in dict.fromkeys(allowed[start : start + count] for start in smallest_first):
+            yield from _wholly_on(workload, offer, gpus)
+    if workload.sizing.placement == "hybrid" and workload.may_spill:
+        for count in range(len(largest), 0, -1):
+            yield from _spilled_from(workload, offer, largest[:count])
 
-    def grow(self, candidate: Candidate) -> Candidate:
-        """Grows the context and the cache, if the whole model is on cards of its own."""
-        offer, gpus = candidate.offer, candidate.gpus
-        if not _are_its_own(offer, gpus) or candidate.spills:
-            return candidate
-        layouts = self.layouts.grown()
-        least, most = candidate.layout.cache_tokens, layouts[0].cache_tokens
-        if most == least:  # a longer context within the same cache costs only host memory
-            longer = replace(candidate, layout=candidate.layout.changed(context=layouts[0].context))
-            return longer if longer.fits_node else candidate
-        budgets = [int(each * _GROWTH_SHARE) for each in self.workload.budgets(offer, gpus)]
-        between = least, min(most, _FORECAST_SPAN * least)
-        while layout := self.search.first_that_fits(layouts, gpus, budgets, between):
-            grown = self.candidate(offer, gpus, layout)
-            if grown.fits_node:
-                return grown
-            layouts = [each for each in layouts if each.cache_tokens <= layout.cache_tokens // 2]
+
+def grow(candidate: Candidate) -> Candidate:
+    """Grows the context and the cache, if the whole model is on cards of its own."""
+    workload, offer, gpus = candidate.workload, candidate.offer, candidate.gpus
+    if not _are_its_own(offer, gpus) or candidate.spills:
         return candidate
+    layouts = workload.layouts.grown()
+    least, most = candidate.layout.cache_tokens, layouts[0].cache_tokens
+    if most == least:  # a longer context within the same cache costs only host memory
+        longer = replace(candidate, layout=candidate.layout.changed(context=layouts[0].context))
+        return longer if longer.fits_node else candidate
+    budgets = [int(each * _GROWTH_SHARE) for each in workload.budgets(offer, gpus)]
+    between = least, min(most, _FORECAST_SPAN * least)
+    while layout := search.first_that_fits(workload, layouts, gpus, budgets, between):
+        grown = _measured(workload, offer, gpus, layout)
+        if grown.fits_node:
+            return grown
+        layouts = [each for each in layouts if each.cache_tokens <= layout.cache_tokens // 2]
+    return candidate
 
-    def also_holds(self, best: Candidate, other: Candidate) -> bool:
-        """Whether the cards and node of `other` take the very layout and requests of `best`."""
-        measured = self.search.dry_run(best.layout, other.gpus)
-        there = replace(other, layout=best.layout, measured=measured)
-        budgets = self.workload.budgets(other.offer, other.gpus, other.units)
-        return (
-            gpu_budget.fits(measured, other.gpus, budgets)
-            and cache_type_works(best.layout, measured)
-            and measured.flash_attention == best.measured.flash_attention
-            and there.forecast_bytes <= best.forecast_bytes
-            and not any(best.shortfalls(other.offer))
-        )
 
-    def candidate(self, offer: Offer, gpus: tuple[Gpu, ...], layout: Layout) -> Candidate:
-        """Measures a layout that fits those cards. Of a shared card it takes the fewest slices."""
-        measured, units = self.search.dry_run(layout, gpus), len(gpus)
-        if offer.sharing != "whole":
-            while not gpu_budget.fits(measured, gpus, self.workload.budgets(offer, gpus, units)):
-                units += 1
-        return Candidate(self.workload, offer, gpus, units, layout, measured)
+def also_holds(best: Candidate, other: Candidate) -> bool:
+    """Whether the cards and node of `other` take the very layout and requests of `best`."""
+    measured = search.dry_run(other.workload, best.layout, other.gpus)
+    there = replace(other, layout=best.layout, measured=measured)
+    budgets = other.workload.budgets(other.offer, other.gpus, other.units)
+    return (
+        gpu_budget.fits(measured, other.gpus, budgets)
+        and search.cache_type_works(best.layout, measured)
+        and measured.flash_attention == best.measured.flash_attention
+        and there.forecast_bytes <= best.forecast_bytes
+        and not any(best.shortfalls(other.offer))
+    )
 
-    def _on_cpu(self, offer: Offer) -> Iterator[Candidate]:
-        for layout in self.layouts.modest():
-            # The survey of a huge cache is only a forecast. It gets a dry run if it may fit.
-            surveyed = Candidate(self.workload, offer, (), 0, layout, self.search.survey(layout))
-            yield self.candidate(offer, (), layout) if surveyed.fits_node else surveyed
 
-    def _wholly_on(self, offer: Offer, gpus: tuple[Gpu, ...]) -> list[Candidate]:
-        budgets = self.workload.budgets(offer, gpus)
-        if sum(budgets) < self.workload.traits.gpu_weights_bytes:
-            return []
-        # After a shortage on a shared card, the cache shrinks before more of the card is taken.
-        ran_short = offer.sharing != "whole" and self.workload.card_limits(offer, gpus[0])
-        layouts = self.layouts.modest()
-        if _are_its_own(offer, gpus) or ran_short:
-            layouts = [self.layouts.smallest()]
-        fitting = (self.search.first_that_fits([each], gpus, budgets) for each in layouts)
-        found = [self.candidate(offer, gpus, layout) for layout in fitting if layout]
-        # A larger cache is not worth the last slice of a card, which another model could have.
-        if len(found) > 1 and found[1].units < found[0].units == offer.slices:
-            found.reverse()
-        return found
+def _measured(workload: Workload, offer: Offer, gpus: tuple[Gpu, ...], layout: Layout) -> Candidate:
+    """Measures a layout that fits those cards. Of a shared card it takes the fewest slices."""
+    measured, units = search.dry_run(workload, layout, gpus), len(gpus)
+    if offer.sharing != "whole":
+        while not gpu_budget.fits(measured, gpus, workload.budgets(offer, gpus, units)):
+            units += 1
+    return Candidate(workload, offer, gpus, units, layout, measured)
 
-    def _spilled_from(self, offer: Offer, gpus: tuple[Gpu, ...]) -> Iterator[Candidate]:
-        smallest, layers = self.layouts.smallest(), self.search.layers
-        survey, budgets = self.search.survey(smallest, gpus[0]), self.workload.budgets(offer, gpus)
-        if sum(survey.layers) > sum(budgets) + (offer.host_bytes or _LARGEST_HOST):
-            return
-        with_experts = [layer + 1 for layer, size in enumerate(survey.experts) if size]
-        layouts = [smallest.changed(cpu_expert_layers=count) for count in with_experts]
-        no_experts = layouts[-1] if layouts else smallest
-        layouts += [no_experts.changed(layer_split=(count,)) for count in range(layers - 1, 0, -1)]
-        layout = self.search.first_that_fits(layouts, gpus, budgets)
-        if layout and all(layout.layer_split):  # if a card has no layer, fewer cards will do
-            yield self.candidate(offer, gpus, layout)
+
+def _on_cpu(workload: Workload, offer: Offer) -> Iterator[Candidate]:
+    for layout in workload.layouts.modest():
+        # The survey of a huge cache is only a forecast. It gets a dry run if it may fit.
+        surveyed = Candidate(workload, offer, (), 0, layout, search.survey(workload, layout))
+        yield _measured(workload, offer, (), layout) if surveyed.fits_node else surveyed
+
+
+def _wholly_on(workload: Workload, offer: Offer, gpus: tuple[Gpu, ...]) -> list[Candidate]:
+    budgets = workload.budgets(offer, gpus)
+    if sum(budgets) < workload.traits.gpu_weights_bytes:
+        return []
+    # After a shortage on a shared card, the cache shrinks before more of the card is taken.
+    ran_short = offer.sharing != "whole" and workload.card_limits(offer, gpus[0])
+    layouts = workload.layouts.modest()
+    if _are_its_own(offer, gpus) or ran_short:
+        layouts = [workload.layouts.smallest()]
+    fitting = (search.first_that_fits(workload, [each], gpus, budgets) for each in layouts)
+    found = [_measured(workload, offer, gpus, layout) for layout in fitting if layout]
+    # A larger cache is not worth the last slice of a card, which another model could have.
+    if len(found) > 1 and found[1].units < found[0].units == offer.slices:
+        found.reverse()
+    return found
+
+
+def _spilled_from(workload: Workload, offer: Offer, gpus: tuple[Gpu, ...]) -> Iterator[Candidate]:
+    smallest, layers = workload.layouts.smallest(), workload.traits.layers
+    survey, budgets = search.survey(workload, smallest, gpus[0]), workload.budgets(offer, gpus)
+    if sum(survey.layers) > sum(budgets) + (offer.host_bytes or _LARGEST_HOST):
+        return
+    with_experts = [layer + 1 for layer, size in enumerate(survey.experts) if size]
+    layouts = [smallest.changed(cpu_expert_layers=count) for count in with_experts]
+    no_experts = layouts[-1] if layouts else smallest
+    layouts += [no_experts.changed(layer_split=(count,)) for count in range(layers - 1, 0, -1)]
+    layout = search.first_that_fits(workload, layouts, gpus, budgets)
+    if layout and all(layout.layer_split):  # if a card has no layer, fewer cards will do
+        yield _measured(workload, offer, gpus, layout)
 
 
 def _are_its_own(offer: Offer, gpus: tuple[Gpu, ...]) -> bool:

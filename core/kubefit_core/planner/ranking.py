@@ -1,4 +1,4 @@
-"""Choosing among offers. This is the planner proper: a pure function over a measuring callback.
+"""Choosing among offers. This is the planner proper: a pure function of a workload and offers.
 
 Cards are chosen for the smallest layout that keeps the spec's promises, and only then are the
 context and cache grown into them. So growth never takes a further or a larger card.
@@ -12,13 +12,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from kubefit_core.memory.dry_run import Measure, UnsupportedError
+from kubefit_core.memory.dry_run import UnsupportedError
 from kubefit_core.offer import Offer
 from kubefit_core.plan import Plan, Refusal
-from kubefit_core.planner import refusal
+from kubefit_core.planner import fallback, placement, refusal
 from kubefit_core.planner.candidate import Candidate
-from kubefit_core.planner.fallback import ContextFallback
-from kubefit_core.planner.placement import Placer
 from kubefit_core.planner.workload import Workload
 from kubefit_core.units import GIB
 
@@ -26,36 +24,37 @@ MOST_PLANS = 8
 
 
 def choose(
-    workload: Workload, offers: Sequence[Offer], measure: Measure, most: int = MOST_PLANS
+    workload: Workload, offers: Sequence[Offer], most: int = MOST_PLANS
 ) -> list[Plan] | Refusal:
     """Returns a plan for each shape that fits, the best first. Of equal offers the earlier wins."""
     try:
-        fallback = ContextFallback(workload, measure)
         plans = (
-            plan for placer, some in fallback.attempts(offers) for plan in _plans(placer, some)
+            plan
+            for attempt, some in fallback.attempts(workload, offers)
+            for plan in _plans(attempt, some)
         )
         if best := list(islice(plans, most)):
             return best
-        reason = refusal.reason(fallback.last_resort, offers)
+        reason = refusal.reason(fallback.contexts(workload)[-1], offers)
     except UnsupportedError as error:
         reason = str(error)
     if learnt := workload.correction.learnt:
         reason = f"running out of memory showed that {learnt}; so {reason}"
     # Following a suggestion edits the spec, so each is tried as it would be planned after an edit.
     edited = replace(workload, correction=workload.correction.for_new_sizing())
-    return Refusal(reason=reason, suggestions=refusal.suggestions(edited, offers, measure))
+    return Refusal(reason=reason, suggestions=refusal.suggestions(edited, offers))
 
 
-def _plans(placer: Placer, offers: Sequence[Offer]) -> Iterator[Plan]:
+def _plans(workload: Workload, offers: Sequence[Offer]) -> Iterator[Plan]:
     """Yields the best candidate's plan, and then the same for the offers that it leaves out."""
-    left = sorted(filter(None, map(placer.best_on, offers)), key=_rank)
+    left = sorted(filter(None, (placement.best_on(workload, each) for each in offers)), key=_rank)
     while left:
         first = left.pop(0)
-        grown = placer.grow(first)
+        grown = placement.grow(first)
         alike = [
             other
             for other in left
-            if _shape(other) == _shape(first) and placer.also_holds(grown, other)
+            if _shape(other) == _shape(first) and placement.also_holds(grown, other)
         ]
         left = [other for other in left if other not in alike]
         yield grown.plan([each.offer for each in (first, *alike)])

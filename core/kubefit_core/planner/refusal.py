@@ -11,13 +11,12 @@ from typing import get_args
 
 from kubefit_core import cards
 from kubefit_core.memory import gpu_budget
-from kubefit_core.memory.dry_run import Measure, UnsupportedError
+from kubefit_core.memory.dry_run import UnsupportedError
 from kubefit_core.offer import Gpu, Offer
 from kubefit_core.plan import GpuMemory
+from kubefit_core.planner import placement, search
 from kubefit_core.planner.candidate import Candidate
 from kubefit_core.planner.layouts import DEFAULT_CONCURRENCY, DEFAULT_CONTEXT
-from kubefit_core.planner.placement import Placer
-from kubefit_core.planner.search import cache_type_works
 from kubefit_core.planner.workload import Workload
 from kubefit_core.spec import CacheType
 from kubefit_core.units import format_bytes
@@ -33,15 +32,15 @@ def describe(gpus: Sequence[Gpu | GpuMemory]) -> str:
     return " + ".join(f"{count} × {product}" for product, count in counts.items())
 
 
-def reason(placer: Placer, offers: Sequence[Offer]) -> str:
+def reason(workload: Workload, offers: Sequence[Offer]) -> str:
     """Says what is lacking on the offer that comes nearest to holding the model."""
-    workload, smallest = placer.workload, placer.layouts.smallest()
+    smallest = workload.layouts.smallest()
     settings = f"at context {smallest.context:,}"
     if smallest.cache_tokens != smallest.context:
         settings += f" with a cache of {smallest.cache_tokens:,} tokens"
 
     # Any candidate fits its cards, so it is the node that lacks something.
-    if candidates := [each for offer in offers for each in placer.candidates(offer)]:
+    if candidates := [each for offer in offers for each in placement.candidates(workload, offer)]:
         nearest = min(candidates, key=lambda each: each.host_bytes - (each.offer.host_bytes or 0))
         where = describe(nearest.gpus) or "the CPU"
         return f"on {where} {settings}, the model needs {next(nearest.shortfalls(nearest.offer))}"
@@ -56,8 +55,8 @@ def reason(placer: Placer, offers: Sequence[Offer]) -> str:
 
     offer = max(allowed, key=lambda each: sum(workload.budgets(each, workload.largest_cards(each))))
     gpus = workload.largest_cards(offer)
-    survey = placer.search.survey(smallest, gpus[0])
-    if not cache_type_works(smallest, survey):
+    survey = search.survey(workload, smallest, gpus[0])
+    if not search.cache_type_works(smallest, survey):
         return (
             f"a {smallest.cache_type} cache needs flash attention, "
             f"which this model does not get on {gpus[0].product}"
@@ -76,17 +75,17 @@ def reason(placer: Placer, offers: Sequence[Offer]) -> str:
     )
 
 
-def suggestions(workload: Workload, offers: Sequence[Offer], measure: Measure) -> tuple[str, ...]:
+def suggestions(workload: Workload, offers: Sequence[Offer]) -> tuple[str, ...]:
     """Returns changes to the spec, each as `field: value`, and hardware to add."""
-    trials = _Trials(workload, offers, measure)
+    trials = _Trials(workload, offers)
     return *trials.smaller_settings(), *trials.other_cards(), *trials.other_placements()
 
 
 class _Trials:
     """Tries changes on a workload that was refused, and yields those that fit."""
 
-    def __init__(self, workload: Workload, offers: Sequence[Offer], measure: Measure) -> None:
-        self._workload, self._offers, self._measure = workload, offers, measure
+    def __init__(self, workload: Workload, offers: Sequence[Offer]) -> None:
+        self._workload, self._offers = workload, offers
 
     def smaller_settings(self) -> Iterator[str]:
         sizing, trained = self._workload.sizing, self._workload.traits.trained_context
@@ -149,9 +148,10 @@ class _Trials:
 
     def _try(self, offers: Sequence[Offer] = (), /, **changes: object) -> Candidate | None:
         """Places the workload with those sizing fields changed, by default on the real offers."""
-        placer = Placer(self._workload.stating(**changes), self._measure)
+        changed = self._workload.stating(**changes)
+        found = (placement.best_on(changed, offer) for offer in offers or self._offers)
         try:
-            return next(filter(None, map(placer.best_on, offers or self._offers)), None)
+            return next(filter(None, found), None)
         except UnsupportedError:
             return None
 

@@ -7,27 +7,35 @@ from kubefit_core import cards
 from kubefit_core.correction import CardLimit, Correction
 from kubefit_core.files import ModelFile
 from kubefit_core.memory import gpu_budget
-from kubefit_core.memory.dry_run import ModelTraits
+from kubefit_core.memory.dry_run import Measure, ModelTraits
 from kubefit_core.offer import Gpu, Offer
 from kubefit_core.plan import cuda_context
+from kubefit_core.planner.layouts import Layouts
 from kubefit_core.spec import MAX_CARDS, GpuSpec, Sizing
 from kubefit_core.units import parse_bytes
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A model, what the user asks of it, and what its shortages have taught."""
+    """A model, the way to measure it, what the user asks of it, and what shortages have taught."""
 
     traits: ModelTraits
     files: tuple[ModelFile, ...]
     sizing: Sizing
+    measure: Measure
     correction: Correction = field(default_factory=Correction)
     has_claim: bool = False
     """Whether downloads go to the user's claim, and so take none of the node's disk."""
+    may_spill: bool = True
+    """Whether a `hybrid` placement may use the CPU. Only `fallback` ever forbids it."""
 
     def stating(self, **fields: object) -> Self:
         """Returns the workload as it would be if the user had stated these sizing fields."""
         return replace(self, sizing=self.sizing.changed(**fields))
+
+    @property
+    def layouts(self) -> Layouts:
+        return Layouts(self.traits, self.sizing)
 
     @property
     def gpu_spec(self) -> GpuSpec:

@@ -7,7 +7,7 @@ from kubefit_core.memory import gpu_budget
 from kubefit_core.memory.gpu_budget import needs
 from kubefit_core.offer import Offer
 from kubefit_core.plan import Layout
-from kubefit_core.planner.split import divide
+from kubefit_core.planner.search import divide
 from kubefit_core.units import GIB, MIB
 from tests.core.builders import Toy, card, following
 
