@@ -150,6 +150,16 @@ spec:
                 description: The CPU cores that each pod requests, such as `4`. The model runs one thread
                   on each. If it is left out, a model that is wholly on GPUs requests at most one core,
                   and any other requests up to 8, by its size.
+              draft:
+                maxLength: 2048
+                minLength: 1
+                type: string
+                description: Where to get a small model with the same vocabulary, or an EAGLE-3 head made
+                  for this model, such as `hf://Qwen/Qwen3-0.6B-GGUF:Q8_0`. It takes the same forms as
+                  `model`. It proposes tokens for the model to check several at a time, which can make
+                  answers faster and does not change them. With `none`, no draft is loaded. If it is left
+                  out, the model's own multi-token prediction (MTP) head is used, if it has one and there
+                  is memory to spare.
               model:
                 description: Where to get the model, which must be a file in llama.cpp's GGUF format.
                   For example, `hf://Qwen/Qwen3-8B-GGUF:Q4_K_M` is the Q4_K_M quantization in that Hugging

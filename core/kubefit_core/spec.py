@@ -25,6 +25,7 @@ MAX_TOKENS = 1 << 24
 MAX_CONCURRENCY = 256  # llama.cpp's LLAMA_MAX_SEQ
 MAX_CARDS = 16  # llama.cpp's limit
 MAX_REPLICAS = 10_000
+NO_DRAFT = "none"
 
 Quantity = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$")]
 _DIGESTS = r"^\s*(((sha|SHA)256:)?[0-9a-fA-F]{64}[\s,]*)+$"
@@ -208,6 +209,12 @@ class Sizing(_Stated):
     """The CPU cores that each pod requests, such as `4`. The model runs one thread on each. If it
     is left out, a model that is wholly on GPUs requests at most one core, and any other requests up
     to 8, by its size."""
+    draft: str | None = Field(None, min_length=1, max_length=2048)
+    """Where to get a small model with the same vocabulary, or an EAGLE-3 head made for this model,
+    such as `hf://Qwen/Qwen3-0.6B-GGUF:Q8_0`. It takes the same forms as `model`. It proposes tokens
+    for the model to check several at a time, which can make answers faster and does not change
+    them. With `none`, no draft is loaded. If it is left out, the model's own multi-token prediction
+    (MTP) head is used, if it has one and there is memory to spare."""
 
     @model_validator(mode="after")
     def _promises_agree(self) -> Self:
@@ -275,7 +282,10 @@ class ModelSpec(Sizing):
 
     def sources(self) -> dict[Role, Source]:
         """Says where the files of each role come from."""
-        return {"model": Source(self.model, self.sha256)}
+        sources: dict[Role, Source] = {"model": Source(self.model, self.sha256)}
+        if self.draft and self.draft != NO_DRAFT:
+            sources["draft"] = Source(self.draft, None)
+        return sources
 
     def for_planning(self) -> "ModelSpec":
         """Returns only the fields that a planning Job reads."""

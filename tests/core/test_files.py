@@ -17,3 +17,11 @@ def test_a_spec_is_pinned_and_downloaded_by_role(tmp_path):
     assert [file.url for file in by_role(files)["model"]] == list(map(str, paths))
     assert main_file(files).url == str(paths[0])
     assert sources.download_all(files) == {"model": paths[0]}
+
+
+def test_a_draft_is_a_source_of_its_own_and_is_absent_from_json_unless_stated():
+    plain = ModelSpec(model="hf://a/b", sha256="0" * 64)
+    assert plain.sizing().to_dict() == {}
+    assert plain.sources().keys() == plain.changed(draft="none").sources().keys() == {"model"}
+    drafted = plain.changed(draft="hf://a/small").for_planning()
+    assert drafted.sources() == plain.sources() | {"draft": ("hf://a/small", None)}
