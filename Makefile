@@ -62,7 +62,7 @@ test-cuda: setup ## Test the real CUDA backend on hollow cards; it needs no GPU
 demo: ## Go from `kubectl apply` to a streamed answer on a throw-away cluster
 	@KUBEFIT_CLUSTER=demo dev/cluster once python -m dev.demo
 
-bench: models ## Compare speed with llama-server, Ollama and llama_cpp.server
+bench: models ## Compare speed with llama-server
 	@$(BIN)/python -m bench $(ARGS)
 
 bench-operator: ## Measure the operator with 1,000 models on a throw-away cluster

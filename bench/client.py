@@ -2,27 +2,24 @@
 
 import asyncio
 import json
+import random
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 import aiohttp
 
-from bench.running import MODEL_NAME, Running
-from bench.texts import tokens
+from bench.running import MODEL_NAME, Failed, Running
+from bench.texts import Messages, Texts, asking, tokens
 
 T = TypeVar("T")
-Messages = list[dict[str, str]]
 
-SYSTEM = "You are a helpful assistant."
 GREEDY = {"temperature": 0}
 # Everything is stated, since the servers' defaults differ.
 SAMPLED: dict[str, Any] = {"temperature": 0.8, "top_p": 0.9, "top_k": 40, "min_p": 0, "seed": 1}
-
-
-class Failed(Exception):
-    """The server did not answer a request, or answered it wrongly."""
 
 
 @dataclass(frozen=True)
@@ -33,10 +30,6 @@ class Exchange:
     finish: str
     most_tokens: int
     greedy: bool
-
-
-def asking(question: str, system: str = SYSTEM) -> Messages:
-    return [{"role": "system", "content": system}, {"role": "user", "content": question}]
 
 
 def _rendered(messages: Messages) -> str:
@@ -51,8 +44,8 @@ class Client:
     session: aiohttp.ClientSession
     exchanges: list[Exchange] = field(default_factory=list)
     """Every answer of `chat`, to be checked once the clock has stopped."""
-    embedded: list[tuple[str, list[float]]] = field(default_factory=list)
-    """Each text and its vector, likewise."""
+    embedded: list[tuple[list[str], bytes]] = field(default_factory=list)
+    """The inputs and the response of every `embed`, likewise."""
     computed: int = 0
     """Prompt tokens that the server says it did not have cached."""
 
@@ -86,6 +79,9 @@ class Client:
             self.exchanges.append(exchange)
         return answer
 
+    async def embed(self, inputs: list[str]) -> None:
+        self.embedded.append((inputs, await self.post("/v1/embeddings", {"input": inputs})))
+
     async def post(
         self, path: str, body: dict[str, Any], on_data: Callable[[], None] | None = None
     ) -> bytes:
@@ -96,11 +92,28 @@ class Client:
                     parts.append(part)
                     if on_data:
                         on_data()
-        except aiohttp.ClientError as error:
+        except (aiohttp.ClientError, TimeoutError) as error:
             raise Failed(repr(error)) from error
         if not response.ok:
             raise Failed(b"".join(parts)[:200])
         return b"".join(parts)
+
+    def generated(self) -> int:
+        """The tokens of all answers so far, counted the same way for both servers."""
+        return sum(
+            each.most_tokens if each.finish == "length" else len(tokens(each.answer))
+            for each in self.exchanges
+        )
+
+    def vectors(self) -> list[tuple[str, list[float]]]:
+        """Each text so far and its vector."""
+        pairs: list[tuple[str, list[float]]] = []
+        for inputs, response in self.embedded:
+            vectors = [item["embedding"] for item in json.loads(response)["data"]]
+            if len(vectors) != len(inputs):
+                raise Failed("some vectors are missing")
+            pairs += zip(inputs, vectors, strict=True)
+        return pairs
 
     def distinct_tokens(self) -> int:
         """In all prompts so far, with each prefix counted once."""
@@ -114,16 +127,39 @@ class Client:
         return count
 
 
-async def timed(clients: int, jobs: Iterable[Callable[[], Awaitable[T]]]) -> tuple[float, list[T]]:
-    """Seconds for `clients` to get through the jobs, each taking the next when it is free."""
-    pending, results = iter(jobs), []
+@asynccontextmanager
+async def connected(server: Running) -> AsyncIterator[Client]:
+    timeout = aiohttp.ClientTimeout(total=300)
+    async with aiohttp.ClientSession(server.url, timeout=timeout) as session:
+        yield Client(server, session)
 
-    async def work() -> None:
+
+async def fill_cache(server: Running, texts: Texts, cache: int) -> None:
+    """Sends unrelated prompts of mixed lengths, with as many tokens as the KV cache holds."""
+    length = max(256, cache // 128)
+    documents = texts.documents(cache // length, length, spread=0.5)
+    async with connected(server) as client:
+        await timed(4, [partial(client.chat, asking(each), 2) for each in documents])
+
+
+async def timed(
+    clients: int, jobs: Iterable[Callable[[], Awaitable[T]]], arrival_seconds: float = 0
+) -> tuple[float, list[T]]:
+    """Seconds for `clients` to get through the jobs, each taking the next when it is free.
+
+    The first client begins at once, and the others at random times within `arrival_seconds`.
+    """
+    pending, results = iter(jobs), []
+    chance = random.Random(clients)
+    delays = [0, *(chance.uniform(0, arrival_seconds) for _ in range(clients - 1))]
+
+    async def work(delay: float) -> None:
+        await asyncio.sleep(delay)
         for job in pending:
             results.append(await job())
 
     start = time.perf_counter()
-    ends = await asyncio.gather(*(work() for _ in range(clients)), return_exceptions=True)
+    ends = await asyncio.gather(*map(work, delays), return_exceptions=True)
     if error := next((end for end in ends if end), None):
         raise error
     return time.perf_counter() - start, results

@@ -5,16 +5,18 @@ import re
 from html import escape
 from pathlib import Path
 
+from bench.report import HEADER
+
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
 
 
-def record(table: str, page: Path = PAGE) -> None:
+def record(rows: list[str], page: Path = PAGE) -> None:
     """A row replaces that of the same workload, or else is added at the end."""
-    before, header, rest = page.read_text().partition(table.splitlines()[0])
+    before, header, rest = page.read_text().partition(HEADER)
     old, gap, after = rest.partition("\n\n")
-    rows = {_cells(row)[0]: row for row in (header + old).splitlines() + table.splitlines()}
-    page.write_text(before + "\n".join(rows.values()) + gap + after)
-    page.with_suffix(".svg").write_text(chart(list(rows.values())))
+    table = list({_cells(row)[0]: row for row in old.splitlines()[1:] + rows}.values())
+    page.write_text(before + "\n".join([header, *table]) + gap + after)
+    page.with_suffix(".svg").write_text(chart(table))
 
 
 def _cells(row: str) -> list[str]:
@@ -22,21 +24,20 @@ def _cells(row: str) -> list[str]:
 
 
 def chart(rows: list[str]) -> str:
-    """Draws each workload's ratio to the best peer at its defaults, on a logarithmic scale."""
+    """Draws each workload's ratio on a logarithmic scale, which ends at an eighth and at 8."""
 
     def x(ratio: float) -> int:
-        return round(480 + 80 * math.log2(ratio))
+        return round(640 + 50 * math.log2(min(max(ratio, 1 / 8), 8)))
 
     bars = [
         (re.sub(r"`| \([^(]*\)$", "", name), float(ratio.split("×")[0]))
-        for name, *_, ratio, _ in map(_cells, rows)
-        if ratio[:1].isdigit()
+        for name, *_, ratio in map(_cells, rows)
     ]
     height = 22 * len(bars) + 64
     shapes = [f'<rect width="840" height="{height}" fill="white"/>']
-    title = "Speed of kubefit over that of the fastest other server, all at their defaults"
+    title = "Speed of kubefit at its defaults over that of llama-server at its best flags"
     shapes.append(f'<text x="10" y="18" font-weight="bold">{title}</text>')
-    for tick in (0.5, 1, 2, 4, 8, 16):
+    for tick in (0.25, 0.5, 1, 2, 4, 8):
         shapes.append(f'<path d="M{x(tick)} 28V{height - 26}" stroke="#ccc"/>')
         shapes.append(f'<text x="{x(tick)}" y="{height - 10}" text-anchor="middle">{tick}×</text>')
     for row, (name, ratio) in enumerate(bars):

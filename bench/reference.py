@@ -16,7 +16,8 @@ import llama_cpp
 import numpy as np
 from llama_cpp.llama import Llama
 
-from bench.client import Exchange, Failed
+from bench.client import Exchange
+from bench.running import Failed
 from bench.texts import tokens
 from kubefit_core.llama import library
 
@@ -24,6 +25,8 @@ T = TypeVar("T")
 
 # Reading an answer back costs as much as its whole prompt, so only some of a run's are read.
 _SAMPLE = 4
+_LONG_SAMPLE = 2
+_LONG_PROMPT = 4000  # characters, or about 800 tokens
 _GREEDY_MARGIN = 0.5  # logits; another batch or kernel moves them by up to about 0.3
 _SAMPLED_RANK = 80  # twice the workloads' top-k
 # Text can be split into other tokens than the model wrote, and those look unlikely.
@@ -38,8 +41,9 @@ def check_exchanges(model: Path, exchanges: Sequence[Exchange]) -> None:
         fewest = most * 3 // 4 if exchange.finish == "length" else 0
         if not fewest <= count <= most * 5 // 4 + 1:
             raise Failed(f"{count} tokens ended with `{exchange.finish}` at a limit of {most}")
-    for exchange in _sample(exchanges):
-        # Some servers strip the space before an answer's first word.
+    long = any(len(exchange.prompt) > _LONG_PROMPT for exchange in exchanges)
+    for exchange in _sample(exchanges, _LONG_SAMPLE if long else _SAMPLE):
+        # A server may strip the space before an answer's first word.
         if not (_is_likely(model, exchange, "") or _is_likely(model, exchange, " ")):
             raise Failed(f"the model would not have written {exchange.answer[:200]!r}")
 
@@ -49,19 +53,19 @@ def check_vectors(model: Path, embedded: Sequence[tuple[str, list[float]]]) -> N
         for text, vector in embedded:
             if len(vector) != llama.n_embd() or not 0 < np.linalg.norm(vector) < math.inf:
                 raise Failed(f"there is no proper vector for {text[:200]!r}")
-        for text, vector in _sample(embedded):
+        for text, vector in _sample(embedded, _SAMPLE):
             cosine = np.dot(vector, np.array(llama.embed(text, normalize=True)))
             if cosine / np.linalg.norm(vector) < _LEAST_COSINE:
                 raise Failed(f"the vector for {text[:200]!r} is not the model's")
 
 
-def _sample(items: Sequence[T]) -> list[T]:
-    """Evenly spread, from the first, on a cold cache, to the last, on a full one."""
-    places = np.linspace(0, len(items) - 1, min(_SAMPLE, len(items)))
+def _sample(items: Sequence[T], count: int) -> list[T]:
+    """Evenly spread, from the first to the last."""
+    places = np.linspace(0, len(items) - 1, min(count, len(items)))
     return [items[round(place)] for place in places]
 
 
-@functools.cache  # greedy answers come again in every round
+@functools.cache  # both servers may give the same greedy answer
 def _is_likely(model: Path, exchange: Exchange, space: str) -> bool:
     prompt = tokens(exchange.prompt)
     ending = _END_OF_TURN if exchange.finish == "stop" else ""

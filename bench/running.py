@@ -1,4 +1,4 @@
-"""Runs a server for the length of one measurement."""
+"""Runs a server for as long as it is measured."""
 
 import os
 import signal
@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import httpx2
 
@@ -18,21 +17,19 @@ MODEL_NAME = "bench"
 _START_SECONDS = 180
 
 
+class Failed(Exception):
+    """The server did not start, did not answer a request, or answered it wrongly."""
+
+
 @dataclass(frozen=True)
 class Launch:
     command: Sequence[object]
     ready_path: str
-    folder: Path | None = None
     environment: Mapping[str, object] = field(default_factory=dict)
-    most_choices: int = 1
-    """The largest `n` that it takes."""
-    schema_type: str = "json_schema"
-    """The `response_format` under which it takes a JSON Schema."""
 
 
 @dataclass(frozen=True)
 class Running:
-    launch: Launch
     url: str
     started_at: float
 
@@ -43,16 +40,16 @@ def free_port() -> int:
 
 
 @contextmanager
-def running(launch: Launch, port: int) -> Iterator[Running]:
+def running(launch: Launch) -> Iterator[Running]:
+    port = free_port()
     environment = os.environ | {name: str(value) for name, value in launch.environment.items()}
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
         httpx2.Client(trust_env=False) as http,
     ):
-        server = Running(launch, f"http://{HOST}:{port}", time.perf_counter())
+        server = Running(f"http://{HOST}:{port}", time.perf_counter())
         process = subprocess.Popen(
-            list(map(str, launch.command)),
-            cwd=launch.folder,
+            list(map(str, [*launch.command, "--host", HOST, "--port", port])),
             env=environment,
             stdout=log,
             stderr=log,
@@ -65,7 +62,7 @@ def running(launch: Launch, port: int) -> Iterator[Running]:
                     or time.perf_counter() - server.started_at > _START_SECONDS
                 ):
                     log.seek(0)
-                    raise RuntimeError(f"The server did not start:\n{log.read()[-3000:]}")
+                    raise Failed(f"the server did not start:\n{log.read()[-3000:]}")
                 time.sleep(0.03)
             yield server
         finally:

@@ -39,16 +39,24 @@ def engine_id() -> str:
 
 def llama_server() -> Path:
     """llama-server, with the wheel's CPU backends beside it."""
+    return _program("llama-server")
 
+
+def batched_bench() -> Path:
+    """llama-batched-bench, with the wheel's CPU backends beside it."""
+    return _program("llama-batched-bench")
+
+
+def _program(name: str) -> Path:
     def make(folder: Path) -> None:
-        print("==> Compiling llama-server (once; about five minutes on two cores)", file=sys.stderr)
-        compile_target("llama-server", folder.parent).rename(folder)
+        print(f"==> Compiling {name} (once; about five minutes on two cores)", file=sys.stderr)
+        compile_target(name, folder.parent).rename(folder)
         with zipfile.ZipFile(engine_wheel()) as wheel:
             for entry in zipfile.Path(wheel, "llama_cpp/lib/").iterdir():
                 if entry.name.startswith("libggml-cpu"):
                     (folder / entry.name).write_bytes(entry.read_bytes())
 
-    return cached(f"llama-server/{engine_id()}", make) / "llama-server"
+    return cached(f"{name}/{engine_id()}", make) / name
 
 
 def compile_target(target: str, work: Path, *flags: str) -> Path:

@@ -4,12 +4,12 @@ import asyncio
 import json
 from dataclasses import replace
 
-import aiohttp
 import pytest
 
-from bench.client import SAMPLED, Client, Exchange, Failed, asking
+from bench.client import SAMPLED, Client, Exchange, connected
 from bench.reference import check_exchanges, check_vectors
-from bench.running import MODEL_NAME, Launch, Running
+from bench.running import MODEL_NAME, Failed, Running
+from bench.texts import asking
 from bench.workloads import WORKLOADS
 from dev import models
 from tests.server.conftest import start
@@ -19,8 +19,7 @@ pytestmark = pytest.mark.slow
 
 def test_a_servers_answers_pass_and_swapped_or_shortened_ones_fail():
     async def exchanges(url):
-        async with aiohttp.ClientSession(url) as session:
-            client = Client(Running(Launch([], ""), url, 0), session)
+        async with connected(Running(url, 0)) as client:
             await client.chat(asking("How does bread rise?"), 16)
             await client.chat(asking("Tell me about Mars."), 16, stream=False, n=2, **SAMPLED)
             return client.exchanges
@@ -56,7 +55,7 @@ def test_a_servers_vectors_pass_and_swapped_or_empty_ones_fail():
 def test_answers_under_a_schema_must_meet_it_and_say_something(fault):
     def check(answer):
         exchanges = [Exchange("", json.dumps(answer), "stop", 300, True)]
-        WORKLOADS["schema"].check(Client(None, None, exchanges))
+        WORKLOADS["schema"].check([Client(None, None, exchanges)])
 
     right = {"short_title": "Bread", "kind_of_request": "advice", "suitable_for_children": True}
     right |= {"minutes_to_answer": 5, "main_keywords": []}

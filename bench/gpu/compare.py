@@ -1,23 +1,29 @@
-"""Runs one model's workloads on each server in turn, and gives the figures as a table."""
+"""Runs one model's workloads on each server in turn, and gives the figures as a table.
+
+Each server takes the whole card, so the rounds cannot be interleaved. A server runs every workload
+twice, and each workload finds the cache as those before it left it.
+"""
 
 import asyncio
-import math
-import random
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import median
 
-import aiohttp
-
-from bench.client import Client, Failed
+from bench import report
+from bench.client import connected, fill_cache
 from bench.gpu import servers, workloads
-from bench.gpu.servers import OURS, THEIR_DEFAULTS
-from bench.gpu.workloads import Workload
-from bench.running import Running, free_port, running
+from bench.gpu.workloads import CROWD, PROMPT_TOKENS, RandomWords
+from bench.running import Failed, Running, running
+from bench.workloads.base import Figure, Workload
 from dev import random_weights
 from kubefit_core.units import MIB
 
-_READY = "Seconds to Ready"
+_OURS = "kubefit"
+_ROUNDS = 2
+
+Figures = dict[str, list[Figure]]
+"""One workload's rounds, by `_OURS` or by the name of llama-server's flags."""
 
 
 def run(
@@ -25,45 +31,57 @@ def run(
 ) -> Iterator[tuple[bool, str]]:
     """Yields each figure as it is measured, and then the table, with whether the line is sound."""
     model, embeds = random_weights.make(name, folder), name.startswith("embedder")
-    entrants = servers.EMBEDDING if embeds else servers.GENERATING
     rows = workloads.EMBEDDING if embeds else workloads.GENERATING
-    figures = {row: dict.fromkeys(entrants, math.nan) for row in (*rows, _READY)}
-    for entrant, start in entrants.items():
+    launches = {_OURS: servers.kubefit(model)}
+    for variant, flags in (servers.EMBEDDING if embeds else servers.GENERATING).items():
+        launches[f"with {variant}"] = servers.llama_server(model, *flags.split())
+    figures: dict[str, Figures] = {workload.title: {} for workload in rows}
+    wait_until_idle()
+    cache = 0 if embeds else servers.kubefit_cache_tokens(model)
+    for entrant, launch in launches.items():
+        label = entrant if entrant == _OURS else f"llama-server {entrant}"
         wait_until_idle()
-        port = free_port()
         try:
-            with running(start(model, port), port) as server:
-                ready = figures[_READY][entrant] = time.perf_counter() - server.started_at
-                held = gpu_bytes()
-                text = f"{entrant} is ready in {ready:.1f} s, with {held // MIB:,} MiB on the GPU"
+            with running(launch) as server:
+                ready, held = time.perf_counter() - server.started_at, gpu_bytes()
+                text = f"{label} is ready in {ready:.1f} s, with {held // MIB:,} MiB on the GPU"
                 yield held > model.stat().st_size // 2, text
-                asyncio.run(_measure(server, workloads.WARM_UPS[embeds], seed="warm-up"))
-                for row, workload in rows.items():
-                    rate = figures[row][entrant] = asyncio.run(_measure(server, workload, seed=row))
-                    yield rate > 0, f"{entrant}; {row}: {rate:,.0f} a second"
-        except (Failed, RuntimeError, TimeoutError) as error:
-            yield False, f"{entrant} failed: {error}"
-    yield True, "\n" + _table(figures)
+                if cache and entrant == _OURS:
+                    asyncio.run(fill_cache(server, RandomWords("filling"), cache))
+                for workload in rows:
+                    rounds = asyncio.run(_measure(server, workload))
+                    figures[workload.title][entrant] = rounds
+                    yield True, f"{label}; {workload.title}: {_middle(rounds):,.2f} {workload.unit}"
+        except Failed as error:
+            yield False, f"{label} failed: {error}"
+    compared = [(w, by) for w in rows if _OURS in (by := figures[w.title]) and len(by) > 1]
+    yield True, "\n".join(["", report.HEADER, *(_row(*each) for each in compared)])
+    if ours := figures.get(CROWD.title, {}).get(_OURS):
+        wait_until_idle()
+        most = servers.kernel_rate(model, CROWD.clients, PROMPT_TOKENS, CROWD.answer_tokens)
+        share = f"{_middle(ours) / most:.0%} of llama-batched-bench's {most:,.0f} tokens/s"
+        yield True, f"{CROWD.title}: kubefit has {share}"
 
 
-async def _measure(server: Running, workload: Workload, seed: str) -> float:
-    """Every server gets the same requests, since they are drawn from the same seed."""
-    timeout = aiohttp.ClientTimeout(total=300)
-    async with aiohttp.ClientSession(server.url, timeout=timeout) as session:
-        return await workload(Client(server, session), random.Random(seed))
+async def _measure(server: Running, workload: Workload) -> list[Figure]:
+    """Every server gets the same requests, since they are drawn from the same seeds."""
+    async with connected(server) as client:
+        await workload.warm_up(client)
+    figures = []
+    for index in range(_ROUNDS):
+        async with connected(server) as client:
+            figures.append(await workload.measure(client, RandomWords(f"{workload.title} {index}")))
+        workloads.check(client)
+    return figures
 
 
-def _table(figures: dict[str, dict[str, float]]) -> str:
-    rows = [["Workload", *figures[_READY], "Against its defaults", "Against its best"]]
-    rows.append(["---", *["--:"] * (len(rows[0]) - 1)])
-    for row, by_entrant in figures.items():
-        ours = by_entrant[OURS]
-        leads = {
-            entrant: theirs / ours if row == _READY else ours / theirs
-            for entrant, theirs in by_entrant.items()
-            if not entrant.startswith(OURS)
-        }
-        cells = [f"{figure:,.{1 if figure < 100 else 0}f}" for figure in by_entrant.values()]
-        least = min((lead for lead in leads.values() if not math.isnan(lead)), default=math.nan)
-        rows.append([row, *cells, f"{leads[THEIR_DEFAULTS]:.2f}×", f"{least:.2f}×"])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+def _middle(rounds: list[Figure]) -> float:
+    return median(figure.value for figure in rounds)
+
+
+def _row(workload: Workload, figures: Figures) -> str:
+    def lead(variant: str) -> float:
+        return workload.ratio(_middle(figures[_OURS]), _middle(figures[variant]))
+
+    best = min(figures.keys() - {_OURS}, key=lead)
+    return report.row(workload, best, figures[_OURS], figures[best])

@@ -1,50 +1,68 @@
-"""What the clients ask for, and how the answers become one figure."""
+"""What the clients ask for, and how the answers become one figure.
+
+Workloads with the same settings are listed together, so that one kubefit serves them all.
+"""
 
 from bench import models
-from bench.client import GREEDY, SAMPLED
 from bench.workloads.base import Workload
-from bench.workloads.decoding import Costless, Editing, Schema, Throughput
+from bench.workloads.chats import Chats
+from bench.workloads.contention import BehindChoices, BehindEmbedding, BehindPrompt, Neighbour
+from bench.workloads.decoding import Draft, Editing, Schema, Throughput
 from bench.workloads.embedding import Embeddings
 from bench.workloads.latency import Growth, Start, WorstGap
-from bench.workloads.sharing import (
-    Agents,
-    Choices,
-    ColdPrefix,
-    Documents,
-    Evicting,
-    MixedLengths,
-    Rotation,
-)
-from bench.workloads.stateful import STATEFUL
+from bench.workloads.sharing import Agents, Choices, ColdPrefix, Documents, MixedLengths, Rotation
+from bench.workloads.stateful import Reasoning, Unrelated
 
 WORKLOADS: dict[str, Workload] = {
-    "greedy-1": Throughput(1, 4, GREEDY),
-    "greedy-8": Throughput(8, 16, GREEDY),
-    "greedy-16": Throughput(16, 16, GREEDY),
-    "sampled-1": Throughput(1, 4, SAMPLED),
-    "sampled-8": Throughput(8, 16, SAMPLED),
-    "sampled-16": Throughput(16, 16, SAMPLED),
-    "prefix": ColdPrefix(2000),
+    "chats-32": Chats("32 chats", clients=32, cache=32768),
+    "chats-16": Chats("16 chats", clients=16),
+    "long": Chats(
+        "4 chats with distinct contexts of about 2,000 tokens",
+        clients=4,
+        system_tokens=2000,
+        system_spread=0.5,
+    ),
+    "clients-1": Throughput("Short prompts, 1 client", clients=1, requests=3),
+    "clients-16": Throughput("Short prompts, 16 clients", clients=16, requests=24),
     "agents": Agents(),
+    "prefix": ColdPrefix(),
     "documents": Documents(),
-    "rotation": Rotation(),
-    "evicting": Evicting(),
     "choices": Choices(),
     "editing": Editing(),
     "schema": Schema(),
-    "mixed": MixedLengths(),
     "gap": WorstGap(),
-    "embed-short": Embeddings(clients=1, batch=1, length=16, requests=400),
-    "embed-short-16": Embeddings(clients=16, batch=1, length=16, requests=800),
-    "embed-short-batched": Embeddings(clients=1, batch=64, length=16, requests=12),
-    "embed-long": Embeddings(clients=1, batch=1, length=300, requests=32),
-    "embed-long-batched": Embeddings(clients=1, batch=16, length=300, requests=2),
+    "behind-prompt": BehindPrompt(),
+    "behind-choices": BehindChoices(),
+    "neighbour": Neighbour(),
+    "draft": Draft(),
+    "behind-embedding": BehindEmbedding(),
+    "embed-short": Embeddings(clients=1, batch=1, length=16, requests=300),
+    "embed-short-16": Embeddings(clients=16, batch=1, length=16, requests=500),
+    "embed-long": Embeddings(clients=1, batch=16, length=300, requests=2),
+    "rotation": Rotation(),
+    "mixed": MixedLengths(),
     "start": Start(),
     "growth": Growth(),
-    # Greedy text from random weights soon loops, which guessing would turn to its advantage.
-    "larger-1": Throughput(1, 2, SAMPLED, models.larger, answer_tokens=48),
-    "larger-8": Throughput(8, 8, SAMPLED, models.larger, answer_tokens=48),
-    "larger-prefix": ColdPrefix(400, models.larger),
-    "costless": Costless(),
-    **STATEFUL,
+    "costless": Throughput(
+        "Tiny model, 16 clients, not streamed",
+        clients=16,
+        requests=64,
+        answer_tokens=128,
+        arrival_seconds=0.02,
+        model=models.costless,
+        cache=24576,
+        stream=False,
+    ),
+    "window-turns": Reasoning("Sliding window", models.sliding_window),
+    "window-unrelated": Unrelated("Sliding window", models.sliding_window),
+    "hybrid-turns": Reasoning("Hybrid", models.hybrid),
+    "hybrid-unrelated": Unrelated("Hybrid", models.hybrid),
+    "larger": Throughput(
+        "Larger model, 8 clients",
+        clients=8,
+        requests=8,
+        answer_tokens=48,
+        model=models.larger,
+        cache=2048,
+    ),
 }

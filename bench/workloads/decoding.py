@@ -5,73 +5,71 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jsonschema_rs
 
-from bench import models as random_models
-from bench.client import SAMPLED, Client, Failed, asking, timed
+from bench.client import SAMPLED, Client, timed
+from bench.running import Failed
 from bench.servers import Settings
-from bench.texts import Texts, tokens
-from bench.workloads.base import Workload
+from bench.texts import Texts
+from bench.workloads.base import Figure, Workload
 from dev import models
 
 
 @dataclass
 class Throughput(Workload):
-    """No prompt is used twice."""
+    """Each client asks a short question as soon as it has the answer to its last one."""
 
+    title: str
     clients: int
     requests: int
-    sampling: dict[str, Any]
+    answer_tokens: int = 64
+    arrival_seconds: float = 0.3
     model: Callable[[], Path] = models.chat
-    answer_tokens: int = 96
-    unit = "tokens/s"
-
-    def __post_init__(self) -> None:
-        kind = "top-p" if self.sampling["temperature"] else "greedy"
-        subject = "Unrelated prompts" if self.model is models.chat else "Larger model"
-        self.title = f"{subject}, {self.clients} client{'s' * (self.clients > 1)}, {kind}"
-
-    def settings(self) -> Settings:
-        return Settings(self.model(), self.clients, context=512, cache=8192)
-
-    async def measure(self, client: Client, texts: Texts) -> float:
-        ask = partial(client.chat, count=self.answer_tokens, **self.sampling)
-        jobs = [partial(ask, asking(prompt)) for prompt in texts.prompts[: self.requests]]
-        seconds, answers = await timed(self.clients, jobs)
-        # Counted here, the same way for all: not every server reports usage in a stream.
-        return sum(len(tokens(answer)) for answer in answers) / seconds
-
-
-class Costless(Workload):
-    """The servers' own work for each request and token, which a fast GPU would lay bare."""
-
-    title = "Tiny model, 16 clients, not streamed"
+    cache: int = 16384
+    stream: bool = True
     unit = "tokens/s"
 
     def settings(self) -> Settings:
-        return Settings(random_models.costless(), 16, context=512, cache=8192)
+        return Settings(self.model(), self.cache)
 
-    async def measure(self, client: Client, texts: Texts) -> float:
-        ask = partial(client.chat, count=128, stream=False, **SAMPLED)
-        seconds, answers = await timed(16, [partial(ask, asking(p)) for p in texts.prompts])
-        return sum(len(tokens(answer)) for answer in answers) / seconds
+    async def measure(self, client: Client, texts: Texts) -> Figure:
+        ask = partial(client.chat, stream=self.stream, **SAMPLED)
+        counts = texts.lengths(self.requests, self.answer_tokens)
+        jobs = [partial(ask, texts.question(), count) for count in counts]
+        seconds, _ = await timed(self.clients, jobs, self.arrival_seconds)
+        return Figure(client.generated() / seconds)
+
+
+class Draft(Workload):
+    """The answers are greedy, which is where a draft is most often right."""
+
+    title = "SmolLM2-360M with the 135M as draft, 1 client"
+    unit = "tokens/s"
+
+    def settings(self) -> Settings:
+        return Settings(models.larger_chat(), cache=1024, draft=models.chat())
+
+    async def measure(self, client: Client, texts: Texts) -> Figure:
+        jobs = [partial(client.chat, texts.question(), count) for count in texts.lengths(2, 96)]
+        seconds, _ = await timed(1, jobs)
+        return Figure(client.generated() / seconds)
 
 
 class Editing(Workload):
-    title = "Editing: output that mostly repeats the prompt"
+    title = "Editing"
     unit = "tokens/s"
 
-    def settings(self) -> Settings:
-        return Settings(models.chat(), 1, 1024, 8192, hints=("--spec-type", "ngram-simple"))
-
-    async def measure(self, client: Client, texts: Texts) -> float:
-        order = "\n\nRewrite the text above, correcting any spelling mistakes."
-        drafts = [text.partition(". ")[2] for text in texts.documents(4, 280)]
-        chats = [asking(draft.replace(" the ", " teh ", 2) + order) for draft in drafts]
-        seconds, answers = await timed(1, [partial(client.chat, chat, 200) for chat in chats])
-        return sum(len(tokens(answer)) for answer in answers) / seconds
+    async def measure(self, client: Client, texts: Texts) -> Figure:
+        jobs = []
+        for length in texts.lengths(3, 220):
+            text = texts.passage(length + 40)
+            text = text.partition(". ")[2] or text  # from the start of a sentence
+            order = "Rewrite the text above, correcting any spelling mistakes."
+            chat = texts.question(f"{text.replace(' the ', ' teh ', 2)}\n\n{order}")
+            jobs.append(partial(client.chat, chat, length * 3 // 4))
+        seconds, _ = await timed(1, jobs)
+        return Figure(client.generated() / seconds)
 
 
 _REQUEST_FIELDS = {
@@ -93,21 +91,19 @@ class Schema(Workload):
     title = "Output under a JSON Schema"
     unit = "answers/s"
 
-    def settings(self) -> Settings:
-        return Settings(models.chat(), 1, 512, 8192)
-
-    async def measure(self, client: Client, texts: Texts) -> float:
-        wanted: dict[str, Any] = {"type": client.server.launch.schema_type, "schema": _REQUEST}
-        wanted["json_schema"] = {"name": "request", "schema": _REQUEST}
-        chats = [asking(f"Describe this request in JSON: {prompt}") for prompt in texts.prompts[:8]]
+    async def measure(self, client: Client, texts: Texts) -> Figure:
+        wanted = {"type": "json_schema", "json_schema": {"name": "request", "schema": _REQUEST}}
+        order = "Describe this request in JSON:"
+        chats = [texts.question(f"{order} {texts.prompt()}") for _ in range(5)]
         jobs = [partial(client.chat, chat, 300, response_format=wanted) for chat in chats]
         seconds, answers = await timed(1, jobs)
-        return len(answers) / seconds
+        return Figure(len(answers) / seconds)
 
-    def check(self, client: Client) -> None:
+    def check(self, rounds: list[Client]) -> None:
         """The model alone would not write these answers, so they are held to their schema."""
+        exchanges = [exchange for client in rounds for exchange in client.exchanges]
         titles = set()
-        for exchange in client.exchanges:
+        for exchange in exchanges:
             try:
                 answer = json.loads(exchange.answer)
                 jsonschema_rs.validate(_REQUEST, answer)
@@ -115,5 +111,5 @@ class Schema(Workload):
                 raise Failed(f"this does not follow the schema: {exchange.answer!r}") from None
             titles.add(answer["short_title"].strip())
         # Empty or stock values meet a schema too, and are quicker to write.
-        if 2 * len(titles - {""}) < len(client.exchanges):
+        if 2 * len(titles - {""}) < len(exchanges):
             raise Failed(f"the answers say nothing of their requests: {sorted(titles)}")

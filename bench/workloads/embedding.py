@@ -1,19 +1,30 @@
-"""Embeddings, which come back as JSON numbers from every server."""
+"""Embeddings, which come back as JSON numbers from both servers."""
 
-import json
 from dataclasses import dataclass
 from functools import partial
 
-from bench.client import Client, Failed, timed
+from bench.client import Client, timed
 from bench.reference import check_vectors
 from bench.servers import Settings
 from bench.texts import Texts
-from bench.workloads.base import Workload
+from bench.workloads.base import Figure, Workload
 from dev import models
 
 
+class EmbeddingWorkload(Workload):
+    def settings(self) -> Settings:
+        return Settings(models.embedder(), cache=8192, embeds=True)
+
+    async def warm_up(self, client: Client) -> None:
+        await client.embed(["The weather is fine."])
+
+    def check(self, rounds: list[Client]) -> None:
+        pairs = [pair for client in rounds for pair in client.vectors()]
+        check_vectors(self.settings().model, pairs)
+
+
 @dataclass
-class Embeddings(Workload):
+class Embeddings(EmbeddingWorkload):
     clients: int
     batch: int
     length: int
@@ -21,32 +32,11 @@ class Embeddings(Workload):
     unit = "texts/s"
 
     def __post_init__(self) -> None:
-        how = f"{self.batch} per request"
         crowd = f", {self.clients} clients" if self.clients > 1 else ""
-        self.title = f"Embeddings of {self.length} tokens, {how}{crowd}"
+        self.title = f"Embeddings of about {self.length} tokens, {self.batch} per request{crowd}"
 
-    def settings(self) -> Settings:
-        return Settings(
-            models.embedder(), max(self.clients, min(self.batch, 16)), 512, 8192, embeds=True
-        )
-
-    async def warm_up(self, client: Client) -> None:
-        await client.post("/v1/embeddings", {"input": "The weather is fine."})
-
-    async def measure(self, client: Client, texts: Texts) -> float:
-        inputs = texts.documents(self.requests * self.batch, self.length)
-        batches = [inputs[n :: self.requests] for n in range(self.requests)]
-
-        async def embed(batch: list[str]) -> tuple[list[str], bytes]:
-            return batch, await client.post("/v1/embeddings", {"input": batch})
-
-        seconds, responses = await timed(self.clients, [partial(embed, each) for each in batches])
-        for batch, response in responses:
-            vectors = [item["embedding"] for item in json.loads(response)["data"]]
-            if len(vectors) != len(batch):
-                raise Failed("some vectors are missing")
-            client.embedded += zip(batch, vectors, strict=True)
-        return len(inputs) / seconds
-
-    def check(self, client: Client) -> None:
-        check_vectors(self.settings().model, client.embedded)
+    async def measure(self, client: Client, texts: Texts) -> Figure:
+        inputs = list(map(texts.passage, texts.lengths(self.requests * self.batch, self.length)))
+        jobs = [partial(client.embed, inputs[n :: self.requests]) for n in range(self.requests)]
+        seconds, _ = await timed(self.clients, jobs, arrival_seconds=0.02)
+        return Figure(len(inputs) / seconds)

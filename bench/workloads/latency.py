@@ -7,65 +7,65 @@ import time
 from functools import partial
 
 from bench import models as random_models
-from bench.client import Client, asking, timed
+from bench.client import SAMPLED, Client, timed
 from bench.servers import Settings
-from bench.texts import Texts
-from bench.workloads.base import Workload
+from bench.texts import Texts, asking
+from bench.workloads.base import Figure, Workload
 from dev import models
 
 
 class WorstGap(Workload):
     """Three answers are streaming. A wait for the first token counts as a gap too."""
 
-    title = "Worst gap between tokens while a 2,000-token prompt arrives"
+    title = "Worst gap between tokens while a 1,500-token prompt arrives"
 
-    def settings(self) -> Settings:
-        return Settings(models.chat(), 4, 2304, 9216, hints=("--batch-size", "128"))
+    async def measure(self, client: Client, texts: Texts) -> Figure:
+        gaps: list[float] = []
 
-    async def measure(self, client: Client, texts: Texts) -> float:
-        arrivals = [[time.perf_counter()] for _ in range(3)]
+        async def stream(count: int) -> None:
+            times = [time.perf_counter()]
+            chat = texts.question()
+            await client.chat(chat, count, lambda: times.append(time.perf_counter()), **SAMPLED)
+            gaps.extend(b - a for a, b in itertools.pairwise(times))
 
-        async def stream(prompt: str, times: list[float]) -> None:
-            await client.chat(asking(prompt), 128, lambda: times.append(time.perf_counter()))
-
-        async def intrude() -> None:
+        async def intrude(document: str) -> None:
             await asyncio.sleep(0.3)
-            await client.chat(asking("Sum this up.", *texts.documents(1, 2000)), 1)
+            await client.chat(asking("Sum this up.", document), 1)
 
-        streams = [partial(stream, *each) for each in zip(texts.prompts, arrivals, strict=False)]
-        await timed(4, [*streams, partial(intrude)])
-        return max(b - a for times in arrivals for a, b in itertools.pairwise(times))
+        streams = [partial(stream, count) for count in texts.lengths(3, 128, spread=0.2)]
+        await timed(4, [*streams, partial(intrude, texts.document(1500))], arrival_seconds=0.2)
+        return Figure(max(gaps))
 
 
 class Start(Workload):
-    """kubefit's rehearsal of its worst step, which the others have no like of, is left out."""
+    """kubefit's rehearsal of its worst step, which llama-server has no like of, is left out."""
 
     title = "Start to first token"
+    times_the_start = True
 
     def settings(self) -> Settings:
-        return Settings(models.chat(), 1, 8192, 8192)
+        return Settings(models.chat(), cache=8192)
 
-    async def warm_up(self, client: Client) -> None:
-        pass
-
-    async def measure(self, client: Client, texts: Texts) -> float:
-        await client.chat(asking(texts.prompts[0]), 1)
+    async def measure(self, client: Client, texts: Texts) -> Figure:
+        await client.chat(texts.question(), 1)
         seconds = time.perf_counter() - client.server.started_at
         async with client.session.get("/metrics") as response:
             verifying = re.search(r'phase="verify"} (\S+)', await response.text())
-        return seconds - (float(verifying[1]) if verifying else 0)
+        if not verifying:
+            return Figure(seconds)
+        check = float(verifying[1])
+        return Figure(seconds - check, {"and {:.2f} to check that it fits": check})
 
 
 class Growth(Workload):
     """On a model that costs next to nothing."""
 
-    title = "Time added by a prompt of 20,000 tokens in place of 2,000"
+    title = "Tiny model, time added by a prompt of 20,000 tokens in place of 2,000"
 
     def settings(self) -> Settings:
-        return Settings(random_models.costless(), 1, 24576, 24576)
+        return Settings(random_models.costless(), cache=24576)
 
-    async def measure(self, client: Client, texts: Texts) -> float:
-        parts = texts.documents(10, 2000)
-        chats = asking(f"One: {parts[0]}"), asking(f"All: {' '.join(parts)}")
+    async def measure(self, client: Client, texts: Texts) -> Figure:
+        chats = [asking(" ".join(texts.documents(count, 2000))) for count in (1, 10)]
         short, long = [(await timed(1, [partial(client.chat, chat, 64)]))[0] for chat in chats]
-        return long - short
+        return Figure(long - short)

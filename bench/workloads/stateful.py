@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench.client import SAMPLED, Client, Messages, asking, timed
-from bench.models import hybrid, sliding_window
+from bench.client import SAMPLED, Client, timed
 from bench.servers import Settings
-from bench.texts import Texts
-from bench.workloads.base import Workload
+from bench.texts import Messages, Texts, asking
+from bench.workloads.base import Figure, Workload
 from bench.workloads.turns import take_turns
 
 
@@ -25,18 +24,18 @@ class Reasoning(Workload):
         self.title = f"{self.subject}: 16 conversations on one 1,000-token prompt"
 
     def settings(self) -> Settings:
-        return Settings(self.model(), 8, 2048, 16384)
+        return Settings(self.model())
 
-    async def measure(self, client: Client, texts: Texts) -> float:
-        pieces = texts.documents(20 + 16 * 3, 50)
-        tools, results = " ".join(pieces[:20]), iter(pieces[20:])
-        chats = [asking(prompt, f"These are your tools. {tools}") for prompt in texts.prompts[:16]]
-
-        async def answer(chat: Messages) -> str:
-            words = (await client.chat(chat, 24, None, **SAMPLED)).split()
+    async def measure(self, client: Client, texts: Texts) -> Figure:
+        async def answer(chat: Messages, count: int) -> str:
+            words = (await client.chat(chat, count, **SAMPLED)).split()
             return " ".join(words[len(words) // 2 :])
 
-        return await take_turns(chats, answer, results, turns=4, clients=8)
+        tools = f"These are your tools. {texts.document(1000)}"
+        chats = [asking(texts.prompt(), tools) for _ in range(16)]
+        results = list(map(texts.passage, texts.lengths(16 * 3, 50)))
+        counts = texts.lengths(16 * 4, 24)
+        return Figure(await take_turns(chats, answer, results, counts, clients=8))
 
 
 @dataclass
@@ -47,19 +46,13 @@ class Unrelated(Workload):
     model: Callable[[], Path]
 
     def __post_init__(self) -> None:
-        self.title = f"{self.subject}: 16 unrelated 200-token prompts, 8 at a time"
+        self.title = f"{self.subject}: 32 unrelated prompts, 8 at a time"
 
     def settings(self) -> Settings:
-        return Settings(self.model(), 8, 2048, 16384)
+        return Settings(self.model())
 
-    async def measure(self, client: Client, texts: Texts) -> float:
-        chats = [asking(document) for document in texts.documents(16, 200)]
-        return (await timed(8, [partial(client.chat, c, 24, None, **SAMPLED) for c in chats]))[0]
-
-
-STATEFUL: dict[str, Workload] = {
-    "window-turns": Reasoning("Sliding window", sliding_window),
-    "window-unrelated": Unrelated("Sliding window", sliding_window),
-    "hybrid-turns": Reasoning("Hybrid", hybrid),
-    "hybrid-unrelated": Unrelated("Hybrid", hybrid),
-}
+    async def measure(self, client: Client, texts: Texts) -> Figure:
+        asked = zip(texts.documents(32, 200, spread=0.5), texts.lengths(32, 24), strict=True)
+        jobs = [partial(client.chat, asking(text), count, **SAMPLED) for text, count in asked]
+        seconds, _ = await timed(8, jobs, arrival_seconds=0.1)
+        return Figure(seconds)

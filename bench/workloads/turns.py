@@ -1,28 +1,35 @@
 """Conversations that take turns, as they would while their tools run or their users think."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable
+from functools import partial
 
-from bench.client import Messages, timed
+from bench.client import timed
+from bench.texts import Messages
 
 
 async def take_turns(
-    openings: Iterable[Messages],
-    answer: Callable[[Messages], Awaitable[str]],
-    replies: Iterator[str],
+    openings: list[Messages],
+    answer: Callable[[Messages, int], Awaitable[str]],
+    replies: list[str],
+    counts: list[int],
     *,
-    turns: int,
     clients: int,
 ) -> float:
-    """Seconds for each chat to have its turns. After each it goes to the back of the line."""
-    line: asyncio.Queue[tuple[Messages, int]] = asyncio.Queue()
-    for chat in openings:
-        line.put_nowait((chat, turns))
+    """Seconds for an answer of each of `counts` tokens. A chat then goes to the back of the line.
 
-    async def turn() -> None:
+    Each chat has its own share of the replies, so it grows alike whichever answer ends first.
+    """
+    line: asyncio.Queue[tuple[Messages, list[str]]] = asyncio.Queue()
+    for place, chat in enumerate(openings):
+        line.put_nowait((chat, replies[place :: len(openings)]))
+
+    async def turn(count: int) -> None:
         chat, left = await line.get()
-        chat = [*chat, {"role": "assistant", "content": await answer(chat)}]
-        if left > 1:
-            line.put_nowait(([*chat, {"role": "user", "content": next(replies)}], left - 1))
+        chat = [*chat, {"role": "assistant", "content": await answer(chat, count)}]
+        if left:
+            line.put_nowait(([*chat, {"role": "user", "content": left[0]}], left[1:]))
 
-    return (await timed(clients, [turn] * line.qsize() * turns))[0]
+    jobs = [partial(turn, count) for count in counts]
+    seconds, _ = await timed(clients, jobs, arrival_seconds=0.1)
+    return seconds

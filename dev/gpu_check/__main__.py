@@ -37,25 +37,28 @@ def main() -> int:
 
 
 def _environment(architectures: str | None) -> dict[str, str]:
-    """Points at the CUDA engine and llama-server: those of the pack, or else built here."""
+    """Points at the CUDA engine and llama.cpp's programs: the pack's, or else built here."""
     archive, unpacked = ROOT / "kit.tar.xz", ROOT / "kit"
     libraries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
     if archive.exists():
         subprocess.run(["tar", "--extract", "--file", archive, "--directory", ROOT], check=True)
         packages = unpacked / "packages"
         llama_server = packages / "llama_cpp/lib/llama-server"
+        batched_bench = llama_server.with_name("llama-batched-bench")
     else:
         from dev import llama_build
         from dev.cuda import backend
 
         packages = backend.installed(architectures or "native")
         llama_server = llama_build.llama_server()
+        batched_bench = llama_build.batched_bench()
         libraries.append(str(backend.toolkit() / "lib"))
     sources = [ROOT, ROOT / "core", ROOT / "server", ROOT / "cli"]
     return {
         "PYTHONPATH": os.pathsep.join(map(str, [packages, *sources])),
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
         "LLAMA_SERVER": str(llama_server),
+        "LLAMA_BATCHED_BENCH": str(batched_bench),
     }
 
 

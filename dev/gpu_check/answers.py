@@ -16,7 +16,7 @@ import httpx2
 import numpy as np
 
 from bench.gpu.servers import llama_server
-from bench.running import free_port, running
+from bench.running import running
 from dev import tiny
 from dev.gpu_check.findings import Check, Finding
 from dev.gpu_check.plans import TWO_CARDS, planned, planned_on_two_cards
@@ -117,10 +117,9 @@ def _prompts(seed: int, count: int) -> list[Prompt]:
 
 @contextmanager
 def _reference(model: Path, *flags: str) -> Iterator[httpx2.Client]:
-    port = free_port()
-    launch = llama_server(model, port, "--ctx-size", _CONTEXT, "--parallel", 1, *flags)
+    launch = llama_server(model, "--ctx-size", _CONTEXT, "--parallel", 1, *flags)
     with (
-        running(launch, port) as server,
+        running(launch) as server,
         httpx2.Client(base_url=server.url, timeout=300, trust_env=False) as http,
     ):
         yield http

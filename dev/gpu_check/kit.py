@@ -1,6 +1,6 @@
 """The check as one file, for a machine that has a GPU, CUDA's libraries and Python, and no more.
 
-Beside kubefit's source it holds `kit.tar.xz`: the built engine, llama-server and Python packages.
+Beside kubefit's source it holds `kit.tar.xz`: the engine, llama.cpp's programs and Python packages.
 """
 
 import re
@@ -32,8 +32,9 @@ def pack(archive: Path, python: str | None, architectures: str | None) -> None:
         kit = kit_archive.with_name("kit")
         install = "install", "--target", kit / "packages", "--no-compile", "--only-binary", ":all:"
         llama_build.pip(*install, *pins, wheel, *requirements)
-        for file in llama_build.llama_server().parent.iterdir():
-            # Most of its libraries are the engine's too.
+        programs = llama_build.llama_server(), llama_build.batched_bench()
+        for file in [file for program in programs for file in program.parent.iterdir()]:
+            # Most of their libraries are the engine's too.
             if not (copy := kit / "packages/llama_cpp/lib" / file.name).exists():
                 shutil.copy(file, copy, follow_symlinks=False)
         unstripped = *kit.glob("packages/uvloop/*.so"), *kit.glob("packages/llama_cpp/lib/*.so*")
@@ -45,6 +46,7 @@ def pack(archive: Path, python: str | None, architectures: str | None) -> None:
         llama_build.run(*create, "--file", kit_archive, "--directory", kit.parent, kit.name)
 
     contents = repr((wheel, python, requirements, (_ROOT / "constraints.txt").read_text()))
+    contents += Path(__file__).read_text()
     kit_archive = cached(f"gpu-check/{zlib.crc32(contents.encode())}.tar.xz", make)
     with tarfile.open(archive, "w") as tar:
         tar.add(kit_archive, "kubefit/kit.tar.xz")
