@@ -40,6 +40,7 @@ class SpecOptions:
     gpu_headroom: Annotated[str | None, _option("Memory to leave on each card.", "SIZE")] = None
     task: Annotated[str | None, _option(f"{' or '.join(TASKS)}.", "TASK", "--task")] = None
     cpu: Annotated[int | None, _option("Cores, and so threads.", "CORES")] = None
+    draft: Annotated[str | None, _option("A draft model or head, or none.", "SOURCE")] = None
     sha256: Annotated[str | None, _option("The digest to insist on.", "HEX", "--sha256")] = None
 
     def spec(self, model: str, **others: Any) -> "ModelSpec":
@@ -70,6 +71,7 @@ class SpecOptions:
             "placement": _lowered(self.placement),
             "task": _lowered(self.task),
             "cpu": self.cpu,
+            "draft": self.draft,
             "sha256": _lowered(self.sha256),
             "gpu": gpu or None,
         }
