@@ -53,7 +53,7 @@ class LoadedDraft(Loaded):
         return Breakdown(add(target.host, own.host), list(map(add, target.gpus, own.gpus)))
 
     def __exit__(self, *_: object) -> None:
-        llama_cpp.llama_free(self.context)
+        load.free_context(self.context)
         if self.kind != "mtp":
             llama_cpp.llama_model_free(self.model)
 
@@ -69,9 +69,7 @@ def load_draft(
     assert kind
     settings.ctx_other = target.context  # an EAGLE-3 head may borrow its embeddings and output
     if kind == "mtp":
-        model, context = target.model, llama_cpp.llama_init_from_model(target.model, settings)
-        if not context:
-            raise load.load_error()
+        model, context = target.model, load.new_context(target.model, settings)
     else:
         last_card = target.devices[-1:]
         whole = layout.changed(layer_split=(_ALL_LAYERS,) * len(last_card), cpu_expert_layers=0)

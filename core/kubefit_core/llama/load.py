@@ -35,6 +35,7 @@ _POOLING = {
     "last": llama_cpp.LLAMA_POOLING_TYPE_LAST,
 }
 _kept: list[object] = []  # what llama.cpp points into, which Python must not free
+_contexts: list[llama_cpp.llama_context_p] = []  # those that have not been freed
 
 
 def load_error() -> UnsupportedError:
@@ -81,7 +82,7 @@ class Loaded:
         return self
 
     def __exit__(self, *_: object) -> None:
-        llama_cpp.llama_free(self.context)
+        free_context(self.context)
         llama_cpp.llama_model_free(self.model)
 
 
@@ -135,11 +136,32 @@ def with_context(
     devices: Sequence[Device] = (),
 ) -> Loaded:
     """Makes the model's context. It takes the model over, and frees it on failure too."""
-    context = llama_cpp.llama_init_from_model(model, settings)
-    if not context:
+    try:
+        return Loaded(model, new_context(model, settings), devices)
+    except UnsupportedError:
         llama_cpp.llama_model_free(model)
+        raise
+
+
+def new_context(
+    model: llama_cpp.llama_model_p, settings: llama_cpp.llama_context_params
+) -> llama_cpp.llama_context_p:
+    context: llama_cpp.llama_context_p | None = llama_cpp.llama_init_from_model(model, settings)
+    if not context:
         raise load_error()
-    return Loaded(model, context, devices)
+    _contexts.append(context)
+    return context
+
+
+def free_context(context: llama_cpp.llama_context_p) -> None:
+    _contexts.remove(context)
+    llama_cpp.llama_free(context)
+
+
+def set_threads(count: int) -> None:
+    """Sets the threads of every context from its next batch on. Any thread may call it."""
+    for context in _contexts:
+        llama_cpp.llama_set_n_threads(context, count, count)
 
 
 def model_params(

@@ -10,12 +10,13 @@ from kubefit_core.child.channel import Channel, channel_to_parent
 from kubefit_core.child.wire import ChildError
 from kubefit_core.errors import KubefitError
 from kubefit_core.llama import exhaustion
-from kubefit_core.llama.load import load
+from kubefit_core.llama.load import load, set_threads
 from kubefit_core.llama.runner import Runner
 from kubefit_core.plan import Plan
 from kubefit_core.planner import verify
 from kubefit_core.shortage import ShortageError
 from kubefit_core.tasks import Task
+from kubefit_server.engine import threads
 from kubefit_server.engine.embedding import EmbeddingWorker
 from kubefit_server.engine.generation import GenerationWorker
 from kubefit_server.engine.messages import Cancel, Command, Event, Ready, StepReport
@@ -52,6 +53,7 @@ def prepare(channel: Channel[Command], start: StartMessage) -> Worker:
     devices = verify.check(path, plan)
     checked_at = time.monotonic()
     loaded = load(path, plan, devices, threads=plan.cpu)
+    threads.adapt(plan.cpu, set_threads)
     runner = Runner(loaded)
     load_seconds = time.monotonic() - checked_at
     cost = StepCost(warm_up(runner, plan), runner.embedding_length, on_gpu=bool(plan.gpus))

@@ -17,13 +17,16 @@ _BOUNDED_HEAP = {
 # them only on request. For SmolLM2-135M on one core, five runs took 5.8 to 6.4 ms a token with them
 # and 5.9 to 8.1 ms without.
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# At a barrier, libgomp's threads spin 300,000 times before they sleep. That is milliseconds, in
+# which they may hold the very core that the late thread needs. See `engine/threads.py`.
+_BRIEF_SPINS = {"GOMP_SPINCOUNT": "1000"}
 
 _spawned_early: dict[ChildName, ChildProcess] = {}
 
 
 def spawn(name: ChildName) -> ChildProcess:
     """Takes the child that was started early, or else starts one."""
-    environment = _BOUNDED_HEAP | _HUGE_PAGES if name == "engine" else _BOUNDED_HEAP
+    environment = _BOUNDED_HEAP | _HUGE_PAGES | _BRIEF_SPINS if name == "engine" else _BOUNDED_HEAP
     return _spawned_early.pop(name, None) or ChildProcess(f"kubefit_server.{name}", environment)
 
 
