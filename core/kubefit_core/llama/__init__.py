@@ -3,13 +3,13 @@
 llama.cpp aborts on much bad input, so only child processes import these modules. Begin with `load`,
 through which dry runs and real loads both go, so that they cannot differ.
 
-- To run a model: `runner`, `memory` and `vocabulary`, with `exhaustion` to explain a failure.
+- To run a model: `runner`, `candidates`, `memory` and `vocabulary`. `exhaustion` explains failures.
 - To draft for one: `draft` loads the second context, for dry runs too.
 - To plan one: `dry_runs` loads a `skeleton` of the file on `stand_in` devices. These answer as the
   CUDA backend would, by the rules in `cuda`, `fusions` and `scratch`. `discovery` finds real cards.
 - Beneath both: `library` loads the shared libraries, and `structs` mirrors their private structs.
 
-Those structs, and two C++ functions that have no C interface, are why the version is pinned.
+Those structs, and the few C++ functions that have no C interface, are why the version is pinned.
 """
 
 import sys

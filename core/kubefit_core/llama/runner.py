@@ -1,9 +1,15 @@
-"""Runs batches of tokens through a loaded model, and reads their logits or embeddings."""
+"""Runs batches of tokens through a loaded model, and reads their logits or embeddings.
 
+A GPU goes on computing a batch after `submit` has returned, so the caller may do other work before
+it calls `wait`. The card is idle from the batch's end until the next `submit`.
+"""
+
+import contextlib
 import ctypes
 import functools
+import time
 from collections.abc import Iterable, Sequence
-from ctypes import c_int32, c_void_p
+from ctypes import c_bool, c_int32, c_void_p
 from typing import NamedTuple
 
 import llama_cpp
@@ -12,6 +18,7 @@ from numpy.typing import NDArray
 
 from kubefit_core.errors import KubefitError
 from kubefit_core.llama import library
+from kubefit_core.llama.candidates import CandidatePicker, Candidates
 from kubefit_core.llama.load import Loaded
 from kubefit_core.llama.memory import KvMemory
 from kubefit_core.llama.vocabulary import Vocabulary
@@ -21,6 +28,12 @@ _FAILURES = {1: "the cache is full", -1: "the batch is invalid", -2: "out of mem
 # These return plain addresses, by which `_floats` finds the views that it has already made.
 _get_logits = library.function("llama_get_logits_ith", c_void_p, c_void_p, c_int32)
 _get_embedding = library.function("llama_get_embeddings_seq", c_void_p, c_void_p, c_int32)
+# These are called for every token, and take plain addresses since ctypes converts those fastest.
+_add_token = library.function("llama_batch_ext_add_token", c_int32, c_void_p, c_int32, c_int32)
+_set_position = library.function("llama_batch_ext_set_pos", c_bool, c_void_p, c_int32, c_void_p)
+_set_output = library.function(
+    "llama_batch_ext_set_output_logits", c_bool, c_void_p, c_int32, c_bool
+)
 
 
 class Run(NamedTuple):
@@ -45,30 +58,69 @@ class Runner:
         self.memory = KvMemory(loaded)
         self._context = loaded.context
         self._batch = llama_cpp.llama_batch_ext_init(self._context)
+        self._position = c_int32()
+        self._picker: CandidatePicker | None = None
+        if loaded.devices:
+            self._picker = CandidatePicker(self._context, loaded.devices[-1], self.vocabulary.size)
+        self._output_indexes: list[int] = []
+        self._candidates: Candidates | None = None
 
     def process(self, runs: Iterable[Run]) -> list[int]:
         """Computes the runs as one batch, and returns the batch index of each run's last token."""
-        batch, last_indexes = self._batch, []
-        llama_cpp.llama_batch_ext_clear(batch)
-        for seq_id, start, tokens, outputs in runs:
-            for position, token in enumerate(tokens, start):
-                index = llama_cpp.llama_batch_ext_add_token(batch, seq_id, token)
-                if not llama_cpp.llama_batch_ext_set_pos(batch, index, c_int32(position)):
-                    raise KubefitError(f"llama.cpp failed to run a batch: {_FAILURES[-1]}")
-            for output in range(outputs):
-                llama_cpp.llama_batch_ext_set_output_logits(batch, index - output, True)
-            last_indexes.append(index)
-        if code := llama_cpp.llama_process(
-            self._context, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, batch
-        ):
-            cause = "; ".join([_FAILURES.get(code, f"code {code}"), *library.errors[-3:]])
-            raise KubefitError(f"llama.cpp failed to run a batch: {cause}")
-        llama_cpp.llama_synchronize(self._context)
+        last_indexes = self.submit(runs)
+        self.wait()
         return last_indexes
 
+    def submit(self, runs: Iterable[Run]) -> list[int]:
+        """Starts what `process` does. Nothing may be read before `wait`."""
+        batch, position = self._batch, self._position
+        position_address = ctypes.addressof(position)
+        last_indexes: list[int] = []
+        self._output_indexes = output_indexes = []
+        all_have_outputs = True
+        llama_cpp.llama_batch_ext_clear(batch)
+        for seq_id, start, tokens, outputs in runs:
+            for position.value, token in enumerate(tokens, start):
+                index = _add_token(batch, seq_id, token)
+                if not _set_position(batch, index, position_address):
+                    raise KubefitError(f"llama.cpp failed to run a batch: {_FAILURES[-1]}")
+            for output in range(index + 1 - outputs, index + 1):
+                _set_output(batch, output, True)
+                output_indexes.append(output)
+            last_indexes.append(index)
+            if not outputs:  # it might be computed last, over the others' logits
+                all_have_outputs = False
+        picked = len(output_indexes) if all_have_outputs else 0
+        with self._picker.picking(picked) if self._picker else contextlib.nullcontext():
+            code = llama_cpp.llama_process(
+                self._context, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, batch
+            )
+        if code:
+            cause = "; ".join([_FAILURES.get(code, f"code {code}"), *library.errors[-3:]])
+            raise KubefitError(f"llama.cpp failed to run a batch: {cause}")
+        return last_indexes
+
+    def wait(self) -> float:
+        """Returns once the batch is computed, with the seconds that it had to wait."""
+        began = time.perf_counter()
+        llama_cpp.llama_synchronize(self._context)
+        waited = time.perf_counter() - began
+        self._candidates = self._picker.collect() if self._picker else None
+        return waited
+
+    def candidates(self, indexes: Sequence[int]) -> Candidates | None:
+        """Returns a copy of the likeliest tokens of these outputs, if a GPU has picked them."""
+        if not self._candidates:
+            return None
+        rows = np.searchsorted(self._output_indexes, indexes)
+        return Candidates._make([each[rows] for each in self._candidates])
+
     def logits(self, index: int) -> NDArray[np.float32]:
-        """Returns a view that may be edited, and that lasts until the next batch."""
-        return _floats(_get_logits(self._context, index), self.vocabulary.size)
+        """Returns a view that lasts until the next batch. It may have to be read from a GPU."""
+        address = _get_logits(self._context, index)
+        if self._picker:
+            self._picker.fetch(address)
+        return _floats(address, self.vocabulary.size)
 
     def embedding(self, seq_id: int) -> NDArray[np.float32]:
         """Returns a view that lasts until the next batch."""

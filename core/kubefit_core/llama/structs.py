@@ -97,6 +97,12 @@ class Tensor(ctypes.Structure):
         return int(a * b * c * d)
 
 
+class InitParams(ctypes.Structure):
+    """`ggml_init_params`"""
+
+    _fields_ = (("size", c_size_t), ("memory", c_void_p), ("no_alloc", c_bool))
+
+
 class Override(ctypes.Structure):
     """`llama_model_tensor_buft_override`"""
 

@@ -31,12 +31,15 @@ _REPORT_SECONDS = 0.003
 class Worker(Protocol):
     """Serves one task. A step is `schedule`, which says which sequences start, and then `run`."""
 
+    overlaps: bool
+    """Whether `run` calls `meanwhile` while a card computes, when that costs the step nothing."""
+
     @property
     def busy(self) -> bool: ...
     def add(self, command: Any) -> None: ...
     def remove(self, id: int) -> None: ...
     def schedule(self) -> list[Event]: ...
-    def run(self) -> list[Event]: ...
+    def run(self, meanwhile: Callable[[], None]) -> list[Event]: ...
     def report(self, events: list[Event]) -> StepReport: ...
 
 
@@ -72,6 +75,12 @@ def serve(channel: Channel[Command], worker: Worker) -> None:
         channel.send(worker.report(unreported))
         unreported.clear()
 
+    def report_if_due() -> None:
+        nonlocal report_due
+        if time.monotonic() >= report_due or not worker.busy:
+            report()
+            report_due = time.monotonic() + _REPORT_SECONDS
+
     while True:
         while not worker.busy or channel.waiting():
             command = channel.receive()
@@ -84,10 +93,9 @@ def serve(channel: Channel[Command], worker: Worker) -> None:
         if started := worker.schedule():
             unreported += started
             report()
-        unreported += worker.run()
-        if time.monotonic() >= report_due or not worker.busy:
-            report()
-            report_due = time.monotonic() + _REPORT_SECONDS
+        unreported += worker.run(report_if_due)
+        if not worker.overlaps or not worker.busy:
+            report_if_due()
 
 
 def main() -> None:

@@ -8,7 +8,8 @@ A `SequenceSampler` is built from the answer so far and holds nothing else. So i
 its sequence is preempted, and an answer goes on in the same way after a restart of the engine.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import accumulate
 from typing import Literal
 
 import msgspec
@@ -20,7 +21,14 @@ from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_core.units import format_bytes
 from kubefit_server.engine.grammar import GrammarError, GrammarMatcher, blank_tokens
 from kubefit_server.engine.messages import Failed, Token
-from kubefit_server.engine.sampling import Logits, Sampler, likeliest, log_total
+from kubefit_server.engine.sampling import (
+    BatchPicker,
+    Logits,
+    Outputs,
+    Sampler,
+    likeliest,
+    log_total,
+)
 from kubefit_server.engine.scheduler import Chunk
 from kubefit_server.engine.sequence import Sequence
 
@@ -34,10 +42,13 @@ class SequenceSampler:
 
     def __init__(self, sequence: Sequence, vocabulary: Vocabulary) -> None:
         self._sequence, self._vocabulary = sequence, vocabulary
-        self._sampler = Sampler(sequence.sampling, sequence.answer)
+        settings = sequence.sampling
+        banned = vocabulary.ends if settings.ignore_eos and not sequence.grammar else ()
+        self.sampler = Sampler(settings, sequence.answer, sequence.tokens, banned)
+        """It picks the token that an answer without a grammar would have."""
         self._matcher: GrammarMatcher | None = None
         if sequence.grammar:
-            reseeded = replace(sequence.sampling, seed=sequence.sampling.seed + _REDRAW_SEED_OFFSET)
+            reseeded = replace(settings, seed=settings.seed + _REDRAW_SEED_OFFSET)
             self._redraw_sampler = Sampler(reseeded, sequence.answer)
             self.rebuild_grammar()
 
@@ -55,32 +66,33 @@ class SequenceSampler:
             self._sequence.grammar, self._vocabulary, self._sequence.answer
         )
 
-    def advance(self, logits: Logits) -> list[Token]:
-        """Returns the token picked, and any after it that the grammar leaves no choice about."""
-        settings, matcher = self._sequence.sampling, self._matcher
-        unadjusted = None if settings.top_logprobs is None else logits.copy()
-        self._sampler.adjust(logits, self._sequence.tokens)
-        if settings.ignore_eos and not matcher:
-            logits[self._vocabulary.ends] = -np.inf
-        picked = self._pick_within(matcher, logits) if matcher else self._sampler.pick(logits)
+    def prepare(self) -> None:
+        """Does the work for the next token that needs no logits."""
+        if self._matcher:
+            self._matcher.compute_mask()
+
+    def advance(self, picked: int | None, outputs: Outputs, index: int) -> list[Token]:
+        """Appends what `sampler` picked from an output, and any tokens that a grammar then forces.
+
+        A token that the grammar forbids is drawn again. Masking before the first draw would shift
+        every draw, and so change even answers that meet the grammar.
+        """
+        matcher, top_logprobs = self._matcher, self._sequence.sampling.top_logprobs
+        if matcher and picked is not None and not matcher.allows(picked):
+            picked = self._redraw(matcher, outputs.logits(index).copy())
+        if picked is None:
+            raise ArithmeticError("the model's output is not a finite number")
         events = [self._append(picked)]
-        if unadjusted is not None:  # forced tokens would have no log probabilities
-            events[0].logprobs = self._logprobs(unadjusted, picked, settings.top_logprobs)
+        if top_logprobs is not None:  # forced tokens would have no log probabilities
+            events[0].logprobs = self._logprobs(outputs.logits(index), picked, top_logprobs)
         elif matcher:
             while not events[-1].finish and (forced := matcher.forced()):
                 events += map(self._append, forced[: self._sequence.tokens_left])
         return events
 
-    def _pick_within(self, matcher: GrammarMatcher, logits: Logits) -> int:
-        """Returns the token that a free answer would have had, unless the grammar forbids it.
-
-        Masking first would shift every draw, and so change even answers that meet the grammar.
-        """
-        allowed = matcher.allowed(len(logits))
-        token = self._sampler.pick(logits.copy())
-        if allowed[token]:
-            return token
-        np.putmask(logits, ~allowed, -np.inf)
+    def _redraw(self, matcher: GrammarMatcher, logits: Logits) -> int | None:
+        self.sampler.adjust(logits)
+        np.putmask(logits, ~matcher.allowed(len(logits)), -np.inf)
         # A model that is denied its word would rather stall with white space than write another.
         if self._vocabulary.piece(self._sequence.tokens[-1])[-1:].isspace():
             without_blanks = logits.copy()
@@ -91,7 +103,7 @@ class SequenceSampler:
 
     def _append(self, token: int) -> Token:
         self._sequence.tokens.append(token)
-        self._sampler.accept(token)
+        self.sampler.accept(token)
         if self._matcher:
             self._matcher.accept(token)
             self._redraw_sampler.accept(token)
@@ -101,7 +113,7 @@ class SequenceSampler:
             finish = "stop" if ends_answer else "length"
         return Token(self._sequence.id, token, piece, is_control, b"", finish)
 
-    def _logprobs(self, logits: Logits, token: int, count: int | None) -> bytes:
+    def _logprobs(self, logits: Logits, token: int, count: int) -> bytes:
         total = log_total(logits)
         tokens = [token, *(likeliest(logits, count).tolist() if count else ())]
         pairs = [(self._vocabulary.piece(each), float(logits[each]) - total) for each in tokens]
@@ -115,23 +127,46 @@ class BatchSampler:
         """The running sequences that are past their prefill."""
         self._vocabulary = vocabulary
         self._grammar_limit = grammar_limit
+        self._picker = BatchPicker(vocabulary.size)
 
     def forget(self, sequence: Sequence) -> None:
         self.decoding.pop(sequence, None)
 
-    def sample(self, batch: list[Chunk], logits: Callable[[int], Logits]) -> list[Token | Failed]:
-        """`logits` gives the output for a token of the batch, by its index."""
-        events: list[Token | Failed] = []
-        end = 0
+    def prepare(self, batch: list[Chunk]) -> None:
+        """Does all that needs no logits, such as grammars' masks. It must come before `sample`."""
         for chunk in batch:
-            end += len(chunk.tokens)
-            try:
-                events += self._sample_chunk(chunk, end, logits)
-            except GrammarError as error:
-                reason = f"The schema is too complex: {error}. Simplify it."
-                events.append(Failed(chunk.sequence.id, 400, reason))
-            except ArithmeticError as error:
-                events.append(Failed(chunk.sequence.id, 500, f"No token could be picked: {error}."))
+            if chunk.outputs:
+                if chunk.sequence not in self.decoding:
+                    sampler = SequenceSampler(chunk.sequence, self._vocabulary)
+                    self.decoding[chunk.sequence] = sampler
+                self.decoding[chunk.sequence].prepare()
+
+    def sample(self, batch: list[Chunk], outputs: Outputs) -> list[Token | Failed]:
+        """Takes the first output of every chunk together, then the second, and so on."""
+        events: list[Token | Failed] = []
+        ends = accumulate([len(chunk.tokens) for chunk in batch])
+        going = [(chunk, end) for chunk, end in zip(batch, ends, strict=True) if chunk.outputs]
+        taken = 0
+        while going:
+            samplers = [self.decoding[chunk.sequence] for chunk, _ in going]
+            indexes = [end - chunk.outputs + taken for chunk, end in going]
+            picks = self._picker.pick([each.sampler for each in samplers], indexes, outputs)
+            taken += 1
+            agreeing = []
+            for (chunk, end), sampler, index, picked in zip(
+                going, samplers, indexes, picks, strict=True
+            ):
+                try:
+                    tokens = sampler.advance(picked, outputs, index)
+                except (GrammarError, ArithmeticError) as error:
+                    events.append(_failure(chunk.sequence, error))
+                    continue
+                events += tokens
+                # The next output is of use only if the drafted token is all that was appended.
+                drafted = chunk.tokens[taken - chunk.outputs] if taken < chunk.outputs else None
+                if tokens[0].token == drafted and len(tokens) == 1 and not tokens[0].finish:
+                    agreeing.append((chunk, end))
+            going = agreeing
         return events
 
     def enforce_grammar_limit(self) -> Iterator[Failed]:
@@ -150,16 +185,8 @@ class BatchSampler:
             )
             yield Failed(sequence.id, 400 if size > limit else 429, reason)
 
-    def _sample_chunk(
-        self, chunk: Chunk, end: int, logits: Callable[[int], Logits]
-    ) -> Iterator[Token]:
-        """`end` is the batch index just past the chunk."""
-        if chunk.outputs and chunk.sequence not in self.decoding:
-            self.decoding[chunk.sequence] = SequenceSampler(chunk.sequence, self._vocabulary)
-        for drafts_left in reversed(range(chunk.outputs)):
-            drafted = chunk.tokens[-drafts_left] if drafts_left else None
-            events = self.decoding[chunk.sequence].advance(logits(end - 1 - drafts_left))
-            yield from events
-            # The next row of logits is of use only if the drafted token is all that was appended.
-            if events[-1].finish or len(events) > 1 or events[0].token != drafted:
-                return
+
+def _failure(sequence: Sequence, error: GrammarError | ArithmeticError) -> Failed:
+    if isinstance(error, GrammarError):
+        return Failed(sequence.id, 400, f"The schema is too complex: {error}. Simplify it.")
+    return Failed(sequence.id, 500, f"No token could be picked: {error}.")

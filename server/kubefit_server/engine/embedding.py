@@ -36,6 +36,8 @@ class _Input:
 
 
 class EmbeddingWorker:
+    overlaps = False
+
     def __init__(self, runner: Runner, layout: Layout) -> None:
         self._runner = runner
         self._most_inputs = layout.sequences
@@ -73,7 +75,7 @@ class EmbeddingWorker:
             self._running.append(first)
         return [Started(each.id) for each in self._running]
 
-    def run(self) -> list[Event]:
+    def run(self, meanwhile: object = None) -> list[Event]:
         start, end = self._computed, self._computed + self._micro_batch
         parts = [each.tokens[start:end] for each in self._running]
         self._runner.process(Run(n, start, part, len(part)) for n, part in enumerate(parts))

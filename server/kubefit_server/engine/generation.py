@@ -1,6 +1,7 @@
 """The worker of a model that generates text. Each step is scheduled, drafted, run and sampled."""
 
 import time
+from collections.abc import Callable
 
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.memory import limits
@@ -14,10 +15,15 @@ from kubefit_server.engine.sequence import Sequence
 from kubefit_server.engine.speculation import NgramProposer
 from kubefit_server.engine.step_cost import StepCost
 
+# A wait for the card that is shorter than this may have found the batch finished some time before.
+_SHORTEST_REAL_WAIT = 50e-6
+
 
 class GenerationWorker:
     def __init__(self, runner: Runner, plan: Plan, cost: StepCost) -> None:
         self._runner, self._cost = runner, cost
+        # A batch that is partly on the CPU is nearly done by the time that it has been submitted.
+        self.overlaps = bool(plan.gpus) and not plan.spills(plan.layers)
         self._cache = kv.for_plan(plan, runner)
         micro_batch = min(plan.micro_batch, plan.cache_tokens)
         # The plan has room for one row of logits for each slot.
@@ -55,10 +61,10 @@ class GenerationWorker:
                 self._scheduler.add_draft(step, chunk, draft)
         return [Started(sequence.id, cached) for sequence, cached in step.admitted.items()]
 
-    def run(self) -> list[Event]:
+    def run(self, meanwhile: Callable[[], None] = lambda: None) -> list[Event]:
         began = time.perf_counter()
         batches = into_batches(self._step.chunks, self._cost, self._cache.shared_among)
-        events = [event for batch in batches for event in self._run_batch(batch)]
+        events = [event for batch in batches for event in self._run_batch(batch, meanwhile)]
         self._scheduler.charge(self._step, time.perf_counter() - began)
         for failure in self._sampler.enforce_grammar_limit():
             self.remove(failure.id)
@@ -76,14 +82,21 @@ class GenerationWorker:
         decoding = self._sampler.decoding
         return all(len(c.tokens) == 1 and c.sequence in decoding for c in self._step.chunks)
 
-    def _run_batch(self, batch: list[Chunk]) -> list[Event]:
+    def _run_batch(self, batch: list[Chunk], meanwhile: Callable[[], None]) -> list[Event]:
+        if not self.overlaps:
+            self._sampler.prepare(batch)
         began = time.perf_counter()
-        last_indexes = self._runner.process(
+        last_indexes = self._runner.submit(
             Run(each.seq_id, each.sequence.positions.of(each.start), each.tokens, each.outputs)
             for each in batch
         )
-        self._cost.record(last_indexes[-1] + 1, time.perf_counter() - began)
-        events = self._sampler.sample(batch, self._runner.logits)
+        if self.overlaps:
+            meanwhile()
+            self._sampler.prepare(batch)
+        waited = self._runner.wait()
+        if not self.overlaps or waited > _SHORTEST_REAL_WAIT:
+            self._cost.record(last_indexes[-1] + 1, time.perf_counter() - began)
+        events = self._sampler.sample(batch, self._runner)
         self._proposer.observe(batch)
         for chunk in batch:
             if chunk.outputs > 1:

@@ -37,17 +37,24 @@ class GrammarMatcher:
         limits = LLParserLimits(verbose_errors=False)
         self._matcher = LLMatcher(tokenizer, grammar, log_level=0, limits=limits)
         self._matcher.consume_tokens(list(answer))
+        self._mask: bytes | None = None
         self.bytes: int = _PROCESS.memory_info().rss - before
         """How much the process has grown in llguidance, which does not tell its tables' size."""
 
+    def compute_mask(self) -> bytes:
+        """Returns a bit for each token, set if it may come next. It is kept until `accept`."""
+        if self._mask is None:
+            before = _PROCESS.memory_info().rss
+            self._mask = self._matcher.compute_bitmask()
+            self.bytes += _PROCESS.memory_info().rss - before
+        return self._mask
+
+    def allows(self, token: int) -> bool:
+        return bool(self._checked_mask()[token // 8] >> token % 8 & 1)
+
     def allowed(self, count: int) -> NDArray[np.bool_]:
         """Says for each of `count` tokens whether it may come next."""
-        before = _PROCESS.memory_info().rss
-        bitmask = self._matcher.compute_bitmask()
-        self.bytes += _PROCESS.memory_info().rss - before
-        if self._matcher.is_error():
-            raise GrammarError(self._matcher.get_error().partition("\n")[0])
-        return _unpacked(bitmask, count)
+        return _unpacked(self._checked_mask(), count)
 
     def forced(self) -> list[int]:
         """Returns the tokens that must come next, which may be the one that ends the answer."""
@@ -57,3 +64,10 @@ class GrammarMatcher:
 
     def accept(self, token: int) -> None:
         self._matcher.consume_token(token)
+        self._mask = None
+
+    def _checked_mask(self) -> bytes:
+        mask = self.compute_mask()
+        if self._matcher.is_error():
+            raise GrammarError(self._matcher.get_error().partition("\n")[0])
+        return mask

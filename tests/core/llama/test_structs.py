@@ -63,10 +63,8 @@ def test_ggml_reads_a_stand_in_as_it_was_written():
 
 
 def test_a_tensor_is_laid_out_as_mirrored():
-    class Params(ctypes.Structure):
-        _fields_ = (("size", c_size_t), ("memory", c_void_p), ("no_alloc", c_bool))
-
-    context = library.function("ggml_init", c_void_p, Params)(Params(1 << 16, None, True))
+    params = structs.InitParams(1 << 16, None, True)
+    context = library.function("ggml_init", c_void_p, structs.InitParams)(params)
     matrix = public("ggml_new_tensor_2d", c_void_p, context, 1, 64, 3)
     view = structs.Tensor.from_address(public("ggml_view_1d", c_void_p, context, matrix, 8, 32))
     assert (view.type, view.ne[0], view.nb[0], view.name) == (1, 8, 2, b" (view)")

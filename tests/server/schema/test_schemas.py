@@ -23,6 +23,7 @@ from kubefit_core.llama.vocabulary import Vocabulary
 from kubefit_server.engine.decoding import SequenceSampler
 from kubefit_server.engine.grammar import GrammarMatcher
 from kubefit_server.engine.messages import Sampling
+from kubefit_server.engine.sampling import BatchPicker
 from kubefit_server.engine.sequence import Sequence
 from kubefit_server.parsing.formats import CALL_FORMATS
 from kubefit_server.prompt.grammar import GrammarWriter
@@ -31,6 +32,7 @@ from kubefit_server.schema.integers import integer_pattern
 from kubefit_server.schema.keywords import RESTRICTING
 from kubefit_server.schema.validation import check
 from tests.server import scripted
+from tests.server.engine.test_sampling import WholeRows
 
 QUICK = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 QWEN = CALL_FORMATS["qwen"]
@@ -60,8 +62,11 @@ def written(vocabulary, grammar, next_logits, **sampling):
     tokens = array("i", [0])
     sequence = Sequence(0, tokens, 1, 600, sampling=Sampling(**sampling), grammar=grammar)
     sampler = SequenceSampler(sequence, vocabulary)
-    while not (finish := sampler.advance(next_logits(len(tokens) - 1))[-1].finish):
-        pass
+    picker, finish = BatchPicker(vocabulary.size), None
+    while not finish:
+        outputs = WholeRows([next_logits(len(tokens) - 1)])
+        (picked,) = picker.pick([sampler.sampler], [0], outputs)
+        finish = sampler.advance(picked, outputs, 0)[-1].finish
     return b"".join(map(vocabulary.piece, tokens[1:-1])).decode(errors="replace"), finish
 
 
