@@ -14,6 +14,15 @@ _DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _OBJECT_NAME: Schema = {"maxLength": 253, "pattern": rf"^{_DNS_LABEL}(\.{_DNS_LABEL})*$"}
 _LABEL_NAME = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = f"^([a-z0-9][-a-z0-9.]*/)?{_LABEL_NAME}$"
+# `kubefit serve` also takes a path, which means nothing in a cluster.
+_IS_SOURCE = (
+    "self.trim().matches('(?i)^(((hf|oci|s3|pvc)://[^/]+|(hf|huggingface)[.]co/[^/]+)/+[^/]"
+    "|(https?|ollama)://[^/])')"
+)
+_SOURCES = (
+    "hf://org/repo:QUANT, hf://org/repo/path.gguf, ollama://name:tag, oci://host/name:tag, "
+    "s3://bucket/path, pvc://claim/path or an http(s):// URL"
+)
 
 
 def _object(properties: Schema, *required: str) -> Schema:
@@ -88,14 +97,9 @@ _ADDITIONS: dict[str, Schema] = {
             ".gpu",
         ),
     ),
-    # `kubefit serve` also takes a path, which means nothing in a cluster.
-    "spec.model": _rules(
-        _rule(
-            "self.trim().matches('(?i)^(((hf|oci|s3|pvc)://[^/]+|(hf|huggingface)[.]co/[^/]+)/+[^/]"
-            "|(https?|ollama)://[^/])')",
-            "must be hf://org/repo:QUANT, hf://org/repo/path.gguf, ollama://name:tag, "
-            "oci://host/name:tag, s3://bucket/path, pvc://claim/path or an http(s):// URL",
-        )
+    "spec.model": _rules(_rule(_IS_SOURCE, f"must be {_SOURCES}")),
+    "spec.draft": _rules(
+        _rule(f"self == '{spec.NO_DRAFT}' || {_IS_SOURCE}", f"must be {spec.NO_DRAFT}, {_SOURCES}")
     ),
     "spec.autoscale": _rules(
         _rule(
@@ -170,7 +174,8 @@ _STATUS = {
         "The exact files that `spec.model` named when kubefit read it, with their sizes and their "
         "digests or versions. Later plans keep these files even if the source changes, until you "
         "edit `spec.model`, `spec.sha256` or the annotation `kubefit.dev/refresh`. `source` is a "
-        "hash of those three.",
+        "hash of those three. The files of `spec.draft` are kept in the same way, and `draft` is a "
+        "hash of that field and the annotation.",
     ),
     "planning": _about(
         _ANY,

@@ -22,11 +22,13 @@ def download(
     from kubefit_core import sources
     from kubefit_core.plan import Plan
     from kubefit_core.sources import progress
+    from kubefit_core.sources.naming import is_remote
 
     if model:
         files = sources.resolve(model, sha256)
     elif pod.PLAN_ENV in os.environ:
-        files = Plan.model_validate_json(os.environ[pod.PLAN_ENV]).files
+        planned = Plan.model_validate_json(os.environ[pod.PLAN_ENV]).files
+        files = tuple(filter(is_remote, planned))  # only the server mounts a pvc:// source
     else:
         raise typer.BadParameter("give a MODEL")
     try:

@@ -14,7 +14,8 @@ class PlanRequest(Record):
     spec: ModelSpec
     offers: tuple[Offer, ...]
     files: tuple[ModelFile, ...] | None = None
-    """These files were pinned by an earlier plan, and the new plan keeps them."""
+    """These files were pinned by an earlier plan, and the new plan keeps them. Roles that have none
+    here are read from their sources."""
     correction: Correction | None = None
     """This is what was learnt from pods that ran out of memory."""
 

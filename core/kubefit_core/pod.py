@@ -18,7 +18,8 @@ TERMINATION_LOG_ENV = "KUBEFIT_TERMINATION_LOG"  # where the server writes why i
 
 DRAIN_SECONDS = 300  # how long running requests may take to finish after SIGTERM
 
-SOURCE_DIR_ENV = "KUBEFIT_SOURCE_DIR"  # where the claim of a pvc:// model is mounted
+# Where the claim of each role's pvc:// source is mounted.
+SOURCE_DIR_ENVS = {"model": "KUBEFIT_SOURCE_DIR", "draft": "KUBEFIT_DRAFT_DIR"}
 CACHE_EVICTS_ENV = "KUBEFIT_CACHE_EVICTS"  # set if unused downloads may be deleted to make room
 SECRET_ENV_PREFIX = "KUBEFIT_SECRET_"  # before each key of modelSecret
 CA_BUNDLE_ENV = "KUBEFIT_CA_BUNDLE"  # PEM certificates to trust beside the system's

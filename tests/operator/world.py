@@ -11,7 +11,7 @@ from itertools import count
 from kubefit_core import pod as inside
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import key_of
-from kubefit_core.files import ModelFile
+from kubefit_core.files import ModelFile, by_role
 from kubefit_core.planning_job import PlanAnswer, PlanRequest
 from kubefit_operator.clock import Clock
 from kubefit_operator.cluster.cache import ClusterCache
@@ -27,7 +27,11 @@ def fits(request, sha256=None):
     """`sha256` is what the source has now."""
     plan = b.plan([offer for offer in request.offers if offer.gpus])
     more = request.correction.host_bytes if request.correction else 0
-    files = request.files or (ModelFile(url=request.spec.model, size=1, sha256=sha256),)
+    kept, files = by_role(request.files or ()), ()
+    for role, source in request.spec.sources().items():
+        files += kept.get(role) or (
+            ModelFile(url=source.address, size=1, sha256=sha256, role=role),
+        )
     changes = {"files": files, "host_bytes": plan.host_bytes + more}
     return PlanAnswer(plans=(plan.model_copy(update=changes),))
 

@@ -161,6 +161,10 @@ spec:
                   answers faster and does not change them. With `none`, no draft is loaded. If it is left
                   out, the model's own multi-token prediction (MTP) head is used, if it has one and there
                   is memory to spare.
+                x-kubernetes-validations:
+                - rule: self == 'none' || self.trim().matches('(?i)^(((hf|oci|s3|pvc)://[^/]+|(hf|huggingface)[.]co/[^/]+)/+[^/]|(https?|ollama)://[^/])')
+                  message: must be none, hf://org/repo:QUANT, hf://org/repo/path.gguf, ollama://name:tag,
+                    oci://host/name:tag, s3://bucket/path, pvc://claim/path or an http(s):// URL
               model:
                 description: Where to get the model, which must be a file in llama.cpp's GGUF format.
                   For example, `hf://Qwen/Qwen3-8B-GGUF:Q4_K_M` is the Q4_K_M quantization in that Hugging
@@ -563,7 +567,8 @@ spec:
                 description: The exact files that `spec.model` named when kubefit read it, with their
                   sizes and their digests or versions. Later plans keep these files even if the source
                   changes, until you edit `spec.model`, `spec.sha256` or the annotation `kubefit.dev/refresh`.
-                  `source` is a hash of those three.
+                  `source` is a hash of those three. The files of `spec.draft` are kept in the same way,
+                  and `draft` is a hash of that field and the annotation.
               planning:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true

@@ -65,7 +65,7 @@ def tags(
     digest = main.sha256 or hashlib.sha256(main.to_json().encode()).hexdigest()
     common = {
         "modified_at": datetime.fromtimestamp(modified, UTC),
-        "size": sum(file.size for file in plan.files),
+        "size": sum(file.size for file in plan.files if file.role == "model"),
         "digest": digest,
         "details": details(metadata),
     }

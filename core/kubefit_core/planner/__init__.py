@@ -78,8 +78,8 @@ def plan_here(spec: ModelSpec) -> Plan | Refusal:
 
 
 def _plan(runner: DryRunner, request: PlanRequest, most: int = 1) -> list[Plan] | Refusal:
-    spec, pinned = request.spec, request.files
-    files = sources.complete(spec.model, pinned) if pinned else sources.pin(spec.sources())
+    spec = request.spec
+    files = sources.pin(spec.sources(), request.files or ())
     try:
         traits = runner.inspect(sources.read_headers(by_role(files)["model"]))
     except UnsupportedError as error:

@@ -11,7 +11,8 @@ imported on use, so that a local or a cached model does not pay for one. Begin w
 
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -34,24 +35,39 @@ T = TypeVar("T")
 _RETRY_PAUSES = (0.2, 1, 3)  # seconds
 
 
-def pin(sources: Mapping[Role, Source]) -> tuple[ModelFile, ...]:
-    """Resolves the source of each role, and marks its files with that role."""
-    return tuple(
-        file.model_copy(update={"role": role})
-        for role, source in sources.items()
-        for file in resolve(source.address, source.sha256)
-    )
+def pin(sources: Mapping[Role, Source], pinned: Sequence[ModelFile] = ()) -> tuple[ModelFile, ...]:
+    """Returns the files of every role. Only those roles are resolved that `pinned` lacks."""
+    kept, files = by_role(pinned), list[ModelFile]()
+    for role, (address, sha256) in sources.items():
+        with _blaming(role):
+            found = (
+                complete(address, kept[role]) if role in kept else resolve(address, sha256, role)
+            )
+        files += [file.changed(role=role) for file in found]
+    return tuple(files)
 
 
-def resolve(model: str, sha256: str | None = None) -> tuple[ModelFile, ...]:
+@contextmanager
+def _blaming(role: Role) -> Iterator[None]:
+    """Names the spec's field in an error, unless it is `model`, which errors speak of anyway."""
+    try:
+        yield
+    except SourceError as error:
+        if role == "model":
+            raise
+        raise SourceError(f"{role}: {error}") from error
+
+
+def resolve(model: str, sha256: str | None = None, role: Role = "model") -> tuple[ModelFile, ...]:
     """Returns the model's files, in order. Naming any shard of a split model brings all of them."""
-    files = _with_retries(lambda: _resolve(cleaned(model)))
+    files = _with_retries(lambda: _resolve(cleaned(model), role))
     if sha256:
         return _with_stated_digests(files, sha256)
     if any(is_remote(file) and not (file.sha256 or file.etag) for file in files):
+        advice = "set sha256" if role == "model" else "serve it from somewhere that gives one"
         raise SourceError(
             f"{shown(files[0].url)} gives neither an ETag nor a date, so a replaced file would go "
-            "unnoticed; set sha256"
+            f"unnoticed; {advice}"
         )
     return files
 
@@ -86,13 +102,13 @@ def _with_retries(attempt: Callable[[], T]) -> T:
     return attempt()
 
 
-def _resolve(model: str) -> tuple[ModelFile, ...]:
+def _resolve(model: str, role: Role) -> tuple[ModelFile, ...]:
     scheme, rest = _split(model)
     on_hub = scheme == "hf" or HUB_ADDRESS.match(model)
     if not scheme and not on_hub:
         return local.resolve(model)
     if scheme == "pvc":
-        return local.resolve_in_claim(model)
+        return local.resolve_in_claim(model, role)
     from kubefit_core.sources import hub, registry, web
 
     if on_hub:
@@ -138,21 +154,40 @@ def read_headers(files: Sequence[ModelFile]) -> list[gguf_header.Header]:
 def download_all(
     files: Sequence[ModelFile], progress: Progress = lambda done, total: None
 ) -> dict[Role, Path]:
-    """Downloads each role's files into a cache entry of their own, and returns the paths."""
-    return {role: download(shards, progress) for role, shards in by_role(files).items()}
+    """Returns the path of each role's first file, which has the others beside it.
+
+    Each role has a cache entry of its own, so that a change of one does not fetch the others again.
+    The files are safe from eviction for as long as this process lives.
+    """
+    shards = by_role(files)
+    paths = _fetch({role: each for role, each in shards.items() if is_remote(each[0])}, progress)
+    for role in shards.keys() - paths.keys():
+        with _blaming(role):
+            paths[role] = local.verify(shards[role])
+    return {role: paths[role] for role in shards}
 
 
 def download(files: Sequence[ModelFile], progress: Progress = lambda done, total: None) -> Path:
-    """Returns the path of the first file, which has the others beside it.
+    """Does what `download_all` does, for the files of one role."""
+    return download_all(files, progress)[files[0].role]
 
-    The files are safe from eviction for as long as this process lives.
-    """
-    if not is_remote(files[0]):
-        return local.verify(files)
+
+def _fetch(shards: Mapping[Role, Sequence[ModelFile]], progress: Progress) -> dict[Role, Path]:
+    if not shards:
+        return {}
     from kubefit_core.sources import cache, child
 
-    entry = cache.CacheEntry(files)
-    entry.hold()
-    if not entry.complete:
-        child.run(files, progress)
-    return entry.paths[0]
+    entries = {role: cache.CacheEntry(files) for role, files in shards.items()}
+    for entry in entries.values():  # all of them first, so that none is evicted for another
+        entry.hold()
+    missing = {role: sum(entry.sizes) for role, entry in entries.items() if not entry.complete}
+    earlier_bytes = 0
+
+    def report(done: int) -> None:
+        progress(earlier_bytes + done, sum(missing.values()))
+
+    for role, size in missing.items():
+        with _blaming(role):
+            child.run(shards[role], report)
+        earlier_bytes += size
+    return {role: entry.paths[0] for role, entry in entries.items()}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kubefit_core import pod
-from kubefit_core.files import ModelFile
+from kubefit_core.files import ModelFile, Role
 from kubefit_core.sources.naming import SourceError, shards
 
 
@@ -17,11 +17,11 @@ def resolve(model: str) -> tuple[ModelFile, ...]:
     return tuple(ModelFile(url=str(path), size=_stat(path, advice).st_size) for path in paths)
 
 
-def resolve_in_claim(model: str) -> tuple[ModelFile, ...]:
+def resolve_in_claim(model: str, role: Role) -> tuple[ModelFile, ...]:
     """Pins the files of a `pvc://` address to their sizes and times of last change."""
     if not (named := pod.claim_and_path(model)):
         raise SourceError(f"{model} is not a file in a claim; write pvc://claim/path.gguf")
-    if not (mount := os.environ.get(pod.SOURCE_DIR_ENV)):
+    if not (mount := os.environ.get(pod.SOURCE_DIR_ENVS[role])):
         raise SourceError(f"{model} can be read only by a ModelDeployment; here, name a path")
     claim, first = named
     files = []

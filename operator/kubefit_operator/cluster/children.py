@@ -59,11 +59,12 @@ class Children:
 
     def shared_claims(self, spec: ModelSpec) -> frozenset[str]:
         """Returns those of the spec's claims that several nodes may mount at once."""
-        name = source.source_claim(spec) or source.cache_claim(spec)
-        claim = self.cache.volume_claims.get((self.owner.namespace, name)) if name else None
-        if name and claim and _MANY_NODES.intersection(claim["spec"].get("accessModes", ())):
-            return frozenset([name])
-        return frozenset()
+        shared = set()
+        for name in filter(None, [*source.source_claims(spec).values(), source.cache_claim(spec)]):
+            claim = self.cache.volume_claims.get((self.owner.namespace, name))
+            if claim and _MANY_NODES.intersection(claim["spec"].get("accessModes", ())):
+                shared.add(name)
+        return frozenset(shared)
 
     async def check_names(self) -> None:
         """Raises NameTakenError before any planning, so that the user is told at once."""

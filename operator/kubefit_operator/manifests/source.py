@@ -8,27 +8,34 @@ import json
 
 from kubefit_core import pod
 from kubefit_core.cluster.names import Object, digest
+from kubefit_core.files import Role
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.settings import OperatorSettings
 
 DOWNLOAD = "download"
 CLAIM_LABEL = "kubefit.dev/claim-"
 
-_SOURCE_DIR, _SHARED_CACHE_DIR = "/source", "/models"
-_CACHE_VOLUME = "models"
+_CACHE_VOLUME, _SHARED_CACHE_DIR = "models", "/models"
+_SOURCE_VOLUMES = {"model": "source", "draft": "draft"}  # each is mounted under its name
+_HOSTNAME = "kubernetes.io/hostname"
 # The download container copies these fields from the server's.
 _INHERITED = "image", "imagePullPolicy", "env", "securityContext", "terminationMessagePolicy"
 
 
-def source_claim(spec: ModelSpec) -> str | None:
-    """Return the claim that a `pvc://` model is read from."""
-    named = pod.claim_and_path(spec.model)
-    return named[0] if named else None
+def source_claims(spec: ModelSpec) -> dict[Role, str]:
+    """Return the claim that each role with a `pvc://` source is read from."""
+    named = {role: pod.claim_and_path(each.address) for role, each in spec.sources().items()}
+    return {role: each[0] for role, each in named.items() if each}
+
+
+def downloaded_roles(spec: ModelSpec) -> set[Role]:
+    """Return the roles whose files are downloaded. A `pvc://` source is read in place."""
+    return spec.sources().keys() - source_claims(spec).keys()
 
 
 def cache_claim(spec: ModelSpec) -> str | None:
-    """Return the claim that downloads go to. A `pvc://` model has none: it is read in place."""
-    return spec.cache.claim if spec.cache and not source_claim(spec) else None
+    """Return the claim that downloads go to, if anything is downloaded."""
+    return spec.cache.claim if spec.cache and downloaded_roles(spec) else None
 
 
 def cache_claim_in(template: Object) -> str | None:
@@ -55,7 +62,7 @@ def environment(settings: OperatorSettings) -> dict[str, str]:
 def equip_job(template: Object, spec: ModelSpec, shared: frozenset[str]) -> None:
     """The Job never mounts the cache claim, which a server on another node may hold."""
     template["spec"]["containers"][0] |= _credentials(spec)
-    _mount_source(template, spec, shared)
+    _mount_claims(template, spec, None, shared)
 
 
 def equip_server(
@@ -63,16 +70,15 @@ def equip_server(
 ) -> None:
     """Credentials go only to an init container that downloads, so the server never has them."""
     fields, server = template["spec"], template["spec"]["containers"][0]
-    _mount_source(template, spec, shared)
-    if claim := cache_claim(spec):
-        _mount(template, _CACHE_VOLUME, claim, _SHARED_CACHE_DIR, shared, read_only=False)
+    _mount_claims(template, spec, cache_claim(spec), shared)
+    if cache_claim(spec):
         _set_variable(server, pod.CACHE_DIR_ENV, _SHARED_CACHE_DIR)
         _set_variable(server, pod.CACHE_EVICTS_ENV, "1")
         server["resources"]["requests"]["ephemeral-storage"] = "0"
         fields["securityContext"]["fsGroupChangePolicy"] = "OnRootMismatch"
         if group := settings.sources.cache_group:
             fields["securityContext"]["fsGroup"] = group
-    if spec.model_secret and not source_claim(spec):
+    if spec.model_secret and downloaded_roles(spec):
         # It asks for no GPU and for no more than the server, so the pod's requests do not grow.
         resources = {
             kind: {name: amounts[name] for name in ("cpu", "memory") if name in amounts}
@@ -103,25 +109,44 @@ def _set_variable(container: Object, name: str, value: str) -> None:
     container["env"] = [*others, {"name": name, "value": value}]
 
 
-def _mount_source(template: Object, spec: ModelSpec, shared: frozenset[str]) -> None:
-    if claim := source_claim(spec):
-        _mount(template, "source", claim, _SOURCE_DIR, shared, read_only=True)
-        _set_variable(template["spec"]["containers"][0], pod.SOURCE_DIR_ENV, _SOURCE_DIR)
-
-
-def _mount(
-    template: Object, name: str, claim: str, path: str, shared: frozenset[str], *, read_only: bool
+def _mount_claims(
+    template: Object, spec: ModelSpec, cache: str | None, shared: frozenset[str]
 ) -> None:
-    fields, mode = template["spec"], {"readOnly": True} if read_only else {}
-    fields["volumes"].append({"name": name, "persistentVolumeClaim": {"claimName": claim} | mode})
-    fields["containers"][0]["volumeMounts"].append({"name": name, "mountPath": path} | mode)
-    if claim in shared:
+    """A claim has one volume however often it is mounted, since the kubelet hangs on a second."""
+    fields, container = template["spec"], template["spec"]["containers"][0]
+    volumes: dict[str, str] = {}
+    if cache:
+        volumes[cache] = _CACHE_VOLUME
+        container["volumeMounts"].append({"name": _CACHE_VOLUME, "mountPath": _SHARED_CACHE_DIR})
+    for role, claim in source_claims(spec).items():
+        name, path = volumes.setdefault(claim, _SOURCE_VOLUMES[role]), f"/{_SOURCE_VOLUMES[role]}"
+        container["volumeMounts"].append({"name": name, "mountPath": path, "readOnly": True})
+        _set_variable(container, pod.SOURCE_DIR_ENVS[role], path)
+    for claim, name in volumes.items():
+        mode = {} if claim == cache else {"readOnly": True}
+        volume = {"name": name, "persistentVolumeClaim": {"claimName": claim} | mode}
+        fields["volumes"].append(volume)
+    # The model's own claim comes first, since the pods that are being replaced have that one too.
+    own = source_claims(spec).get("model")
+    on_one_node = [claim for claim in volumes if claim not in shared]
+    _join_holders(template, sorted(on_one_node, key=lambda claim: claim != own))
+
+
+def _join_holders(template: Object, claims: list[str]) -> None:
+    """Keep the pod on the node of the pods that have those claims mounted.
+
+    The scheduler does not know that such a volume attaches to one node at a time. A pod that
+    matches its own affinity may go anywhere if it is the first; the others then join it. It counts
+    only pods that match all the required terms, so a second claim can only be preferred.
+    """
+    terms = []
+    for claim in claims:
+        label = {f"{CLAIM_LABEL}{digest(claim)}": "mounted"}
+        template["metadata"]["labels"] |= label
+        terms.append({"labelSelector": {"matchLabels": label}, "topologyKey": _HOSTNAME})
+    if not terms:
         return
-    # The scheduler does not know that such a volume attaches to one node at a time. A pod that
-    # matches its own affinity may go anywhere if it is the first; the others then join it.
-    label = {f"{CLAIM_LABEL}{digest(claim)}": "mounted"}
-    template["metadata"]["labels"] |= label
-    term = {"labelSelector": {"matchLabels": label}, "topologyKey": "kubernetes.io/hostname"}
-    fields.setdefault("affinity", {})["podAffinity"] = {
-        "requiredDuringSchedulingIgnoredDuringExecution": [term]
-    }
+    affinity: Object = {"requiredDuringSchedulingIgnoredDuringExecution": terms[:1]}
+    if preferred := [{"weight": 100, "podAffinityTerm": term} for term in terms[1:]]:
+        affinity["preferredDuringSchedulingIgnoredDuringExecution"] = preferred
+    template["spec"].setdefault("affinity", {})["podAffinity"] = affinity

@@ -16,6 +16,7 @@ from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import key_of
 from kubefit_core.cluster.names import PLANNED_AT, QUESTION, Object, annotation
 from kubefit_core.cluster.pod import Pod
+from kubefit_core.files import by_role
 from kubefit_core.plan import PLAN_VERSION, Plan, Refusal
 from kubefit_core.planning_job import PlanAnswer
 from kubefit_core.spec import ModelSpec
@@ -106,7 +107,7 @@ class PlanningJob:
         group = self._children.owner.namespace, self._question
         twins = self._children.cache.deployments.group(group)
         twin = Stored.on(max(twins, key=lambda each: annotation(each, PLANNED_AT), default=None))
-        if twin and self._files:
+        if twin and by_role(self._files or ()).keys() == self._spec.sources().keys():
             return self._record(twin.plans, self._now)
         if twin and twin.planned_at and self._now - twin.planned_at < _FRESH:
             return self._record(twin.plans, twin.planned_at)

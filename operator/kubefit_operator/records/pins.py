@@ -1,9 +1,11 @@
 """The files that a model's source named when it was first read, which later plans keep.
 
 The plan on the Deployment has them. So that they outlast the Deployment, the model's status has
-them too, with a hash of the source that they belong to. The API server drops the status of an
+them too, with a hash of each source that they belong to. The API server drops the status of an
 object that is created, so after a restore with `kubectl apply` the only copy is in the annotation
 where kubectl records the file that it applied.
+
+Each role is pinned on its own, so a new draft leaves the model's weights as they are.
 """
 
 import json
@@ -14,7 +16,7 @@ from pydantic import Field
 from kubefit_core.cluster.mirror import LAST_APPLIED, without_bookkeeping
 from kubefit_core.cluster.names import REFRESH, Object, annotation
 from kubefit_core.cluster.status import plan_of
-from kubefit_core.files import ModelFile, main_file
+from kubefit_core.files import ModelFile, by_role
 from kubefit_core.record import Record
 from kubefit_core.sources.naming import shown
 from kubefit_core.spec import ModelSpec
@@ -30,11 +32,13 @@ class Pin(Record):
 
     source: str | None = None
     """`PlanInputs.source`. A status from 0.2.0 may not say, and then the files are not kept."""
+    draft: str | None = None
+    """`PlanInputs.draft`."""
     files: tuple[ModelFile, ...] = Field(min_length=1)
 
     @classmethod
     def of(cls, stored: Stored) -> "Pin":
-        return cls(source=stored.inputs.source, files=stored.plan.files)
+        return cls(source=stored.inputs.source, draft=stored.inputs.draft, files=stored.plan.files)
 
     @classmethod
     def on(cls, model: Object) -> "Pin | None":
@@ -42,8 +46,9 @@ class Pin(Record):
         return _in_status(model) or Pin.parse(model.get(_RESTORED))
 
     def files_for(self, inputs: PlanInputs) -> tuple[ModelFile, ...] | None:
-        """Returns None if the user has named another source since, or asked for a refresh."""
-        return self.files if self.source == inputs.source else None
+        """Leaves out those for which the user has named another source or asked for a refresh."""
+        is_kept = {"model": self.source == inputs.source, "draft": self.draft == inputs.draft}
+        return tuple(file for file in self.files if is_kept[file.role]) or None
 
 
 def model_essentials(model: Object) -> Object:
@@ -75,13 +80,18 @@ def _in_plan(model: Object) -> Pin | None:
     return Pin(source=source, files=plan.files)
 
 
+def _weights(pin: Pin) -> tuple[ModelFile, ...]:
+    """Returns the files that decide the answers, which a draft's do not."""
+    return by_role(pin.files).get("model", pin.files)
+
+
 def _contents(pin: Pin) -> list[object]:
     """Identifies the bytes. For a file with no digest, only its address and version can."""
-    return [file.sha256 or (file.url, file.size, file.etag) for file in pin.files]
+    return [file.sha256 or (file.url, file.size, file.etag) for file in _weights(pin)]
 
 
 def _described(pin: Pin) -> str:
-    first, others = main_file(pin.files), len(pin.files) - 1
+    first, others = _weights(pin)[0], len(_weights(pin)) - 1
     version = f"SHA-256 {first.sha256}" if first.sha256 else f"version {first.etag or 'unknown'}"
     shards = f", the first of {others + 1} files" if others else ""
     return f"{shown(first.url)} ({first.size:,} bytes, {version}{shards})"

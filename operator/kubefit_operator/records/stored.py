@@ -22,15 +22,16 @@ from kubefit_operator.settings import OperatorSettings, Patience
 
 
 def source_hash(spec: ModelSpec, refresh: str) -> str:
-    """Hashes all that decides which files a model serves. They stay pinned until it changes."""
-    addresses, digests = zip(*spec.sources().values(), strict=True)
-    return digest(*addresses, refresh, *digests)
+    """Hashes all that decides the model's own files. They stay pinned until it changes."""
+    return digest(spec.model, refresh, spec.sha256)
 
 
 class PlanInputs(Record):
     """What a plan depends on, mostly as hashes. It is made again only when one changes."""
 
     source: str
+    draft: str | None = None
+    """It covers the draft's source, if there is one. So does `sizing`."""
     sizing: str
     """It covers the sizes that the spec states, and the nodes that it allows."""
     engine: str
@@ -43,6 +44,7 @@ class PlanInputs(Record):
         on_gpus = settings.cuda_image, settings.multiple_slices
         return cls(
             source=source_hash(spec, refresh),
+            draft=digest(spec.draft, refresh) if "draft" in spec.sources() else None,
             sizing=digest(spec.sizing().to_dict(), reach, bool(spec.cache)),
             engine=digest(PLAN_VERSION, settings.image, spec.placement == "cpu" or on_gpus),
         )

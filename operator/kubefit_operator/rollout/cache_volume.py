@@ -47,11 +47,13 @@ class VolumeProvider:
         may_add: bool,
     ) -> CacheVolume:
         """Returns the claim to mount. Without `may_add`, it only says that one is due."""
-        if stored.spec.cache or source.source_claim(stored.spec):
+        roles = source.downloaded_roles(stored.spec)
+        if stored.spec.cache or not roles:
             return CacheVolume()
         if max_replicas > 1:
             return CacheVolume(obstacle=_SEVERAL if may_sleep else None)
-        owner, files, claims = children.owner, stored.plan.files, children.cache.volume_claims
+        owner, claims = children.owner, children.cache.volume_claims
+        files = tuple(file for file in stored.plan.files if file.role in roles)
         storage_class = _default_class(list(children.cache.storage_classes))
         attempt = digest(stored.inputs.source, storage_class)
 

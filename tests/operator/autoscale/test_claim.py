@@ -29,6 +29,18 @@ def test_it_holds_the_files_and_stays_until_it_is_in_the_way():
     assert world.declare(modelSecret="login", autoscale=None).claims() == []
 
 
+def test_it_has_room_for_a_draft_and_stays_when_the_draft_changes():
+    world = Sleepers().declare(draft="hf://org/small")
+    [own] = world.every(api.VOLUME_CLAIMS)
+    assert own["spec"]["resources"]["requests"] == {"storage": "3Gi"}
+    assert world.declare(draft="hf://org/smaller").mounted() == own["metadata"]["name"]
+
+
+def test_a_model_that_is_read_in_place_gets_one_for_its_draft():
+    world = Sleepers().declare(model="pvc://mine/model.gguf", draft="hf://org/small")
+    assert [world.mounted()] == world.claims()
+
+
 def test_a_claim_of_the_users_outlasts_its_use():
     world = Sleepers()
     world.put(api.VOLUME_CLAIMS, {"metadata": {"namespace": "team", "name": "mine"}, "spec": {}})

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from kubefit_operator.manifests import job, server
 from kubefit_operator.records.stored import PlanInputs
 from kubefit_operator.settings import OperatorSettings
@@ -35,6 +37,48 @@ def test_the_job_never_mounts_the_cache_and_only_a_one_node_claim_ties_pods_toge
     assert term["labelSelector"]["matchLabels"].items() <= serving["metadata"]["labels"].items()
     _, serving = templates(cache={"claim": "models"}, shared=frozenset(["models"]))
     assert "podAffinity" not in serving["spec"]["affinity"]
+
+
+def mounted(template):
+    """Maps each path at which the first container has a claim to that claim."""
+    claims = {
+        volume["name"]: volume["persistentVolumeClaim"]["claimName"]
+        for volume in template["spec"]["volumes"]
+        if "persistentVolumeClaim" in volume
+    }
+    assert len(set(claims.values())) == len(claims)
+    mounts = template["spec"]["containers"][0]["volumeMounts"]
+    return {each["mountPath"]: claims[each["name"]] for each in mounts if each["name"] in claims}
+
+
+@pytest.mark.parametrize(
+    ("model", "draft", "sources", "downloads"),
+    [
+        ("pvc://a/m.gguf", "pvc://a/d.gguf", {"/source": "a", "/draft": "a"}, False),
+        ("pvc://a/m.gguf", "pvc://b/d.gguf", {"/source": "a", "/draft": "b"}, False),
+        ("pvc://a/m.gguf", "hf://org/d", {"/source": "a"}, True),
+        ("hf://org/m", "pvc://cache/d.gguf", {"/draft": "cache"}, True),
+        ("pvc://a/m.gguf", "none", {"/source": "a"}, False),
+    ],
+)
+def test_a_draft_and_its_model_each_have_their_own_source(model, draft, sources, downloads):
+    planning, serving = templates(
+        model=model, draft=draft, cache={"claim": "cache"}, modelSecret="s"
+    )
+    assert mounted(planning) == sources
+    assert mounted(serving) == sources | ({"/models": "cache"} if downloads else {})
+    assert ("initContainers" in serving["spec"]) == downloads
+    for template in (planning, serving):
+        assert (variables(template).get("KUBEFIT_DRAFT_DIR") == "/draft") == ("/draft" in sources)
+
+
+def test_a_pod_with_a_second_claim_still_joins_the_pods_that_it_replaces():
+    def required(**fields):
+        affinity = templates(model="pvc://a/m.gguf", **fields)[1]["spec"]["affinity"]
+        return affinity["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+
+    assert required(draft="pvc://b/d.gguf") == required()
+    assert required(draft="hf://org/d", cache={"claim": "cache"}) == required()
 
 
 def test_helm_values_reach_both_pods_unless_the_model_has_its_own():

@@ -10,7 +10,7 @@ from kubefit_core.cluster.names import PLAN, REFRESH
 from kubefit_core.planning_job import PlanAnswer
 from tests.operator.world import World, fits
 
-FIRST, SECOND = "1" * 64, "2" * 64
+FIRST, SECOND, THIRD = "1" * 64, "2" * 64, "3" * 64
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -43,6 +43,35 @@ def restored(model, *, annotations=None, **parts):
     world.put(api.MODELS, {"metadata": metadata, "spec": model["spec"]} | parts)
     world.settle()
     return world
+
+
+def digests(world):
+    return {file.role: file.sha256 for file in world.stored("a").plan.files}
+
+
+def test_the_model_and_its_draft_are_pinned_each_on_its_own(world):
+    world.declare("a", draft="hf://org/small")
+    assert digests(world) == {"model": FIRST, "draft": SECOND}
+    world.planner = partial(fits, sha256=THIRD)
+    world.declare("a", draft="hf://org/smaller")
+    assert digests(world) == {"model": FIRST, "draft": THIRD}
+    assert world.told("WeightsChanged") == []
+
+    world.planner = partial(fits, sha256=SECOND)
+    world.declare("a", model="hf://org/other", draft="hf://org/smaller")
+    assert digests(world) == {"model": SECOND, "draft": THIRD}
+    world.declare("a", model="hf://org/other", draft="none")
+    assert digests(world) == {"model": SECOND}
+
+
+def test_a_restore_keeps_the_draft_and_a_refresh_does_not():
+    world = publishing(FIRST)
+    world.declare("a", draft="hf://org/small")
+    model = world.model("a")
+    world = restored(model, annotations={LAST_APPLIED: json.dumps(model)})
+    assert digests(world) == {"model": FIRST, "draft": FIRST}
+    world.declare("a", draft="hf://org/small", annotations={REFRESH: "1"})
+    assert digests(world) == {"model": SECOND, "draft": SECOND}
 
 
 def test_the_pin_outlasts_the_deployment(world):
