@@ -4,7 +4,7 @@ llama.cpp aborts on much bad input, so only child processes import these modules
 through which dry runs and real loads both go, so that they cannot differ.
 
 - To run a model: `runner`, `candidates`, `memory` and `vocabulary`. `exhaustion` explains failures.
-- To draft for one: `draft` loads the second context, for dry runs too.
+- To draft for one: `draft` loads the second context, for dry runs too, and `draft_runner` runs it.
 - To plan one: `dry_runs` loads a `skeleton` of the file on `stand_in` devices. These answer as the
   CUDA backend would, by the rules in `cuda`, `fusions` and `scratch`. `discovery` finds real cards.
 - Beneath both: `library` loads the shared libraries, and `structs` mirrors their private structs.

@@ -10,6 +10,7 @@ from kubefit_core.child.channel import Channel, channel_to_parent
 from kubefit_core.child.wire import ChildError
 from kubefit_core.errors import KubefitError
 from kubefit_core.llama import exhaustion
+from kubefit_core.llama.draft import load_draft
 from kubefit_core.llama.load import load, set_threads
 from kubefit_core.llama.runner import Runner
 from kubefit_core.plan import Plan
@@ -20,6 +21,7 @@ from kubefit_server.engine import threads
 from kubefit_server.engine.embedding import EmbeddingWorker
 from kubefit_server.engine.generation import GenerationWorker
 from kubefit_server.engine.messages import Cancel, Command, Event, Ready, StepReport
+from kubefit_server.engine.speculation.drafter import Drafter
 from kubefit_server.engine.step_cost import StepCost
 from kubefit_server.engine.warmup import warm_up
 from kubefit_server.start_message import StartMessage
@@ -43,9 +45,9 @@ class Worker(Protocol):
     def report(self, events: list[Event]) -> StepReport: ...
 
 
-_WORKERS: dict[Task, Callable[[Runner, Plan, StepCost], Worker]] = {
+_WORKERS: dict[Task, Callable[[Runner, Plan, StepCost, Drafter | None], Worker]] = {
     "generate": GenerationWorker,
-    "embed": lambda runner, plan, cost: EmbeddingWorker(runner, plan),
+    "embed": lambda runner, plan, cost, drafter: EmbeddingWorker(runner, plan),
 }
 
 
@@ -57,13 +59,16 @@ def prepare(channel: Channel[Command], start: StartMessage) -> Worker:
     checked_at = time.monotonic()
     loaded = load(path, plan, devices, threads=plan.cpu)
     threads.adapt(plan.cpu, set_threads)
+    draft_paths = [Path(start.paths["draft"])] if "draft" in start.paths else []
+    draft = load_draft(loaded, draft_paths, plan, threads=plan.cpu) if plan.draft_kind else None
     runner = Runner(loaded)
     load_seconds = time.monotonic() - checked_at
     cost = StepCost(warm_up(runner, plan), runner.embedding_length, on_gpu=bool(plan.gpus))
-    host, gpus = loaded.breakdown()
+    drafter = Drafter.warmed_up(draft, plan) if draft else None
+    host, gpus = (draft or loaded).breakdown()
     verify_seconds = time.monotonic() - began - load_seconds
     channel.send(Ready([host, *gpus], runner.embedding_length, load_seconds, verify_seconds))
-    return _WORKERS[plan.task](runner, plan, cost)
+    return _WORKERS[plan.task](runner, plan, cost, drafter)
 
 
 def serve(channel: Channel[Command], worker: Worker) -> None:

@@ -12,7 +12,8 @@ from kubefit_server.engine.decoding import BatchSampler
 from kubefit_server.engine.messages import Event, Failed, GenerateSequence, Started, StepReport
 from kubefit_server.engine.scheduler import Chunk, Scheduler, Step
 from kubefit_server.engine.sequence import Sequence
-from kubefit_server.engine.speculation import NgramProposer
+from kubefit_server.engine.speculation.drafter import Drafter
+from kubefit_server.engine.speculation.speculator import Speculator
 from kubefit_server.engine.step_cost import StepCost
 
 # A wait for the card that is shorter than this may have found the batch finished some time before.
@@ -20,7 +21,9 @@ _SHORTEST_REAL_WAIT = 50e-6
 
 
 class GenerationWorker:
-    def __init__(self, runner: Runner, plan: Plan, cost: StepCost) -> None:
+    def __init__(
+        self, runner: Runner, plan: Plan, cost: StepCost, drafter: Drafter | None = None
+    ) -> None:
         self._runner, self._cost = runner, cost
         # A batch that is partly on the CPU is nearly done by the time that it has been submitted.
         self.overlaps = bool(plan.gpus) and not plan.spills(plan.layers)
@@ -29,7 +32,7 @@ class GenerationWorker:
         # The plan has room for one row of logits for each slot.
         self._most_outputs = min(plan.sequences, micro_batch)
         self._scheduler = Scheduler(self._cache, plan.concurrency, micro_batch)
-        self._proposer = NgramProposer(cost)
+        self._speculator = Speculator(cost, runner.memory, drafter)
         self._sampler = BatchSampler(runner.vocabulary, limits.grammar_bytes(plan.concurrency))
         self._sequences: dict[int, Sequence] = {}
         self._step = Step()
@@ -54,10 +57,10 @@ class GenerationWorker:
         self._preemptions += len(step.preempted)
         for sequence in step.preempted:
             self._stop_decoding(sequence)
-        # Prefill leaves no idle capacity for drafts, and a recurrent state cannot take one back.
-        if self._is_one_token_each and not self._runner.memory.recurrent:
+        # Prefill leaves no idle capacity for drafts.
+        if self._is_one_token_each:
             spare = self._most_outputs - len(step.chunks)
-            for chunk, draft in self._proposer.propose(step.chunks, spare):
+            for chunk, draft in self._speculator.propose(step.chunks, spare):
                 self._scheduler.add_draft(step, chunk, draft)
         return [Started(sequence.id, cached) for sequence, cached in step.admitted.items()]
 
@@ -97,7 +100,7 @@ class GenerationWorker:
         if not self.overlaps or waited > _SHORTEST_REAL_WAIT:
             self._cost.record(last_indexes[-1] + 1, time.perf_counter() - began)
         events = self._sampler.sample(batch, self._runner)
-        self._proposer.observe(batch)
+        self._speculator.observe(batch)
         for chunk in batch:
             if chunk.outputs > 1:
                 self._scheduler.drop_rejected_draft(chunk)
@@ -108,4 +111,4 @@ class GenerationWorker:
 
     def _stop_decoding(self, sequence: Sequence) -> None:
         self._sampler.forget(sequence)
-        self._proposer.forget(sequence)
+        self._speculator.forget(sequence)

@@ -128,7 +128,8 @@ class Scheduler:
     def drop_rejected_draft(self, chunk: Chunk) -> None:
         """Takes out of the cache the drafted tokens that sampling did not agree with."""
         accepted = common_prefix(chunk.tokens, chunk.sequence.tokens[chunk.start : -1])
-        self._cache.truncate(self.running[chunk.sequence], chunk.start + accepted)
+        # The first token stays even if sampling failed, since a recurrent state cannot undo it.
+        self._cache.truncate(self.running[chunk.sequence], chunk.start + max(1, accepted))
 
     def _uncomputed_tokens(self) -> int:
         return sum([len(each.tokens) - slot.computed for each, slot in self.running.items()])

@@ -4,9 +4,9 @@ from array import array
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubefit_server.engine.draft_lengths import choose
 from kubefit_server.engine.segments import CacheKey
-from kubefit_server.engine.speculation import NgramLookup, NgramProposer, initial_rates
+from kubefit_server.engine.speculation.lengths import choose
+from kubefit_server.engine.speculation.ngram import NgramLookup, NgramProposer, initial_rates
 from kubefit_server.engine.step_cost import StepCost
 
 CPU = {1: 5.3, 2: 22, 4: 31, 8: 40, 16: 46, 512: 950}  # SmolLM2 on one core, in milliseconds
@@ -26,7 +26,7 @@ def steps(prompt, answer, rates):
     tokens, rest = array("i", prompt), list(answer)
     lookup, timing, count, wasted = NgramLookup(tokens, rates), costs(CPU), 0, 0
     while rest:
-        draft = list(lookup.draft(choose([lookup.chances(100)], [0], 100, timing)[0]))
+        draft = list(lookup.draft(choose([lookup.chances()], [0], 100, timing)[0]))
         while rest:
             tokens.append(rest.pop(0))
             lookup.follow()
@@ -52,7 +52,7 @@ def test_drafting_stops_where_matches_lead_nowhere_and_starts_again():
 
 
 def test_the_answers_of_one_scope_do_not_change_the_speed_of_another():
-    rates_for, pick = NgramProposer(costs(CPU)).rates_for, random.Random(0).choices
+    rates_for, pick = NgramProposer().rates_for, random.Random(0).choices
     copied, text = pick(range(5000), k=600), pick(range(5000), k=60)
     steps(copied, copied, rates_for(CacheKey(b"a")))
     assert steps(text, text, rates_for(CacheKey(b"b"))) == steps(text, text, initial_rates())
@@ -66,7 +66,7 @@ def test_a_draft_follows_an_earlier_occurrence_of_the_last_tokens(text):
     for token in text[1:]:
         tokens.append(token)
         lookup.follow()
-        if draft := lookup.draft(len(lookup.chances(100))):
+        if draft := lookup.draft(len(lookup.chances())):
             drafted = tokens + draft  # a repetition runs on into its own draft
             assert (tokens[-3:] + draft).tobytes() in drafted[:-1].tobytes()
 
@@ -89,9 +89,9 @@ def test_a_timing_taken_at_a_busy_moment_is_corrected():
 
 def test_a_gpu_drafts_for_every_sequence_alike_and_a_cpu_only_where_it_gains():
     chances, cells = [[0.95] * 15, [], [0.2], []], [4000] * 4
-    assert choose(chances, cells, 100, costs(GPU)) == (15, [0])
-    assert choose([[0.9] * 3] * 3 + [[]], cells, 100, costs(GPU)) == (3, [0, 1, 2, 3])
-    assert choose(chances, [100] * 4, 100, costs(CPU)) == (15, [0])
+    assert choose(chances, cells, 100, costs(GPU))[:2] == (15, [0])
+    assert choose([[0.9] * 3] * 3 + [[]], cells, 100, costs(GPU))[:2] == (3, [0, 1, 2, 3])
+    assert choose(chances, [100] * 4, 100, costs(CPU))[:2] == (15, [0])
     assert choose(chances, [100] * 4, 8, costs(GPU))[0] == 7
 
 

@@ -1,22 +1,17 @@
-"""Speculative decoding: drafts an answer's next tokens, so that one step can yield several.
+"""Proposes drafts by n-gram lookup.
 
-A draft comes from n-gram lookup. If the answer's last few tokens occurred earlier in the prompt or
-the answer, the tokens that followed them there are the draft. The step computes logits after each
-drafted token, and `decoding` samples from them as usual, so a draft changes only the speed.
-
-A drafted token makes a step dearer, and is wasted if it is rejected. So the proposer counts how
-often matches of each length go on, whether or not they were drafted, and drafts only where the
-expected tokens outweigh the measured cost. It stops where drafts do not pay, and starts again where
-they do.
+If the answer's last few tokens occurred earlier in the prompt or the answer, the tokens that
+followed them there are the draft. The proposer counts how often matches of each length go on,
+whether or not they were drafted. So it knows at no cost when its drafts would pay again.
 """
 
 from array import array
 from functools import lru_cache
 
-from kubefit_server.engine import draft_lengths
 from kubefit_server.engine.scheduler import Chunk
 from kubefit_server.engine.sequence import Sequence
-from kubefit_server.engine.step_cost import StepCost
+from kubefit_server.engine.speculation.lengths import LENGTHS
+from kubefit_server.engine.speculation.proposer import MOST_CACHE_KEYS
 
 # A match needs the shortest number of tokens, and an older one is preferred if it has the middle
 # number. Matches are told apart up to the longest.
@@ -24,7 +19,6 @@ _SHORTEST_MATCH, _PREFERRED_MATCH, _LONGEST_MATCH = 3, 6, 16
 _SEARCHED_TOKENS = 1 << 15
 _LEAST_CHANCE = 0.1
 _SMOOTHING = 1 / 64  # the weight of one token in the moving average of an acceptance rate
-_MOST_CACHE_KEYS = 256  # each takes under 1 KiB
 _TOKEN_BYTES = 4
 
 
@@ -56,10 +50,10 @@ class NgramLookup:
             else:
                 self._search(index)
 
-    def chances(self, most: int) -> list[float]:
+    def chances(self) -> list[float]:
         """For each token that could be drafted, gives the chance that the draft holds that far."""
         chances, chance = [], 1.0
-        for ahead in range(min(most, draft_lengths.LENGTHS[-1])):
+        for ahead in range(LENGTHS[-1]):
             chance *= self._rates[min(self._match_length + ahead, _LONGEST_MATCH)]
             if chance < _LEAST_CHANCE:
                 break
@@ -90,16 +84,11 @@ class NgramLookup:
 
 
 class NgramProposer:
-    """Chooses the drafts of a whole step together, since they share its spare capacity."""
-
-    def __init__(self, cost: StepCost) -> None:
-        self._cost = cost
+    def __init__(self) -> None:
+        self.rates_for = lru_cache(MOST_CACHE_KEYS)(lambda cache_key: initial_rates())
         self._lookups: dict[Sequence, NgramLookup] = {}
-        # Shared rates would let one caller's speed show how another caller's answers run.
-        self.rates_for = lru_cache(_MOST_CACHE_KEYS)(lambda cache_key: initial_rates())
 
     def observe(self, batch: list[Chunk]) -> None:
-        """Takes in the tokens that were sampled from a batch."""
         for sequence in [chunk.sequence for chunk in batch if chunk.outputs]:
             if sequence not in self._lookups:
                 rates = self.rates_for(sequence.cache_key)
@@ -109,13 +98,14 @@ class NgramProposer:
     def forget(self, sequence: Sequence) -> None:
         self._lookups.pop(sequence, None)
 
-    def propose(self, chunks: list[Chunk], most: int) -> list[tuple[Chunk, "array[int]"]]:
-        """Drafts up to `most` tokens in all for a step of decoding sequences."""
-        lookups = [self._lookups[chunk.sequence] for chunk in chunks]
-        chances = [
-            lookup.chances(chunk.sequence.tokens_left - 1)
-            for chunk, lookup in zip(chunks, lookups, strict=True)
-        ]
-        cells = [chunk.end for chunk in chunks]
-        length, drafting = draft_lengths.choose(chances, cells, most, self._cost)
-        return [(chunks[index], lookups[index].draft(length)) for index in drafting]
+    def chances(self, sequence: Sequence) -> list[float]:
+        return self._lookups[sequence].chances()
+
+    def seconds(self, sequences: list[Sequence], length: int) -> float:
+        return 0
+
+    def draft(self, sequences: list[Sequence], length: int) -> dict[Sequence, "array[int]"]:
+        return {sequence: self._lookups[sequence].draft(length) for sequence in sequences}
+
+    def rest(self, sequences: list[Sequence], seconds: float) -> None:
+        """It learns from every token anyway."""

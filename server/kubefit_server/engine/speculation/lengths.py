@@ -6,7 +6,9 @@ Where a longer batch costs next to nothing, as on a GPU, every sequence is given
 one with nothing good to draft. That keeps the whole step in one batch.
 """
 
+from collections.abc import Callable
 from itertools import accumulate
+from typing import NamedTuple
 
 from kubefit_server.engine.step_cost import MARGIN, StepCost
 
@@ -14,13 +16,26 @@ LENGTHS = (1, 3, 7, 15, 31)
 """With the token that comes before the draft, a run is a power of two."""
 
 
+class Choice(NamedTuple):
+    length: int
+    drafting: list[int]
+    """The indexes of the sequences to draft for."""
+    tokens_a_second: float
+
+
 def choose(
-    chances: list[list[float]], cells: list[int], most: int, cost: StepCost
-) -> tuple[int, list[int]]:
+    chances: list[list[float]],
+    cells: list[int],
+    most: int,
+    cost: StepCost,
+    writing_seconds: Callable[[int, list[int]], float] = lambda length, drafting: 0,
+    longest: int = LENGTHS[-1],
+) -> Choice:
     """Returns the length that gives the most tokens a second, and the sequences to draft for.
 
     For each sequence, `chances` has the chance that its draft holds as far as each token, and
-    `cells` has its length. At most `most` tokens may be drafted in all.
+    `cells` has its length. At most `most` tokens may be drafted in all, and `longest` for one
+    sequence. `writing_seconds` gives the time that the proposers would take over a choice.
     """
     gains = {index: list(accumulate(each)) for index, each in enumerate(chances) if each}
     count, all_cells = len(cells), sum(cells)
@@ -34,10 +49,9 @@ def choose(
         tokens, pairs = count + length * len(drafting), all_cells + length * drafting_cells
         return min(apart, cost.of_mixed_runs(tokens, pairs, all_cells))
 
-    best_rate = MARGIN * count / cost.of_equal_runs(count, 1, all_cells)
-    best: tuple[int, list[int]] = 0, []
+    best = Choice(0, [], MARGIN * count / cost.of_equal_runs(count, 1, all_cells))
     for length in LENGTHS:
-        if not gains or length > most:
+        if not gains or length > min(most, longest):
             break
         gain = {index: sums[min(length, len(sums)) - 1] for index, sums in gains.items()}
         ranked = sorted(gain, key=gain.__getitem__, reverse=True)[: most // length]
@@ -46,6 +60,7 @@ def choose(
             options.append(list(range(count)))
         for drafting in options:
             tokens = count + sum([gain.get(index, 0) for index in drafting])
-            if (rate := tokens / seconds(length, drafting)) > best_rate:
-                best_rate, best = rate, (length, drafting)
+            rate = tokens / (writing_seconds(length, drafting) + seconds(length, drafting))
+            if rate > best.tokens_a_second:
+                best = Choice(length, drafting, rate)
     return best

@@ -1,0 +1,166 @@
+"""Every kind of draft saves steps, and leaves the answers and their odds as they were."""
+
+import itertools
+import random
+from array import array
+
+import msgspec
+import numpy as np
+import pytest
+
+from kubefit_core.llama.draft_runner import DraftToken
+from kubefit_core.llama.runner import Run
+from kubefit_server.engine.messages import GenerateSequence, Sampling, Token
+from kubefit_server.engine.segments import CacheKey, Prompt, TextSegment
+from kubefit_server.engine.speculation.drafter import Drafter
+from kubefit_server.engine.speculation.model import Acceptance
+from tests.server.engine.speculation.predictable import KINDS, Engine
+from tests.server.engine.test_generation import Traffic, check_odds
+
+pytestmark = pytest.mark.slow
+
+NOISE = 0.03
+WITH_CONTEXT = [kind for kind in KINDS if KINDS[kind][1]]
+COUNTING = list(range(32, 127))
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def engine(request, tmp_path_factory):
+    return Engine(request.param, tmp_path_factory.mktemp("drafts"), NOISE)
+
+
+@pytest.fixture
+def written(monkeypatch):
+    """Every draft from a model or a head, after the tokens that it follows."""
+    drafts, draft = [], Drafter.draft
+
+    def noting(self, sequences, length):
+        new = draft(self, sequences, length)
+        drafts.extend((list(each.tokens), list(tokens)) for each, tokens in new.items())
+        return new
+
+    monkeypatch.setattr(Drafter, "draft", noting)
+    return drafts
+
+
+def answer(work, prompts, count, temperature=0, key=b""):
+    """Returns the tokens and the odds of each answer, and the number of steps taken."""
+    for id, tokens in enumerate(prompts):
+        prompt = Prompt([TextSegment(array("i", tokens).tobytes())], CacheKey(key))
+        settings = {"top_p": 1, "min_p": 0, "top_logprobs": 0, "ignore_eos": True}
+        sampling = Sampling(seed=id, temperature=temperature, **settings)
+        work.add(GenerateSequence(id, prompt, count, sampling))
+    tokens, odds, steps = [[] for _ in prompts], [[] for _ in prompts], 0
+    while work.busy:
+        steps += 1
+        for event in work.schedule() + work.run():
+            if isinstance(event, Token):
+                tokens[event.id].append(event.token)
+                odds[event.id].append(msgspec.msgpack.decode(event.logprobs)[0][1])
+    return tokens, np.array(odds), steps
+
+
+def text(seed, length):
+    return random.Random(seed).choices(COUNTING, k=length)
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize("clients", [1, 3])
+def test_answers_are_those_without_drafts_in_fewer_steps(engine, temperature, clients):
+    prompts = [COUNTING + text(seed, 20) for seed in range(clients)]
+    # With one row of logits for each sequence, there is none for a draft.
+    with engine.loaded(draft_kind=None, rollback_tokens=0, sequences=clients, concurrency=clients):
+        tokens, odds, steps = answer(engine.start(), prompts, 40, temperature)
+    assert steps >= 40
+    with engine.loaded():
+        work = engine.start()
+        for _ in ("cold", "from the cache"):
+            drafted = answer(work, prompts, 40, temperature)
+            assert drafted[0] == tokens
+            assert drafted[1] == pytest.approx(odds, abs=0.01)
+            assert drafted[2] < 0.9 * steps
+
+
+@pytest.mark.parametrize("trouble", ["restart", "cache", "store"])
+def test_every_answer_has_the_odds_of_a_fresh_start(engine, trouble, written):
+    changes = {
+        "restart": {},
+        "cache": {"cache_tokens": 512, "checkpoint_bytes": 0},
+        "store": {"cache_tokens": 768, "micro_batch": 128, "checkpoint_bytes": 8 << 20},
+    }
+    with engine.loaded(**changes[trouble]):
+        traffic = Traffic(engine.start())
+        for step in itertools.count():
+            if len(traffic.done) + 5 > len(traffic.prompts) < 20:
+                traffic.ask()
+            if not traffic.work.busy:
+                break
+            if step == 50 and trouble == "restart":
+                traffic.restart(engine.start())
+            traffic.step()
+        assert step > 50
+    check_odds(traffic, engine.path, engine.plain, noise=0.01)
+    if engine.plan.draft_kind:
+        counted_on = [draft[0] == 32 + (before[-1] - 31) % 95 for before, draft in written]
+        assert len(counted_on) > 50 and np.mean(counted_on) > 0.33  # by chance, one in 95
+
+
+@pytest.mark.parametrize("kind", WITH_CONTEXT)
+def test_a_draft_that_predicts_well_is_accepted_whole(tmp_path, kind, written):
+    with Engine(kind, tmp_path, noise=0).loaded() as engine:
+        prompts = [[*text(seed, 40), start] for seed, start in enumerate([32, 40])]
+        prompts = [[*prompt, prompt[-1] + 1] for prompt in prompts]
+        steps = answer(engine.start(), prompts, 60)[2]
+    assert steps <= 2 + 60 / 4  # a hybrid stops in the prompt for a checkpoint
+    for before, draft in written:
+        assert draft == list(range(before[-1] + 1, before[-1] + 1 + len(draft)))
+
+
+@pytest.mark.parametrize("kind", ["model", "mtp", "hybrid-mtp", "eagle3"])
+def test_a_draft_is_what_a_fresh_cache_would_give(tmp_path, monkeypatch, kind, written):
+    monkeypatch.setattr(Acceptance, "count", lambda self, accepted: None)  # it never gives up
+    with Engine(kind, tmp_path).loaded(micro_batch=64) as engine:
+        work, system = engine.start(), text(0, 100)
+        prompts = [system + text(seed, 30) for seed in (1, 2)]
+        answers = answer(work, prompts, 12, temperature=2)[0]
+        answer(work, [prompts[0] + answers[0] + text(3, 30)], 12, temperature=2)
+    with engine.loaded():
+        agree = [fresh_draft(engine, before) == draft[0] for before, draft in written]
+    assert len(agree) > 15 and np.mean(agree) > 0.9
+
+
+def fresh_draft(engine, tokens):
+    draft = engine.draft
+    engine.start()
+    engine.runner.process([Run(0, 0, tokens, 1)])
+    states = np.roll(draft.target_states(len(tokens)), 1, axis=0)
+    states[0] = 0
+    states = draft.encode(states)
+    placed = [DraftToken(0, position, token) for position, token in enumerate(tokens)]
+    draft.prefill(placed[:-1], states[:-1])
+    return draft.predict(placed[-1:], states[-1:])[0][0]
+
+
+def test_a_draft_that_loses_is_only_probed_until_it_pays_again(tmp_path, written):
+    with Engine("mtp", tmp_path, noise=0).loaded() as engine:
+        work = engine.start()
+        answer(work, [[32, 33]], 100, temperature=50)  # it cannot foresee such tokens
+        written.clear()
+        answer(work, [[32, 33]], 400, temperature=50)
+        # A probe takes 1.5 passes of a tenth of a step each, and a hundredth of 400 steps is 4.
+        assert 0 < len(written) <= 4 / 0.15 and {len(draft) for _, draft in written} == {1}
+        assert answer(work, [[32, 33]], 80, key=b"another")[2] < 25
+        steps = [answer(work, [[32, 33]], 80)[2] for _ in range(8)]
+    assert steps[0] == 80 and steps[-1] < 25
+
+
+def test_a_draft_that_is_too_slow_computes_nothing(tmp_path, written):
+    with Engine("model", tmp_path, noise=0).loaded() as engine:
+        assert answer(engine.start(draft_seconds=1e-6), [text(0, 300)], 80)[2] == 80
+    assert not written
+
+
+def test_a_long_match_is_preferred_to_a_draft_model(tmp_path, written):
+    with Engine("model", tmp_path, noise=0).loaded() as engine:
+        assert answer(engine.start(), [COUNTING * 2], 200)[2] < 200 / 8
+    assert len(written) <= 2
