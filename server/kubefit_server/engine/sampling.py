@@ -90,21 +90,22 @@ def _index_at_share(weights: NDArray[np.floating], share: float) -> int:
 def _draw(scores: Logits, filters: NDArray[np.float64]) -> NDArray[np.intp]:
     """Picks a column in each row of candidates. `filters` has each row's `Sampler.filters`."""
     top_k, top_p, min_p, temperature, draw = filters.T[:, :, None]
-    scores = scores - scores.max(axis=1, keepdims=True)
-    falling = np.sort(scores)[:, ::-1]
-    in_top_k = top_k > _RANKS
-    weights = np.exp(falling) * in_top_k
-    sums = weights.cumsum(axis=1)
-    passes = in_top_k & (weights >= min_p)
+    # A token's gap is how far its logit is below the best one.
+    gaps = scores.max(axis=1, keepdims=True) - scores
+    most = int(top_k.max())
+    rising = np.sort(gaps)[:, :most]
+    weights = np.exp(-rising)
+    passes = top_k > _RANKS[:most]
+    sums = (weights * passes).cumsum(axis=1)
+    passes &= weights >= min_p
     passes[:, 1:] &= sums[:, :-1] <= top_p * sums[:, -1:]
-    least = falling[np.arange(len(scores)), passes.sum(axis=1) - 1]
-    kept = scores >= least[:, None]
+    widest = rising.max(axis=1, keepdims=True, where=passes, initial=0)
+    kept = gaps <= widest
     surplus = kept.sum(axis=1) - top_k[:, 0]
     for row in (surplus > 0).nonzero()[0]:
-        (tied,) = (scores[row] == least[row]).nonzero()
+        (tied,) = (gaps[row] == widest[row]).nonzero()
         kept[row, tied[-int(surplus[row]) :]] = False
-    scores /= temperature.astype(np.float32)
-    sums = (np.exp(scores, out=scores) * kept).cumsum(axis=1)
+    sums = (np.exp(gaps / -temperature.astype(np.float32)) * kept).cumsum(axis=1)
     columns: NDArray[np.intp] = (sums > draw * sums[:, -1:]).argmax(axis=1)
     return columns
 
