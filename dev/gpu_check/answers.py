@@ -21,10 +21,12 @@ from dev import tiny
 from dev.gpu_check.findings import Check, Finding
 from dev.gpu_check.plans import TWO_CARDS, planned, planned_on_two_cards
 from dev.serving import Server, eventually
+from kubefit_server.engine.warmup import NO_CANDIDATES
 
 Prompt = list[int]
 
 _CONTEXT, _CLIENTS = 2048, 8
+_VOCABULARY = 4096  # the card picks candidates only from a vocabulary much larger than they are
 _TIE = 0.1  # in log probability
 _MOST_TIES = 0.02  # of all tokens
 _LEAST_COSINE = 0.9999
@@ -35,10 +37,11 @@ def checks(folder: Path) -> Iterator[Check]:
         # A mixture uses all of its experts here. A choice between two that are all but equal would
         # turn a difference in rounding into one of any size.
         count, _, size = tiny.FAMILIES[family].experts
-        model = tiny.make(family, folder, experts=(count, count, size))
+        model = tiny.make(family, folder, experts=(count, count, size), vocabulary=_VOCABULARY)
         yield family, same_vectors(model) if family == "encoder" else same_answers(model)
     for family in ("dense", "hybrid"):
-        yield f"{family} on two cards", same_answers(tiny.make(family, folder), two_cards=True)
+        model = tiny.make(family, folder, vocabulary=_VOCABULARY)
+        yield f"{family} on two cards", same_answers(model, two_cards=True)
 
 
 def same_answers(model: Path, two_cards: bool = False, **fields: Any) -> Iterator[Finding]:
@@ -58,6 +61,8 @@ def same_answers(model: Path, two_cards: bool = False, **fields: Any) -> Iterato
             return _compare(title, reference, prompts, pieces)
 
         server.ready()
+        if plan.gpus:
+            yield Finding(NO_CANDIDATES not in server.log, "the card picks candidates for sampling")
         prompts = _prompts(seed=1, count=2)
         yield compared("alone", prompts, [_complete(server, each, 64) for each in prompts])
 

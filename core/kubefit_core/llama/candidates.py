@@ -7,6 +7,7 @@ rows stay on the card until the next batch, so any of them can still be read who
 It allocates nothing, so plans need not know of it. The first row is copied whole, and the card then
 writes the other rows' candidates over it. They arrive in llama.cpp's own pinned buffer, in the
 place of rows that were not copied. Many outputs of a small vocabulary borrow several rows so.
+A fault here would give wrong tokens in silence, so the warm-up checks it on the card in use.
 
 llama.cpp's backend samplers do not serve here. They give no way to a whole row once they have run,
 make the pinned buffer four times as large, run a top-k for each row apart, and put a chain in the
@@ -14,6 +15,7 @@ graph for every slot and draft, used or not.
 """
 
 import ctypes
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_bool, c_int, c_int64, c_size_t, c_void_p
@@ -36,6 +38,7 @@ _FEWEST_OUTPUTS = 4  # below this, the host's pass over the rows is hardly worth
 _GRAPH_NODES = 256
 _GRAPH_BYTES = 1 << 18
 _WORD = 4  # the bytes of a logit, and of a token
+_RESULT_WORDS = 2 * CANDIDATES + 1  # for a row: its candidates, their logits, and its sum
 
 _COPY = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_void_p, c_size_t, c_size_t)
 _new_tensor = function("ggml_new_tensor_3d", c_void_p, c_void_p, c_int, *[c_int64] * 3)
@@ -81,6 +84,10 @@ class CandidatePicker:
         self._outputs = self._lent = self._tensor = self._host = 0
         self._on_card: set[int] = set()
 
+    def suits(self, outputs: int) -> bool:
+        fewest = max(_FEWEST_OUTPUTS, 2 * self._rows_to_lend(outputs))
+        return outputs >= fewest and bool(self._plain_copy)
+
     @contextmanager
     def picking(self, outputs: int) -> Iterator[None]:
         """Wraps the call that submits a batch, each run of which must end in an output.
@@ -89,9 +96,9 @@ class CandidatePicker:
         the card. No copy then has the expected size, and all go through as they are.
         """
         self._outputs, self._on_card = outputs, set()
-        self._lent = -(-outputs * (2 * CANDIDATES + 1) // self._width)
+        self._lent = self._rows_to_lend(outputs)
         plain = self._backend.get_tensor_async
-        if plain and outputs >= max(_FEWEST_OUTPUTS, 2 * self._lent):
+        if self.suits(outputs):
             self._backend.get_tensor_async = self._callback_address
         try:
             yield
@@ -105,7 +112,7 @@ class CandidatePicker:
         if not self._on_card:
             return None
         lent, size = self._lent, self._outputs * CANDIDATES
-        arrived = (ctypes.c_float * (2 * size + self._outputs)).from_address(
+        arrived = (ctypes.c_float * (self._outputs * _RESULT_WORDS)).from_address(
             self._host + lent * self._row_bytes
         )
         words = np.frombuffer(memoryview(arrived), np.float32).copy()
@@ -123,6 +130,9 @@ class CandidatePicker:
             self._on_card.remove(row)
             _read(self._tensor, address, offset, self._row_bytes)
 
+    def _rows_to_lend(self, outputs: int) -> int:
+        return math.ceil(outputs * _RESULT_WORDS / self._width)
+
     def _on_copy(self, backend: int, tensor: int, host: int, offset: int, size: int) -> None:
         try:
             source = structs.Tensor.from_address(tensor)
@@ -139,7 +149,7 @@ class CandidatePicker:
         self._plain_copy(self._address, tensor, host, 0, lent_bytes)
         if status := _compute(self._address, graph):
             raise RuntimeError(f"ggml failed to pick candidates, with status {status}")
-        result_bytes = self._outputs * (2 * CANDIDATES + 1) * _WORD
+        result_bytes = self._outputs * _RESULT_WORDS * _WORD
         self._plain_copy(self._address, tensor, host + lent_bytes, 0, result_bytes)
         self._tensor, self._host = tensor, host
         self._on_card = set(range(self._lent, self._outputs))

@@ -65,22 +65,22 @@ class Runner:
         self._output_indexes: list[int] = []
         self._candidates: Candidates | None = None
 
-    def process(self, runs: Iterable[Run]) -> list[int]:
+    def process(self, runs: Iterable[Run], *, with_candidates: bool = True) -> list[int]:
         """Computes the runs as one batch, and returns the batch index of each run's last token."""
-        last_indexes = self.submit(runs)
+        last_indexes = self.submit(runs, with_candidates=with_candidates)
         self.wait()
         return last_indexes
 
-    def submit(self, runs: Iterable[Run]) -> list[int]:
+    def submit(self, runs: Iterable[Run], *, with_candidates: bool = True) -> list[int]:
         """Starts what `process` does. Nothing may be read before `wait`."""
         batch, position = self._batch, self._position
         position_address = ctypes.addressof(position)
         last_indexes: list[int] = []
         self._output_indexes = output_indexes = []
-        all_have_outputs = True
         llama_cpp.llama_batch_ext_clear(batch)
         for seq_id, start, tokens, outputs in runs:
-            for position.value, token in enumerate(tokens, start):
+            for offset, token in enumerate(tokens):
+                position.value = start + offset
                 index = _add_token(batch, seq_id, token)
                 if not _set_position(batch, index, position_address):
                     raise KubefitError(f"llama.cpp failed to run a batch: {_FAILURES[-1]}")
@@ -89,8 +89,8 @@ class Runner:
                 output_indexes.append(output)
             last_indexes.append(index)
             if not outputs:  # it might be computed last, over the others' logits
-                all_have_outputs = False
-        picked = len(output_indexes) if all_have_outputs else 0
+                with_candidates = False
+        picked = len(output_indexes) if with_candidates else 0
         with self._picker.picking(picked) if self._picker else contextlib.nullcontext():
             code = llama_cpp.llama_process(
                 self._context, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, batch
@@ -114,6 +114,13 @@ class Runner:
             return None
         rows = np.searchsorted(self._output_indexes, indexes)
         return Candidates._make([each[rows] for each in self._candidates])
+
+    def picks_candidates(self, outputs: int) -> bool:
+        """Whether a batch of one run with so many outputs should have candidates."""
+        return bool(self._picker and self._picker.suits(outputs))
+
+    def stop_picking_candidates(self) -> None:
+        self._picker = None
 
     def logits(self, index: int) -> NDArray[np.float32]:
         """Returns a view that lasts until the next batch. It may have to be read from a GPU."""

@@ -3,6 +3,8 @@
 from array import array
 from collections import defaultdict
 from ctypes import c_char_p, c_size_t, c_void_p
+from functools import cache
+from itertools import count
 
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ from kubefit_server.engine.generation import GenerationWorker
 from kubefit_server.engine.messages import GenerateSequence, Sampling
 from kubefit_server.engine.segments import Prompt, TextSegment
 from kubefit_server.engine.step_cost import StepCost
+from kubefit_server.engine.warmup import NO_CANDIDATES, warm_up
 from tests.server.engine.test_main import Front, generate
 
 pytestmark = pytest.mark.slow
@@ -46,10 +49,20 @@ def device():
         yield library.Device(get(add_server(worker.endpoint().encode()), 0))
 
 
+@cache
+def small_model(family, folder):
+    path = tiny.make(family, folder, vocabulary=1500)
+    return path, divided(ModelSpec(model=str(path), context=256, concurrency=len(REQUESTS)), [CARD])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("device")
+
+
 @pytest.fixture(scope="module", params=["dense", "hybrid", "recurrent"])
-def on_device(request, device, tmp_path_factory):
-    path = tiny.make(request.param, tmp_path_factory.mktemp("device"), vocabulary=1500)
-    plan = divided(ModelSpec(model=str(path), context=256, concurrency=len(REQUESTS)), [CARD])
+def on_device(request, device, folder):
+    path, plan = small_model(request.param, folder)
     with load(path, plan, [device]) as loaded:
         yield Runner(loaded), plan
 
@@ -92,16 +105,15 @@ def test_candidates_and_rows_read_later_are_the_batchs_own(
     runner, _ = on_device
     runs = [Run(n, 0, range(50 + n, 50 + n + lengths[n]), outputs[n]) for n in range(len(lengths))]
 
-    def compute():
+    def compute(**how):
         runner.clear()
-        ends = zip(runner.process(runs), outputs, strict=True)
-        indexes = [end - back for end, count in ends for back in range(count)]
+        ends = zip(runner.process(runs, **how), outputs, strict=True)
+        indexes = [end - back for end, wanted in ends for back in range(wanted)]
         return runner.candidates(indexes), np.array([runner.logits(n) for n in indexes])
 
     monkeypatch.setattr(candidates, "_ROWS_AT_ONCE", 4)
     picked, rows = compute()
-    monkeypatch.setattr(candidates, "_FEWEST_OUTPUTS", 1000)
-    assert np.array_equal(rows, compute()[1])
+    assert np.array_equal(rows, compute(with_candidates=False)[1])
     if len(set(lengths)) == 1:
         known = np.isfinite(picked.floors)
         assert known.sum() == len(rows) - 2  # two are lent
@@ -109,6 +121,45 @@ def test_candidates_and_rows_read_later_are_the_batchs_own(
         assert np.array_equal(logits, np.take_along_axis(rows[known], tokens, axis=1))
         assert np.array_equal(np.sort(logits), np.sort(rows[known])[:, -candidates.CANDIDATES :])
         assert np.array_equal(floors, logits.min(axis=1))
+
+
+def computes_only_once(compute):
+    """As if a captured graph did nothing when it is replayed. The full batch comes first."""
+    calls = count()
+    return lambda *arguments: compute(*arguments) if next(calls) < 2 else 0
+
+
+def copies_late(queue):
+    """As if the card had overwritten the first row before it was copied."""
+
+    def broken(picker, graph, tensor, host):
+        queue(picker, graph, tensor, host)
+        candidates._read(tensor, host, 0, picker._row_bytes)
+
+    return broken
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "breaking"),
+    [
+        (candidates, "_compute", None),
+        (candidates, "_compute", computes_only_once),
+        (candidates, "_supports", lambda _: lambda *_: False),
+        (candidates.CandidatePicker, "_queue", copies_late),
+    ],
+    ids=["sound", "stale", "unsupported", "late"],
+)
+def test_the_warm_up_turns_off_candidates_that_are_wrong(
+    device, folder, monkeypatch, capsys, owner, name, breaking
+):
+    if breaking:
+        monkeypatch.setattr(owner, name, breaking(getattr(owner, name)))
+    path, plan = small_model("dense", folder)
+    with load(path, plan, [device]) as loaded:
+        warm_up(runner := Runner(loaded), plan)
+        runner.process([Run(0, 0, range(65, 73), 8)])
+        assert (runner.candidates([0]) is None) == bool(breaking)
+    assert capsys.readouterr().err.count(NO_CANDIDATES) == bool(breaking)
 
 
 def test_a_token_is_reported_while_the_card_computes_the_next(on_device, monkeypatch):
