@@ -16,19 +16,18 @@ from unittest.mock import patch
 
 import aiohttp
 import llama_cpp
-import numpy as np
 
-from bench import texts
+from bench.card_wait import real_logits
 from bench.client import timed
-from dev import models, tiny
+from dev import tiny
 from dev.serving import Server, cpu_plan
 from kubefit_core.child.wire import frame
 from kubefit_core.llama.load import load
-from kubefit_core.llama.runner import Run, Runner
+from kubefit_core.llama.runner import Runner
 from kubefit_core.spec import ModelSpec
 from kubefit_server.engine.generation import GenerationWorker
 from kubefit_server.engine.messages import GenerateSequence, Sampling
-from kubefit_server.engine.sampling import Sampler
+from kubefit_server.engine.sampling import BatchPicker, Logits, Sampler
 from kubefit_server.engine.segments import Prompt, TextSegment
 from kubefit_server.engine.step_cost import StepCost
 
@@ -52,7 +51,7 @@ def step_seconds(model: Path, streams: int) -> float:
 
     with (
         load(model, plan) as loaded,
-        patch.object(Sampler, "pick", apart(Sampler.pick)),
+        patch.object(BatchPicker, "pick", apart(BatchPicker.pick)),
         patch.object(llama_cpp, "llama_process", apart(llama_cpp.llama_process)),
     ):
         runner = Runner(loaded)
@@ -78,18 +77,15 @@ def step_seconds(model: Path, streams: int) -> float:
     return median(steps)
 
 
-def sampling_seconds(**settings: Any) -> float:
-    """On SmolLM2's logits along a document, widened to 150,000 with more of its unlikely tokens."""
-    seconds, sampler = [], Sampler(Sampling(**settings), [])
-    with load(models.chat(), cpu_plan(_spec(models.chat(), context=512))) as loaded:
-        runner = Runner(loaded)
-        for position, token in enumerate(texts.tokens(*texts.Texts("held-out").documents(1, 200))):
-            real = runner.logits(*runner.process([Run(0, position, [token], 1)]))
-            logits = np.concatenate([real, np.resize(real[real < np.median(real)], 100_848)])
-            began = time.thread_time()
-            sampler.pick(logits)
-            seconds.append(time.thread_time() - began)
-    return sum(seconds) / len(seconds)
+def sampling_seconds(rows: Logits, **settings: Any) -> float:
+    """For one whole row on the host, which has just been written as if by a batch."""
+    seconds, sampler = 0.0, Sampler(Sampling(**settings), [])
+    for row in rows:
+        logits = row.copy()
+        began = time.thread_time()
+        sampler.pick(logits)
+        seconds += time.thread_time() - began
+    return seconds / len(rows)
 
 
 async def seconds_for(url: str, clients: int, requests: int, tokens: int) -> float:
@@ -113,8 +109,9 @@ def main() -> None:
         streams = [1, 8, 32, 64]
         each, fixed = linear_regression(streams, [step_seconds(model, n) for n in streams])
         rows["A step, sampling aside"] = f"{fixed * 1e3:.3f} ms + {each * 1e6:.1f} µs a stream"
+        logits = real_logits(150_000)
         for name, top_k in (("the default top-k", 40), ("no top-k", 0)):
-            seconds = sampling_seconds(top_p=0.9, top_k=top_k, min_p=0)
+            seconds = sampling_seconds(logits, top_p=0.9, top_k=top_k, min_p=0)
             rows[f"Top-p over 150,000 tokens, with {name}"] = f"{seconds * 1e3:.3f} ms"
 
         spec = _spec(model, context=512, cache_tokens=16384, concurrency=16)
