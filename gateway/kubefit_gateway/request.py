@@ -28,6 +28,8 @@ class GatewayRequest:
     caller: bytes = b""
     """This stands for the key in whatever a pod can observe. See `auth.pseudonyms`."""
     body: bytearray = field(default_factory=bytearray)
+    declared_bytes: int = 0
+    """Its Content-Length, by which it counts as heavy before all of its body has come."""
     reserved_bytes: int = 0
     model: RoutedModel | None = None
     conversation: bytes | None = None
@@ -40,21 +42,33 @@ class GatewayRequest:
 
     def reserve(self, count: int) -> None:
         """Takes that many bytes from the budget, or raises if there is no room."""
-        self.budget.take(self.namespace, count)
-        self.reserved_bytes += count
+        self.budget.take(self.namespace, count, self.caller, self._body_bytes)
+        self._count(count)
 
     def release(self, count: int) -> None:
-        self.budget.give_back(self.namespace, count)
-        self.reserved_bytes -= count
-        if self.model:
-            self.model.reserved_bytes -= count
+        self.budget.give_back(self.namespace, count, self.caller)
+        self._count(-count)
 
     def assign(self, model: RoutedModel) -> None:
         """Counts its memory as that model's too, and raises if the model then has too much."""
-        self.model = model
+        self.model, budget = model, self.budget
         model.reserved_bytes += self.reserved_bytes
-        if model.reserved_bytes > self.budget.room(self.namespace):
+        budget.unassigned[self.namespace] -= self.reserved_bytes
+        # Bodies that are still arriving take no room from a model, since they may yet be refused.
+        room = budget.room_for(self.namespace, self.caller, self._body_bytes)
+        if model.reserved_bytes > room + budget.unassigned[self.namespace]:
             raise no_room_for(model.name)
+
+    @property
+    def _body_bytes(self) -> int:
+        return max(self.declared_bytes, len(self.body))
+
+    def _count(self, count: int) -> None:
+        self.reserved_bytes += count
+        if self.model:
+            self.model.reserved_bytes += count
+        elif count:  # a made-up namespace holds nothing, and must leave no entry
+            self.budget.unassigned[self.namespace] += count
 
     async def start_response(self, status: int, headers: Headers) -> None:
         self.response_started = True

@@ -31,6 +31,7 @@ from kubefit_server.processes.prompt_client import PromptClient
 from kubefit_server.processes.termination import until_oom_kill
 from kubefit_server.requests.defaults import Defaults
 from kubefit_server.requests.memory_budget import MemoryBudget
+from kubefit_server.requests.parsing_lanes import MEDIUM_LANE_BYTES, ParsingLanes
 from kubefit_server.requests.served_model import ServedModel
 from kubefit_server.start_message import StartMessage
 
@@ -45,7 +46,8 @@ class ServerState:
         self.metrics = ServerMetrics(name)
         self.activity = ActivityCounter()
         self.gpus = GpuWatch()
-        self.budget = MemoryBudget(queue_bytes(plan, embedding_length=0))
+        self.budget = MemoryBudget(queue_bytes(plan, embedding_length=0), MEDIUM_LANE_BYTES)
+        self.lanes = ParsingLanes()
         self.requests_in_hand = 0
         self.draining = False
         """Whether it has been told to stop. It takes new requests until `why_closed` is set."""

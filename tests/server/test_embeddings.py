@@ -136,3 +136,9 @@ def test_each_model_says_which_task_is_not_its_own(embedder, small):
     assert "only embeds" in embedder.complete("Hi").json()["error"]["message"]
     with pytest.raises(openai.BadRequestError, match="task: embed"):
         embed(small, "Hi")
+
+
+def test_an_error_counts_the_inputs_of_earlier_parts(serve, tmp_path):
+    server = serve(tiny.make("encoder", tmp_path)).ready()
+    refusal = server.http.post("/v1/embeddings", json={"input": [*["a"] * 100, [1 << 30]]})
+    assert "input[100]" in refusal.json()["error"]["message"]

@@ -61,7 +61,8 @@ class GatewayApp:
             request.key = request.protocol.read_key(headers)
             self._access.check(request.key, namespace)
             request.caller = self.seed.caller(request.key)
-            await self._answer(request, method, int(headers.get(b"content-length", 0)), receive)
+            request.declared_bytes = int(headers.get(b"content-length", 0))
+            await self._answer(request, method, receive)
         except Disconnected:
             request.outcome = "cancelled"
         except ApiError as error:
@@ -85,9 +86,7 @@ class GatewayApp:
             status, text = 503, "shutting down" if self.draining else _NOT_LISTED
         await request.reply(status, b"text/plain", f"{text}\n".encode())
 
-    async def _answer(
-        self, request: GatewayRequest, method: str, length: int, receive: Receive
-    ) -> None:
+    async def _answer(self, request: GatewayRequest, method: str, receive: Receive) -> None:
         endpoints.check(method, request.endpoint)
         if not self._directory.is_listed:
             raise unavailable(_NOT_LISTED)
@@ -95,7 +94,7 @@ class GatewayApp:
         if method != "POST":
             await request.reply_json(endpoints.get(request.endpoint, namespace))
             return
-        check_size(length, namespace.max_body_bytes)
+        check_size(request.declared_bytes, namespace.max_body_bytes)
         if not namespace.models:
             request.namespace = ""  # made-up names get one share of the memory between them
         request.reserve(REQUEST_BYTES)

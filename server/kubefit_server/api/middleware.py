@@ -9,6 +9,7 @@ import logging
 from collections.abc import Container
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -60,10 +61,13 @@ class RequestMiddleware:
         self.state.requests_in_hand += 1
         try:
             context.caller = self.callers.identify(protocol_of(scope["path"]), headers)
+            context.lease.caller = context.caller
             limit = max_body_bytes(self.state.plan.context)
-            check_size(int(headers.get(b"content-length", 0)), limit)
-            context.lease.take(_REQUEST_BYTES)
-            await read_body(receive, context.body, limit, context.lease.take)
+            declared = int(headers.get(b"content-length", 0))
+            check_size(declared, limit)
+            take = partial(context.lease.take, declared=declared)
+            take(_REQUEST_BYTES)
+            await read_body(receive, context.body, limit, take)
 
             # It counts as activity only from here, so a caller with no key keeps no model awake.
             runs_model = scope["method"] == "POST" and POST_PATHS.get(scope["path"])

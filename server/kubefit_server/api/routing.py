@@ -13,14 +13,12 @@ FastAPI's router and middleware cost about 0.1 ms of CPU time a request, which n
 """
 
 from collections.abc import Callable, Coroutine
-from contextlib import nullcontext
 from typing import Annotated, Any, cast, get_type_hints
 
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 
 from kubefit_core.memory.limits import max_json_values
-from kubefit_core.units import KIB
 from kubefit_server.api.body import parse
 from kubefit_server.lifecycle import ServerState
 from kubefit_server.requests.context import RequestContext
@@ -53,8 +51,7 @@ class BodyRoute(APIRoute):
         async def handle(request: Request) -> Response:
             model, context = await _model(request), await _context(request)
             size = len(context.body)
-            is_large = size > 2 * KIB  # a small body need not wait behind a large one
-            async with context.lease.budget.large_body if is_large else nullcontext():
+            async with (await _state(request)).lanes.enter(size):
                 body = parse(body_class, context.body, max_json_values(model.plan.context))
                 context.body.clear()
                 context.lease.give_back(size)

@@ -85,6 +85,10 @@ class EngineClient:
         """The number of sequences that are not running."""
         return max(0, len(self._sequences) - self.report.running)
 
+    def count_of(self, caller: bytes) -> int:
+        """Counts one key's unfinished sequences."""
+        return sum(each.command.origin.caller == caller for each in self._sequences.values())
+
     def submit(
         self, command: GenerateSequence | EmbedSequence, deliver: Callable[[Event], None]
     ) -> None:

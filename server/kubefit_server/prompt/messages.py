@@ -83,6 +83,8 @@ class EmbeddingInputs(WireMessage):
 
     inputs: list[str | list[int]]
     truncate: bool
+    first_index: int = 0
+    """Where these inputs begin among the request's, for errors to name them."""
 
 
 class CheckJson(WireMessage):

@@ -111,7 +111,7 @@ class Preparer:
 
     def _inputs(self, command: EmbeddingInputs) -> Prepared:
         inputs = []
-        for index, item in enumerate(command.inputs):
+        for index, item in enumerate(command.inputs, command.first_index):
             counted = None
             if isinstance(item, str):
                 counted = self._tokenizer.embedding_input(item, command.truncate)

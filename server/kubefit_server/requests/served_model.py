@@ -15,6 +15,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from kubefit_core.http.admission import must_leave
 from kubefit_core.http.errors import ApiError, invalid
 from kubefit_core.http.models import plain
 from kubefit_core.memory.limits import MAX_CHOICES, MAX_EMBEDDING_INPUTS, MAX_WAITING
@@ -35,12 +36,13 @@ from kubefit_server.processes.prompt_client import PromptClient
 from kubefit_server.prompt.messages import Chat, EmbeddingInputs, ModelDescription, Prompts
 from kubefit_server.requests.context import RequestContext
 from kubefit_server.requests.defaults import RANDOM_SEED, Defaults, engine_values
-from kubefit_server.requests.stream import AnswerStream
+from kubefit_server.requests.stream import INPUTS_AT_ONCE, AnswerStream
 
 _CHOICE_BYTES = 2 * KIB
 _BIAS_BYTES = 128  # one entry of `logit_bias`
 _SCHEMA_AS_OBJECTS = 8  # times its size as text
 _VECTOR_BYTES = 128  # beside its values
+_RESERVED_PLACES = MAX_WAITING // 4  # in the queue, beyond the limit, for light requests and keys
 
 
 @dataclass(kw_only=True)
@@ -97,7 +99,7 @@ class ServedModel:
 
     async def generate(self, request: GenerationRequest, context: RequestContext) -> AnswerStream:
         """Starts the answer. The stream refers to none of the request's text, so that is freed."""
-        self._admit("generate")
+        self._check_task("generate")
         prompt, defaults = request.prompt, self.defaults
         sampling = self._sampling(request.sampling)
         max_tokens = request.max_tokens or defaults.max_tokens or self.plan.context
@@ -112,9 +114,10 @@ class ServedModel:
         if choices > MAX_CHOICES:
             raise invalid(f"This asks for {choices} answers, and the limit is {MAX_CHOICES}.", "n")
 
+        self._check_queue(choices, context)
         prompt.cache_scope = cache_scope(context.caller, request.cache_salt)
         prepared = await self.prompt_client.prepare(prompt)
-        self._admit("generate")  # the queue may have filled meanwhile
+        self._check_queue(choices, context)  # it may have filled meanwhile
 
         # The engine holds a copy of the prompt, the grammar and the biases for each choice, and
         # this process holds one more.
@@ -160,21 +163,33 @@ class ServedModel:
         if dimensions and dimensions > self.embedding_length:
             message = f"`dimensions` is {dimensions}, and this model has {self.embedding_length}."
             raise invalid(message, "dimensions")
-        self._admit("embed")
+        self._check_task("embed")
         count = len(inputs.inputs)
         if count > MAX_EMBEDDING_INPUTS:
             message = f"There are {count} inputs; the limit is {MAX_EMBEDDING_INPUTS}."
             raise invalid(message, "input")
-        tokens = (await self.prompt_client.prepare(inputs)).tokens
+        self._check_queue(min(count, INPUTS_AT_ONCE), context)
+        tokens: list[bytes] = []
+        for start in range(0, count, INPUTS_AT_ONCE):
+            part = replace(
+                inputs, inputs=inputs.inputs[start : start + INPUTS_AT_ONCE], first_index=start
+            )
+            tokens += (await self.prompt_client.prepare(part)).tokens
         vector_bytes = 4 * self.embedding_length + _VECTOR_BYTES
         context.lease.take(sum(map(len, tokens)) + count * vector_bytes)
         return partial(AnswerStream(self.engine_client, context, self.metrics).vectors, tokens)
 
-    def _admit(self, task: Task) -> None:
+    def _check_task(self, task: Task) -> None:
         if task != self.plan.task:
             advice = f"Use a model that is served with {setting('task', task)}."
             raise invalid(f"{self.name} only {TASKS[self.plan.task].does}. {advice}", "model")
-        if (waiting := self.engine_client.waiting) >= MAX_WAITING:
+
+    def _check_queue(self, sequences: int, context: RequestContext) -> None:
+        if (waiting := self.engine_client.waiting) < MAX_WAITING:
+            return
+        free = MAX_WAITING + _RESERVED_PLACES - waiting
+        key = self.engine_client.count_of(context.caller) + sequences
+        if free <= must_leave(_RESERVED_PLACES, request=sequences, key=key):
             raise ApiError(429, "queue_full", f"{waiting} requests are waiting. Try again shortly.")
 
     def _sampling(self, asked: dict[str, Any]) -> Sampling:

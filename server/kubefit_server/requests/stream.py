@@ -37,8 +37,8 @@ _LOGPROBS_AS_JSON = 12  # times their packed size
 # Proxies and clients drop a connection that stays silent, as one does while it is queued, or while
 # its model writes a long tool call.
 _KEEP_ALIVE_SECONDS = float(os.environ.get("KUBEFIT_KEEP_ALIVE_SECONDS", "10"))
-# A large batch of inputs goes to the engine in parts, so that it does not fill the queue.
-_INPUTS_AT_ONCE = 64
+INPUTS_AT_ONCE = 64
+"""A batch of inputs is tokenized and embedded in parts, so that others can go between them."""
 
 
 class AnswerStream:
@@ -120,8 +120,8 @@ class AnswerStream:
     async def vectors(self, inputs: list[bytes]) -> list[bytes]:
         """Embeds the tokens of each input, as a float32 vector that is not normalized."""
         origin, vectors = Origin(self.context.caller, self.context.id), {}
-        for start in range(0, len(inputs), _INPUTS_AT_ONCE):
-            for tokens in inputs[start : start + _INPUTS_AT_ONCE]:
+        for start in range(0, len(inputs), INPUTS_AT_ONCE):
+            for tokens in inputs[start : start + INPUTS_AT_ONCE]:
                 self.submit(EmbedSequence(next(self._engine.ids), tokens, origin))
             while self._unfinished:
                 for event in await self.next_events():

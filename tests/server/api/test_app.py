@@ -67,7 +67,7 @@ def test_a_body_is_freed_before_its_answer_is_awaited(state, client, monkeypatch
 
     def answer_with(result):
         def wait(*_):
-            held_while_waiting.append((bodies[0](), state.budget.large_body.locked()))
+            held_while_waiting.append((bodies[0](), state.lanes.medium.is_taken))
             return result
 
         return AsyncMock(side_effect=wait)

@@ -134,7 +134,7 @@ def waiting_client(server, **fields):
     return closing(client)
 
 
-def test_a_full_queue_is_a_429_and_clients_that_leave_free_it(faulty):
+def test_a_full_queue_is_a_429_for_heavy_requests_and_clients_that_leave_free_it(faulty):
     server = faulty(concurrency=1).ready()
     with ExitStack() as clients:
         clients.enter_context(waiting_client(server, n=64))
@@ -144,9 +144,12 @@ def test_a_full_queue_is_a_429_and_clients_that_leave_free_it(faulty):
         for number in range(MAX_WAITING // 64):
             clients.enter_context(waiting_client(server, n=64, stream=number % 2 == 0))
         eventually(lambda: server.metric("requests_waiting") > MAX_WAITING)
-        refusal = server.complete("A", max_tokens=1)
+        refusal = server.complete("A", max_tokens=1, n=64)
         assert (refusal.status_code, refusal.headers["Retry-After"]) == (429, "1")
-    eventually(lambda: server.metric("requests_total", outcome="cancelled") == 17)
+        waiting = server.metric("requests_waiting")
+        clients.enter_context(waiting_client(server))
+        eventually(lambda: server.metric("requests_waiting") == waiting + 1)
+    eventually(lambda: server.metric("requests_total", outcome="cancelled") == 18)
     eventually(lambda: server.metric("requests_running") == 0)
     assert server.metric("requests_waiting") == server.metric("cache_usage_ratio") == 0
     assert server.complete("A", max_tokens=1).is_success

@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from kubefit_core.http.errors import ApiError
+from kubefit_core.units import KIB, MIB
 from kubefit_server.engine.messages import EmbedSequence, Token
 from kubefit_server.requests.context import RequestContext
 from kubefit_server.requests.memory_budget import MemoryBudget, MemoryLease
@@ -22,6 +23,31 @@ def test_new_requests_leave_room_for_answers_and_are_told_whether_to_retry():
         assert refusal.value.status == status
     first.close()
     assert budget.used == 0
+
+
+def flood(budget, caller, size):
+    """Begins requests of that size until one is refused, as if their bodies came side by side."""
+    with pytest.raises(ApiError):
+        while True:
+            MemoryLease(budget, caller).take(min(size, 64 * KIB), declared=size)
+
+
+@pytest.mark.parametrize("size", [200 * KIB, 8 * MIB])
+def test_a_burst_of_large_bodies_leaves_room_for_small_ones_of_the_same_key(size):
+    budget = MemoryBudget(40 * MIB)
+    flood(budget, b"key", size)
+    for _ in range(50):
+        MemoryLease(budget, b"key").take(26 * KIB)
+    assert budget.used < budget.size
+
+
+def test_one_keys_flood_of_small_requests_leaves_room_for_another_key():
+    budget = MemoryBudget(40 * MIB)
+    flood(budget, b"one", 26 * KIB)
+    lease = MemoryLease(budget, b"other")
+    lease.take(100 * KIB)
+    lease.close()
+    assert list(budget.by_caller) == [b"one"]
 
 
 def test_a_client_that_stops_reading_is_the_one_to_lose_its_answer():
