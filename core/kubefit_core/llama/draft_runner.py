@@ -7,6 +7,7 @@ llama.cpp would return the wrong rows from a head otherwise.
 
 import ctypes
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import llama_cpp
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from kubefit_core.errors import KubefitError
 from kubefit_core.llama import library
+from kubefit_core.llama.candidates import CandidatePicker, Candidates
 from kubefit_core.llama.draft import LoadedDraft
 from kubefit_core.llama.memory import KvMemory
 from kubefit_core.llama.vocabulary import Vocabulary
@@ -36,6 +38,7 @@ class DraftRunner:
         target = draft.target.model
         self.memory = KvMemory(draft)
         self.batch_size: int = llama_cpp.llama_n_batch(draft.context)
+        """The most tokens, or rows of states, that one call may take."""
         self.width: int = llama_cpp.llama_model_n_embd_out(draft.model)
         self._target_width: int = llama_cpp.llama_model_n_embd_out(target)
         self._target_layers = draft.target_layers
@@ -45,6 +48,10 @@ class DraftRunner:
         self.vocabulary_size = min(Vocabulary(draft.model).size, Vocabulary(target).size)
         self._draft = draft
         self._batch = llama_cpp.llama_batch_ext_init(draft.context)
+        self._picker: CandidatePicker | None = None
+        if draft.devices:
+            size = Vocabulary(draft.model).size
+            self._picker = CandidatePicker(draft.context, draft.devices[-1], size)
 
     def target_states(self, count: int) -> States:
         """Copies what the draft reads of the target's last batch, which had `count` tokens."""
@@ -61,34 +68,41 @@ class DraftRunner:
         """Turns rows of `target_states` into the rows that go in with tokens."""
         if self._draft.kind != "eagle3":
             return states
-        parts = []
-        for start in range(0, len(states), self.batch_size):
-            rows = states[start : start + self.batch_size]
-            llama_cpp.llama_batch_ext_clear(self._batch)
-            # The encoder ignores positions, but llama.cpp checks them against the cache.
-            memory = llama_cpp.llama_get_memory(self._draft.context)
-            first = llama_cpp.llama_memory_seq_pos_max(memory, 0) + 1
-            for index, row in enumerate(rows):
-                llama_cpp.llama_batch_ext_add_embd(self._batch, 0, _embedding(row))
-                llama_cpp.llama_batch_ext_set_pos(self._batch, index, ctypes.c_int32(first + index))
-            self._process(llama_cpp.LLAMA_PROCESS_TYPE_ENCODE)
-            parts.append(self._own_states(len(rows)))
-        return np.vstack(parts)
+        llama_cpp.llama_batch_ext_clear(self._batch)
+        # The encoder ignores positions, but llama.cpp checks them against the cache.
+        memory = llama_cpp.llama_get_memory(self._draft.context)
+        first = llama_cpp.llama_memory_seq_pos_max(memory, 0) + 1
+        for index, row in enumerate(states):
+            llama_cpp.llama_batch_ext_add_embd(self._batch, 0, _embedding(row))
+            llama_cpp.llama_batch_ext_set_pos(self._batch, index, ctypes.c_int32(first + index))
+        self._process(llama_cpp.LLAMA_PROCESS_TYPE_ENCODE)
+        return self._own_states(len(states))
 
     def prefill(self, tokens: Sequence[DraftToken], states: States) -> None:
-        """Puts the tokens in the cache, in as many batches as that takes."""
-        for start in range(0, len(tokens), self.batch_size):
-            part = slice(start, start + self.batch_size)
-            self._decode(tokens[part], states[part], outputs=False)
+        self._fill_batch(tokens, states, outputs=False)
+        self._process(llama_cpp.LLAMA_PROCESS_TYPE_DECODE)
 
     def predict(self, tokens: Sequence[DraftToken], states: States) -> tuple[list[int], States]:
         """Returns the likeliest token to follow each, and the rows to go in with those."""
-        self._decode(tokens, states, outputs=True)
-        rows = [llama_cpp.llama_get_logits_ith(self._draft.context, n) for n in range(len(tokens))]
-        likeliest = [int(_view(row, 1, self.vocabulary_size).argmax()) for row in rows]
+        self._fill_batch(tokens, states, outputs=True)
+        with self._picker.picking(len(tokens)) if self._picker else nullcontext():
+            self._process(llama_cpp.LLAMA_PROCESS_TYPE_DECODE)
+        candidates = self._picker.collect() if self._picker else None
+        likeliest = [
+            min(self._likeliest(index, candidates), self.vocabulary_size - 1)
+            for index in range(len(tokens))
+        ]
         return likeliest, self._own_states(len(tokens)) if self.state_width else states
 
-    def _decode(self, tokens: Sequence[DraftToken], states: States, *, outputs: bool) -> None:
+    def _likeliest(self, index: int, candidates: Candidates | None) -> int:
+        if candidates and candidates.floors[index] < np.inf:
+            return int(candidates.tokens[index, candidates.logits[index].argmax()])
+        row = llama_cpp.llama_get_logits_ith(self._draft.context, index)
+        if self._picker:
+            self._picker.fetch(ctypes.addressof(row.contents))
+        return int(_view(row, 1, self.vocabulary_size).argmax())
+
+    def _fill_batch(self, tokens: Sequence[DraftToken], states: States, *, outputs: bool) -> None:
         batch = self._batch
         llama_cpp.llama_batch_ext_clear(batch)
         for index, (seq_id, position, token) in enumerate(tokens):
@@ -99,7 +113,6 @@ class DraftRunner:
                 llama_cpp.llama_batch_ext_set_embd_state(batch, index, _embedding(states[index]))
             elif self._draft.kind == "eagle3":
                 llama_cpp.llama_batch_ext_set_embd_token(batch, index, _embedding(states[index]))
-        self._process(llama_cpp.LLAMA_PROCESS_TYPE_DECODE)
 
     def _process(self, kind: int) -> None:
         if code := llama_cpp.llama_process(self._draft.context, kind, self._batch):

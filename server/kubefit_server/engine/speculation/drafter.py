@@ -14,7 +14,7 @@ catches up during prefill. Where it was not, or the target had a prefix cached t
 import time
 from array import array
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -40,8 +40,9 @@ class Progress:
 
     sequence: Sequence
     slot: Slot
-    states: States
-    """The rows that go in with the last of the `known` tokens."""
+    needs_states: bool
+    states: list[States] = field(default_factory=list)
+    """The rows that go in with the last of the `known` tokens, if the draft is a head."""
     known: int = 0
     """How many tokens the target has computed, and one more."""
     skipped: int = 0
@@ -62,7 +63,7 @@ class Progress:
     def to_skip(self) -> int:
         """A few tokens go in with rows of zeros instead, so that later prompts match past them."""
         missing = self.without_states
-        return missing if self.states.shape[1] and missing > _KEPT_STATES else 0
+        return missing if self.needs_states and missing > _KEPT_STATES else 0
 
     @property
     def backlog(self) -> int:
@@ -78,6 +79,7 @@ class Drafter:
         self._cost = StepCost(timings, runner.width, on_gpu=bool(plan.gpus))
         self._largest_batch = max(timings)
         self._seconds_a_token = timings[self._largest_batch] / self._largest_batch
+        self._zeros = np.zeros(runner.state_width, np.float32)
         self._progress: dict[Sequence, Progress] = {}
 
     @classmethod
@@ -88,7 +90,7 @@ class Drafter:
     def follow(self, batch: list[Chunk], is_in_use: Callable[[Sequence], bool]) -> None:
         """Takes in the target's last batch, once it has been sampled."""
         states = self._runner.target_states(sum([len(chunk.tokens) for chunk in batch]))
-        start = 0
+        followed, start = [], 0
         for chunk in batch:
             progress = self._progress.get(chunk.sequence) or self._start(chunk.sequence)
             accepted = len(chunk.tokens)
@@ -97,13 +99,15 @@ class Drafter:
             progress.known = chunk.start + accepted + 1
             if progress.drafted:
                 self._drop_draft(progress)
-            if self._runner.state_width:
-                progress.states = np.vstack([progress.states, states[start : start + accepted]])
-            if len(progress.states) > _KEPT_STATES:
-                if is_in_use(chunk.sequence):
-                    self._prefill([progress], progress.backlog)
-                progress.states = progress.states[-_KEPT_STATES:].copy()
+            if progress.needs_states:  # a view would keep the whole batch's states alive
+                progress.states += map(np.copy, states[start : start + accepted])
+                followed.append(progress)
             start += len(chunk.tokens)
+        # Those that are about to lose states which they have not used must catch up now.
+        in_use = [each for each in followed if is_in_use(each.sequence)]
+        self._prefill([(each, each.backlog) for each in in_use if each.backlog >= _KEPT_STATES])
+        for progress in followed:
+            del progress.states[:-_KEPT_STATES]
 
     def forget(self, sequence: Sequence) -> None:
         if progress := self._progress.pop(sequence, None):
@@ -132,15 +136,14 @@ class Drafter:
 
     def _start(self, sequence: Sequence) -> Progress:
         slot = self._cache.acquire(sequence, self._cache.match(sequence))
-        no_states = np.empty((0, self._runner.state_width), np.float32)
-        self._progress[sequence] = Progress(sequence, slot, no_states)
+        self._progress[sequence] = Progress(sequence, slot, self._runner.state_width > 0)
         return self._progress[sequence]
 
     def _drop_draft(self, progress: Progress) -> None:
         """A draft model keeps the accepted tokens. A head computed them from guessed states."""
         slot = progress.slot
         length = len(slot.tokens) - progress.drafted
-        if not self._runner.state_width:
+        if not progress.needs_states:
             length += common_prefix(slot.tokens[length:], progress.sequence.tokens[length:-1])
         self._cache.truncate(slot, length)
         progress.drafted = 0
@@ -152,9 +155,9 @@ class Drafter:
             if progress.backlog > _KEPT_STATES and budget > 0:
                 self._match_again(progress)
                 count = min(progress.backlog, budget)
-                self._prefill([progress], count)
+                self._prefill([(progress, count)])
                 budget -= count
-        self._prefill([each for each in wanted if each.backlog <= _KEPT_STATES], _KEPT_STATES)
+        self._prefill([(each, each.backlog) for each in wanted if each.backlog <= _KEPT_STATES])
 
     def _match_again(self, progress: Progress) -> None:
         """Moves to a longer prefix, if another sequence has computed one meanwhile."""
@@ -163,27 +166,26 @@ class Drafter:
             self._cache.release(progress.slot)
             progress.slot, progress.skipped = self._cache.acquire(progress.sequence, match), 0
 
-    def _prefill(self, behind: list[Progress], most: int) -> None:
-        """Computes up to `most` tokens of the backlog of each."""
+    def _prefill(self, counts: list[tuple[Progress, int]]) -> None:
+        """Computes so many tokens of the backlog of each."""
         tokens, states = [], []
-        for progress in behind:
+        for progress, count in counts:
             progress.skipped += progress.to_skip
-            count, start = min(progress.backlog, most), progress.cached
             if count and self._cache.make_room(count):
-                missing = progress.without_states
-                zeros = np.zeros((max(0, missing), self._runner.state_width), np.float32)
-                states.append(np.vstack([zeros, progress.states[max(0, -missing) :]])[:count])
+                start, missing = progress.cached, progress.without_states
+                zeros = [self._zeros] * min(missing, count)
+                states += (zeros + progress.states[max(0, -missing) :])[:count]
                 text = progress.sequence.tokens[start : start + count]
                 tokens += self._extend(progress.slot, text)
-        if tokens:
-            self._runner.prefill(tokens, self._runner.encode(np.vstack(states)))
+        for start in range(0, len(tokens), self._runner.batch_size):
+            part = slice(start, start + self._runner.batch_size)
+            self._runner.prefill(tokens[part], self._runner.encode(np.array(states[part])))
 
     def _predict(self, group: list[Progress], length: int) -> dict[Sequence, "array[int]"]:
         """Drafts for all of the group in one batch for each token."""
         texts = [each.sequence.tokens[-1:] for each in group]
-        states = np.empty((len(group), 0), np.float32)
-        if self._runner.state_width:
-            states = self._runner.encode(np.vstack([each.states[-1] for each in group]))
+        rows = [each.states[-1] if each.needs_states else self._zeros for each in group]
+        states = self._runner.encode(np.array(rows))
         for _ in range(length):
             began, tokens = time.perf_counter(), []
             for progress, text in zip(group, texts, strict=True):

@@ -3,6 +3,9 @@
 The proposers are ranked by cost. The step is reckoned with the cheapest alone, and then with each
 sequence taking the likelier draft of two, and the quicker way is taken. So a long n-gram match is
 preferred to a draft model, and a model that does not pay never holds back the n-grams.
+
+A recurrent state takes back rejected tokens from copies that llama.cpp keeps only until its next
+micro-batch. So drafted runs must be the last and the longest of their batch, and all equally long.
 """
 
 from array import array

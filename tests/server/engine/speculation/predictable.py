@@ -37,12 +37,12 @@ _WRITES_TO_STATE = ("attn_output", "ssm_out", "ffn_down", "post_ffw_norm")
 
 def make(family, path, noise):
     shape = (tiny.FAMILIES | tiny.DRAFTING)[family]
-    shape = replace(shape, ffn=_WIDTH, layers=1 if family == "eagle3" else 4)
+    shape = replace(shape, ffn=_WIDTH, vocabulary=1024, layers=1 if family == "eagle3" else 4)
     padding = np.zeros((shape.vocabulary - _WIDTH, _WIDTH))
     exact = {
         "token_embd.weight": np.resize(_SAME, (shape.vocabulary, _WIDTH)),
         "output.weight": np.vstack([_NEXT + 0.8 * _NEXT @ _NEXT, padding]),
-        "blk.4.nextn.eh_proj.weight": np.hstack([_SAME, _NEXT]),
+        "blk.4.nextn.eh_proj.weight": np.hstack([0.1 * _SAME, _NEXT]),
     }
     if family == "eagle3":  # its feed-forward layer takes the state one character on
         exact["fc.weight"] = np.hstack([_SAME] * 3) / 3
@@ -80,9 +80,9 @@ class Engine:
         self.plan = self.plain.changed(draft_kind=draft_kind, rollback_tokens=3)
 
     @contextmanager
-    def loaded(self, **changes):
+    def loaded(self, devices=(), **changes):
         plan = self.current = self.plan.changed(**changes)
-        with load(self.path, plan) as target:
+        with load(self.path, plan, devices) as target:
             self.runner, self.draft = Runner(target), None
             if not plan.draft_kind:
                 yield self

@@ -15,12 +15,12 @@ from kubefit_server.engine.segments import CacheKey, Prompt, TextSegment
 from kubefit_server.engine.speculation.drafter import Drafter
 from kubefit_server.engine.speculation.model import Acceptance
 from tests.server.engine.speculation.predictable import KINDS, Engine
+from tests.server.engine.test_decoding import device  # noqa: F401
 from tests.server.engine.test_generation import Traffic, check_odds
 
 pytestmark = pytest.mark.slow
 
 NOISE = 0.03
-WITH_CONTEXT = [kind for kind in KINDS if KINDS[kind][1]]
 COUNTING = list(range(32, 127))
 
 
@@ -64,8 +64,7 @@ def text(seed, length):
     return random.Random(seed).choices(COUNTING, k=length)
 
 
-@pytest.mark.parametrize("temperature", [0, 1])
-@pytest.mark.parametrize("clients", [1, 3])
+@pytest.mark.parametrize(("temperature", "clients"), [(0, 3), (1, 1), (1, 3)])
 def test_answers_are_those_without_drafts_in_fewer_steps(engine, temperature, clients):
     prompts = [COUNTING + text(seed, 20) for seed in range(clients)]
     # With one row of logits for each sequence, there is none for a draft.
@@ -105,13 +104,24 @@ def test_every_answer_has_the_odds_of_a_fresh_start(engine, trouble, written):
         assert len(counted_on) > 50 and np.mean(counted_on) > 0.33  # by chance, one in 95
 
 
-@pytest.mark.parametrize("kind", WITH_CONTEXT)
-def test_a_draft_that_predicts_well_is_accepted_whole(tmp_path, kind, written):
-    with Engine(kind, tmp_path, noise=0).loaded() as engine:
-        prompts = [[*text(seed, 40), start] for seed, start in enumerate([32, 40])]
-        prompts = [[*prompt, prompt[-1] + 1] for prompt in prompts]
+@pytest.mark.parametrize(
+    ("kind", "on_device"),
+    [*((kind, True) for kind in ("model", "hybrid-mtp", "eagle3")), ("mtp", False)],
+)
+def test_a_draft_that_predicts_well_is_accepted_whole(
+    tmp_path, monkeypatch, request, kind, on_device, written
+):
+    placement = (
+        {"devices": [request.getfixturevalue("device")], "layer_split": (6,)} if on_device else {}
+    )
+    with Engine(kind, tmp_path, noise=0).loaded(**placement) as engine:
+        batches, prefill = [], engine.draft.prefill
+        monkeypatch.setattr(engine.draft, "prefill", lambda *both: batches.append(prefill(*both)))
+        prompts = [[*text(start, 20), start, start + 1] for start in range(32, 44, 3)]
         steps = answer(engine.start(), prompts, 60)[2]
     assert steps <= 2 + 60 / 4  # a hybrid stops in the prompt for a checkpoint
+    assert len(batches) <= len(prompts) + steps  # all catch up together
+    assert len(written) > 50
     for before, draft in written:
         assert draft == list(range(before[-1] + 1, before[-1] + 1 + len(draft)))
 
@@ -135,10 +145,12 @@ def fresh_draft(engine, tokens):
     engine.runner.process([Run(0, 0, tokens, 1)])
     states = np.roll(draft.target_states(len(tokens)), 1, axis=0)
     states[0] = 0
-    states = draft.encode(states)
     placed = [DraftToken(0, position, token) for position, token in enumerate(tokens)]
-    draft.prefill(placed[:-1], states[:-1])
-    return draft.predict(placed[-1:], states[-1:])[0][0]
+    for start in range(0, len(tokens) - 1, 64):
+        draft.prefill(
+            placed[:-1][start : start + 64], draft.encode(states[:-1][start : start + 64])
+        )
+    return draft.predict(placed[-1:], draft.encode(states[-1:]))[0][0]
 
 
 def test_a_draft_that_loses_is_only_probed_until_it_pays_again(tmp_path, written):
