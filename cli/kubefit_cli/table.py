@@ -6,6 +6,7 @@ from kubefit_core.tasks import TASKS
 from kubefit_core.units import format_bytes
 
 _COLUMNS = ("Layers", "Weights", "Cache", "Compute", "Reserve", "Total", "Usable")
+_DRAFTS = {"mtp": "its own MTP head", "model": "a draft model", "eagle3": "an EAGLE-3 head"}
 
 
 def show(outcome: Plan | Refusal) -> None:
@@ -27,6 +28,8 @@ def _plan(plan: Plan) -> list[str]:
         name = f"GPU {index}  {gpu.product}"
         rows.append([name, str(layers), *_sizes(gpu), format_bytes(gpu.usable_bytes)])
     rows.append(["Host", str(plan.layers - plan.gpu_layers), *_sizes(plan.host), ""])
+    if plan.draft:
+        rows.append(["Of that, drafts", "", *_sizes(plan.draft), ""])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
@@ -53,6 +56,11 @@ def _notes(plan: Plan) -> list[str]:
         notes.append(f"The experts of the first {plan.cpu_expert_layers} layers are on the CPU.")
     if 0 < plan.gpu_layers < plan.layers:
         notes.append(f"The first {plan.layers - plan.gpu_layers} layers are on the CPU.")
+    if plan.draft_kind:
+        notes.append(f"Drafts tokens with {_DRAFTS[plan.draft_kind]}.")
+    if plan.rollback_tokens:
+        copies = plan.rollback_tokens + 1
+        notes.append(f"Keeps {copies} copies of each request's state, to take drafted tokens back.")
     if not plan.flash_attention:
         notes.append("This model has no flash attention here, so long contexts cost more.")
     return notes

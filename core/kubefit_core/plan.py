@@ -16,6 +16,10 @@ from kubefit_core.tasks import TASKS, Task
 from kubefit_core.units import MIB
 
 PLAN_VERSION = 1
+_ROWS_A_DRAFT = 8  # a token and the 7 that are drafted after it
+_MOST_DRAFT_ROWS = 48  # drafts pay only in small batches
+# llama.cpp computes a row of logits for every token of an EAGLE-3 batch, so its batches are small.
+_EAGLE3_BATCH = 64
 
 Pooling = Literal["mean", "cls", "last"]
 DraftKind = Literal["mtp", "model", "eagle3"]
@@ -59,6 +63,25 @@ class Layout(Record):
         """Whether its task reduces each input to one result. See `TaskProfile.pools`."""
         return TASKS[self.task].pools
 
+    @property
+    def drafts(self) -> bool:
+        """Whether it sets memory aside for drafting tokens."""
+        return bool(self.draft_kind or self.rollback_tokens)
+
+    @property
+    def logit_rows(self) -> int:
+        """The most outputs of a step that generates: one a sequence, or more to check drafts."""
+        if not self.drafts:
+            return self.sequences
+        return max(self.sequences, min(_ROWS_A_DRAFT * self.concurrency, _MOST_DRAFT_ROWS))
+
+    @property
+    def draft_logit_rows(self) -> int:
+        """The most outputs of a step of the draft's context."""
+        if self.draft_kind != "eagle3":
+            return self.sequences
+        return min(max(_EAGLE3_BATCH, self.sequences), self.micro_batch)
+
     def spills(self, layers: int) -> bool:
         """Whether a model of so many layers has cards, and yet layers or experts on the CPU."""
         return self.cpu_expert_layers > 0 or 0 < sum(self.layer_split) < layers
@@ -99,6 +122,8 @@ class Plan(Layout):
     layers: int
     gpu_layers: int
     flash_attention: bool
+    target_load: int | None = None
+    """The load at which a replica counts as full, if that is not `concurrency`."""
     cpu: int
     """How many threads the engine runs."""
     milli_cpu: int = 1000
@@ -113,6 +138,8 @@ class Plan(Layout):
     host: PlannedMemory
     gpus: tuple[GpuMemory, ...] = ()
     """These are the cards of the first of `offers`."""
+    draft: PlannedMemory | None = None
+    """The part of `host` and `gpus` together that is for drafting tokens."""
     units: int = 0
     """How many of the offers' resource the pod asks for: cards, or slices of one."""
     slices: int | None = None
@@ -120,6 +147,11 @@ class Plan(Layout):
     offers: tuple[str, ...] = ()
     """The ids of the offers that were checked to hold it, the preferred first."""
     files: tuple[ModelFile, ...]
+
+    @property
+    def full_load(self) -> int:
+        """How many requests a replica has before more replicas, or other ones, are called for."""
+        return self.target_load or self.concurrency
 
 
 class Refusal(Record):

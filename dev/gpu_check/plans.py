@@ -5,6 +5,7 @@ from typing import Any
 
 from kubefit_core import sources
 from kubefit_core.errors import KubefitError
+from kubefit_core.files import by_role
 from kubefit_core.offer import Gpu, Offer
 from kubefit_core.plan import Plan
 from kubefit_core.planner import plan_here
@@ -35,17 +36,25 @@ def planned_on_two_cards(model: Path, **fields: Any) -> tuple[ModelSpec, Plan]:
 
 
 def divided(
-    spec: ModelSpec, gpus: list[Gpu], cpu_expert_layers: int = 0, cpu_layers: int = 0
+    spec: ModelSpec,
+    gpus: list[Gpu],
+    cpu_expert_layers: int = 0,
+    cpu_layers: int = 0,
+    **upgrades: object,
 ) -> Plan:
-    """A plan with an equal share of the layers on each card, even if fewer cards would do."""
-    files = sources.resolve(spec.model)
+    """A plan with an equal share of the layers on each card, even if fewer cards would do.
+
+    It has no upgrades but those that are given, as fields of its layout.
+    """
+    files = sources.pin(spec.sources())
+    headers = {role: sources.read_headers(shards) for role, shards in by_role(files).items()}
     with DryRunner() as runner:
-        traits = runner.inspect(sources.read_headers(files))
+        traits = runner.inspect(headers["model"], headers.get("draft", ()))
         workload = Workload(traits, files, spec.sizing(), runner.measure)
         layers = traits.layers - cpu_layers
         split = tuple(len(range(card, layers, len(gpus))) for card in range(len(gpus)))
         placed = {"layer_split": split, "cpu_expert_layers": cpu_expert_layers}
-        layout = workload.layouts.modest()[0].model_copy(update=placed)
+        layout = workload.layouts.modest()[0].changed(**placed, **upgrades)
         measured = dry_run(workload, layout, gpus)
-    offer = Offer(id="divided", gpus=tuple(gpus))
-    return Candidate(workload, offer, offer.gpus, len(gpus), layout, measured).plan([offer])
+        offer = Offer(id="divided", gpus=tuple(gpus))
+        return Candidate(workload, offer, offer.gpus, len(gpus), layout, measured).plan([offer])

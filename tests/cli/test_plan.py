@@ -35,7 +35,7 @@ def job(model, *offers, files=None):
 def test_the_table_names_the_cards_and_each_part(llama):
     result = plan(llama, "--gpu", " l4", "--context", 8192, "--cache-tokens", 8192)
     first, _, columns, gpu, *_ = result.stdout.splitlines()
-    assert first == "Fits on 1 × L4: context 8,192, 8 at once, f16 cache of 8,192 tokens"
+    assert first == "Fits on 1 × L4: context 8,192, 16 at once, f16 cache of 8,192 tokens"
     assert columns.split()[:3] == ["Layers", "Weights", "Cache"]
     assert " ".join(gpu.split()).startswith("GPU 0 L4 33 4.3 GiB 1.0 GiB")
     assert result.exit_code == 0

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from unittest import mock
 
 import yaml
 
@@ -10,6 +11,7 @@ from kubefit_core.correction import Correction
 from kubefit_core.files import ModelFile
 from kubefit_core.memory.dry_run import Buffers, Measurement, ModelTraits
 from kubefit_core.offer import Gpu, Offer
+from kubefit_core.planner import upgrades
 from kubefit_core.planner.ranking import choose
 from kubefit_core.planner.workload import Workload
 from kubefit_core.spec import Sizing
@@ -50,6 +52,10 @@ def following(suggestion, offers, fields):
     return offers, spec | {name: value}
 
 
+def without_upgrades():
+    return mock.patch.object(upgrades, "upgrade", lambda candidate: candidate)
+
+
 @dataclass(frozen=True)
 class Toy:
     """Equal layers and an output layer. Some compute depends on the division, as it really does."""
@@ -60,8 +66,11 @@ class Toy:
     trained: int = 32768
     token_bytes: int = 4 * KIB
     state_bytes: int = 0
+    rolls_back: bool = False
     causal: bool = True
     pooling: int = 0
+    draft_kind: str | None = None
+    """A draft or a head takes as much as one more layer, on the last card."""
 
     def plans(self, *offers, correction=None, **fields):
         traits = ModelTraits(
@@ -74,6 +83,9 @@ class Toy:
             embedding_length=64,
             header_bytes=MIB,
             gpu_weights_bytes=self._layer * (self.blocks + 1),
+            recurrent=self.rolls_back,
+            rolls_back=self.rolls_back,
+            draft_kind=self.draft_kind,
         )
         files = (ModelFile(url="http://models.test/toy.gguf", size=int(self.gib * GIB)),)
         workload = Workload(
@@ -85,6 +97,11 @@ class Toy:
         outcome = self.plans(*offers, **fields)
         return outcome[0] if isinstance(outcome, list) else outcome
 
+    def plain(self, *offers, **fields):
+        """The best plan as it is before any upgrade."""
+        with without_upgrades():
+            return self(*offers, **fields)
+
     @property
     def _layer(self):
         return int(self.gib * GIB) // (self.blocks + 1)
@@ -92,12 +109,15 @@ class Toy:
     def measure(self, layout, kernels):
         width = {"f16": 32, "q8_0": 17, "q4_0": 9}[layout.cache_type]
         cache = layout.cache_tokens * self.token_bytes * width // 32 * self.causal
-        caches = [cache + self.state_bytes * layout.sequences] * self.blocks + [0]
+        states = self.state_bytes * layout.sequences * (1 + layout.rollback_tokens)
+        draft = self._layer + cache if layout.draft_kind else 0
+        caches = [cache + states] * self.blocks + [draft]
         experts = [int(self._layer * self.expert_share)] * self.blocks + [0]
         weights = [self._layer - e * (n < layout.cpu_expert_layers) for n, e in enumerate(experts)]
         first = self.blocks + 1 - sum(layout.layer_split)
         spilled = bool(first or layout.cpu_expert_layers)
-        compute = 64 * MIB + layout.cache_tokens * KIB
+        mask = layout.cache_tokens * 2 * (512 if layout.pools else layout.micro_batch)
+        compute = 64 * MIB + mask
         gpus = tuple(
             Buffers(
                 sum(weights[a:b]),
@@ -107,6 +127,6 @@ class Toy:
             for n, (a, b) in enumerate(pairwise(accumulate(layout.layer_split, initial=first)))
         )
         on_host = self._layer * (self.blocks + 1) - sum(gpu.weights for gpu in gpus)
-        host = Buffers(on_host, sum(caches[:first]), layout.cache_tokens * KIB)
+        host = Buffers(on_host, sum(caches[:first]), mask)
         layers = tuple(map(sum, zip(weights, caches, strict=True)))
         return Measurement(host, gpus, (16 * MIB,) * len(gpus), layers, tuple(experts))

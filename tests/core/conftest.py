@@ -12,10 +12,14 @@ from kubefit_core.spec import Sizing
 class Planning:
     """One model's real dry runs, made in this process and remembered."""
 
-    def __init__(self, path):
+    def __init__(self, path, draft=None):
         self.path, self.files = path, sources.resolve(str(path))
         self._runs, self.measured = DryRuns(), {}
-        self.traits = self._runs.inspect(sources.read_headers(self.files))
+        headers = sources.read_headers(self.files)
+        self.traits = self._runs.inspect(headers)
+        if draft:
+            draft_headers = sources.read_headers(sources.resolve(str(draft)))
+            self.traits = self._runs.inspect_draft(draft_headers, headers[0], self.traits)
 
     def measure(self, layout, kernels):
         if (layout, kernels) not in self.measured:

@@ -89,9 +89,10 @@ def test_a_card_that_was_too_small_at_first_is_no_fallback():
 
 def test_the_lesson_is_of_the_card_that_the_pod_was_on():
     model, offers = Toy(2), (node("L4"), node("L40S"))
-    first = model(*offers, context=4096)
+    fields = {"context": 4096, "concurrency": 8}
+    first = model(*offers, **fields)
     assert len(first.offers) == 2
-    plans = model.plans(*offers, context=4096, correction=after(short(1), first, "L40S"))
+    plans = model.plans(*offers, **fields, correction=after(short(1), first, "L40S"))
     assert plans[0] == first.model_copy(update={"offers": (offers[0].id,)})
     assert plans[1].gpus[0].own_bytes < first.gpus[0].own_bytes - GIB
 

@@ -74,7 +74,8 @@ def assert_within_plan(machine, plan, order=None):
         if plan.gpu_layers < plan.layers:  # then llama.cpp lays its compute buffer out again
             pool += beyond
         else:
-            assert beyond in (0, cublas_workspace(card))
+            contexts = 2 if plan.draft_kind else 1
+            assert beyond in [count * cublas_workspace(card) for count in range(contexts + 1)]
         scratch = planned.reserve_bytes - gpu_budget.gpu_reserve(card.as_labelled, 0)
         assert pool <= scratch
     assert any(machine.held("pool"))

@@ -16,14 +16,14 @@ from kubefit_core.spec import MAX_CONCURRENCY, Sizing
 
 LOAD_EACH = """
 import pickle, sys
-from types import SimpleNamespace
 from kubefit_core.llama import library, load, runner
+from kubefit_core.plan import Plan
 from kubefit_server.engine.warmup import warm_up
 path, layouts = pickle.load(sys.stdin.buffer)
 found = []
 for layout in layouts:
     with load.load(path, layout, library.gpus()) as loaded:
-        plan = SimpleNamespace(**dict(layout), gpus=True, flash_attention=True)
+        plan = Plan.model_construct(**dict(layout), gpus=True, flash_attention=True)
         warm_up(runner.Runner(loaded), plan)
         found.append(tuple(loaded.breakdown()))
 pickle.dump(found, sys.stdout.buffer)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from dev import weightless
 from dev.cuda.hollow import GENERATIONS
 from dev.gpu_check.plans import divided
 from kubefit_core.spec import ModelSpec
@@ -21,11 +22,13 @@ WITH_KEYS = sorted(set(FAMILIES) - {"encoder", "recurrent", "shared-experts"})
 
 @pytest.fixture
 def check(machine, model):
-    def check(family, cards, *, cpu_expert_layers=0, cpu_layers=0, changes=None, **fields):
+    def check(
+        family, cards, *, cpu_expert_layers=0, cpu_layers=0, changes=None, upgrades=None, **fields
+    ):
         fields = {"context": 512 if family == "encoder" else 2048} | fields
         spec = ModelSpec(model=str(model(family, **changes or {})), **fields)
         gpus = [card.as_labelled for card in cards]
-        plan = divided(spec, gpus, cpu_expert_layers, cpu_layers)
+        plan = divided(spec, gpus, cpu_expert_layers, cpu_layers, **upgrades or {})
         on = machine(*cards)
         command = [sys.executable, Path(__file__).with_name("worst_steps.py"), plan.to_json()]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as engine:
@@ -89,3 +92,35 @@ def test_other_types_of_weights(check, family, quantization, generation):
 @pytest.mark.parametrize("family", ["dense", "sliding-window", "hybrid", "recurrent", "encoder"])
 def test_any_concurrency(check, family, concurrency):
     check(family, [HOPPER], concurrency=concurrency, changes={"layers": 6})
+
+
+@pytest.mark.parametrize("cards", [[HOPPER], [GENERATIONS["ada"], TURING]], ids=["one", "two"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_largest_upgrades(check, family, cards):
+    upgrades = {"concurrency": 128, "sequences": 128, "micro_batch": 2048, "cache_tokens": 8192}
+    check(family, cards, upgrades=upgrades, changes={"layers": 6})
+
+
+@pytest.mark.parametrize("generation", ["pascal", "volta"])
+def test_a_large_micro_batch_on_an_old_card(check, generation):
+    check("dense", [GENERATIONS[generation]], upgrades={"micro_batch": 2048}, changes={"layers": 2})
+
+
+@pytest.mark.parametrize(
+    "cards",
+    [[HOPPER], [GENERATIONS["volta"]], [GENERATIONS["ada"], TURING]],
+    ids=["one", "old", "two"],
+)
+@pytest.mark.parametrize("kind", ["model", "eagle3", "mtp", "states"])
+def test_drafts(check, tmp_path, kind, cards):
+    if kind == "mtp":
+        upgrades = {"draft_kind": "mtp", "rollback_tokens": 3}
+        check("hybrid", cards, upgrades=upgrades, changes={"mtp": True})
+    elif kind == "states":
+        check("hybrid", cards, upgrades={"rollback_tokens": 3})
+    elif kind == "model":
+        check("dense", cards, draft=str(weightless.make("llama-1b", tmp_path, layers=4)))
+    else:
+        keys = {"target_layers": [2, 4, 5], "target_hidden_size": 4096}
+        head = weightless.make("llama-8b", tmp_path, architecture="eagle3", layers=1, keys=keys)
+        check("dense", cards, draft=str(head))

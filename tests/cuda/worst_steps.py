@@ -8,11 +8,15 @@ import json
 import sys
 from pathlib import Path
 
+from kubefit_core.files import by_role
 from kubefit_core.llama import library
+from kubefit_core.llama.draft import load_draft
+from kubefit_core.llama.draft_runner import DraftRunner
 from kubefit_core.llama.load import load
 from kubefit_core.llama.runner import Run, Runner
 from kubefit_core.plan import Plan
 from kubefit_core.planner import verify
+from kubefit_server.engine.speculation.warmup import warm_up_draft
 from kubefit_server.engine.warmup import warm_up
 
 # The CUDA backend changes kernels around these numbers of tokens or sequences.
@@ -33,22 +37,27 @@ def generating_steps(plan):
 def embedding_steps(plan):
     yield [[plan.context]]
     yield from ([[size]] for size in SIZES)
-    yield from ([[plan.context // count] * count] for count in SIZES if count <= plan.sequences)
+    for count in (size for size in (*SIZES, plan.sequences) if size <= plan.sequences):
+        yield [[min(plan.micro_batch // count, plan.context)] * count]
 
 
 def main():
     plan = Plan.model_validate_json(sys.argv[1])
     path, embeds = Path(plan.files[0].url), plan.task == "embed"
-    loaded = load(path, plan, verify.check(path, plan))
-    host, gpus = loaded.breakdown()
+    draft_paths = [Path(file.url) for file in by_role(plan.files).get("draft", ())]
+    loaded = load(path, plan, verify.check(path, plan, draft_paths))
+    draft = load_draft(loaded, draft_paths, plan) if plan.draft_kind else None
+    host, gpus = (draft or loaded).breakdown()
     runner = Runner(loaded)
     warm_up(runner, plan)
+    if draft:
+        warm_up_draft(DraftRunner(draft), plan)
     for steps in embedding_steps(plan) if embeds else generating_steps(plan):
         lengths = [0] * plan.sequences
         for step in steps:
             runs = []
             for sequence, count in enumerate(step):
-                outputs = count if embeds else min(count, plan.sequences // len(step))
+                outputs = count if embeds else min(count, plan.logit_rows // len(step))
                 if count == plan.micro_batch and lengths[sequence] and not embeds:
                     outputs = 0  # as partway through a long prompt
                 runs.append(Run(sequence, lengths[sequence], [65] * count, outputs))

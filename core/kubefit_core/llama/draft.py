@@ -22,8 +22,6 @@ from kubefit_core.memory.dry_run import Buffers, UnsupportedError
 from kubefit_core.plan import DraftKind, Layout
 
 _ALL_LAYERS = 1 << 16
-# llama.cpp computes a row of logits for every token of an EAGLE-3 batch, so its batches are small.
-_EAGLE3_BATCH = 64
 
 
 @dataclass
@@ -88,23 +86,22 @@ def context_params(layout: Layout, threads: int = 1) -> llama_cpp.llama_context_
     """The draft's cache has as many cells and sequences as the target's."""
     params = load.context_params(layout, threads)
     params.n_rs_seq = params.n_samplers = 0
-    params.n_outputs_max = layout.sequences
+    params.n_outputs_max = layout.draft_logit_rows
     params.swa_full = True  # so that a sequence can be cut anywhere, and shared
     if layout.draft_kind == "mtp":
         params.ctx_type = llama_cpp.LLAMA_CONTEXT_TYPE_MTP
     if layout.draft_kind == "eagle3":
-        size = min(max(_EAGLE3_BATCH, layout.sequences), layout.micro_batch)
-        params.n_batch = params.n_ubatch = params.n_outputs_max = size
+        params.n_batch = params.n_ubatch = layout.draft_logit_rows
     return params
 
 
 def _mismatch(draft: LoadedDraft) -> str | None:
     """Says why it cannot draft for its target, if it cannot."""
     if not llama_cpp.llama_get_memory(draft.context):
-        return "the draft is an encoder; choose a small chat model or an EAGLE-3 head"
+        return "it is an encoder; choose a small chat model or an EAGLE-3 head"
     if KvMemory(draft).recurrent:
         return (
-            "the draft has a recurrent state, which cannot take back rejected tokens; "
+            "it has a recurrent state, which cannot take back rejected tokens; "
             "choose a draft with attention layers only"
         )
     if draft.kind != "eagle3":

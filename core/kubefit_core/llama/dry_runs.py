@@ -6,21 +6,25 @@ Run as a module, this is the child process that answers `planner.child.DryRunner
 import pickle
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 from ctypes import c_uint32, c_void_p
+from dataclasses import replace
 from pathlib import Path
 
 import llama_cpp
 
+from kubefit_core import draft_headers
 from kubefit_core.child.channel import channel_to_parent
 from kubefit_core.child.wire import ChildError, Pickled
 from kubefit_core.errors import KubefitError
 from kubefit_core.gguf_header import Header
-from kubefit_core.llama import library, load, skeleton
+from kubefit_core.llama import draft, library, load, skeleton
 from kubefit_core.llama.memory import KvMemory
 from kubefit_core.llama.stand_in import StandIn
 from kubefit_core.memory.dry_run import AMPERE, Kernels, Measurement, ModelTraits, UnsupportedError
 from kubefit_core.offer import Gpu
 from kubefit_core.plan import Layout
+from kubefit_core.units import MIB
 
 # Any model loads with this, even an encoder, and has all of its layers on one card.
 _SMALLEST = Layout(
@@ -37,6 +41,8 @@ _SMALLEST = Layout(
 # llama.cpp lays the compute buffer out again, for the batch in hand, and may pack it less tightly.
 # On the CUDA backend it has grown by up to 11%.
 _REGROWTH = 0.25
+# Each context has a scratch pool of its own, and a workspace for cuBLAS that is at most this large.
+_CUBLAS_WORKSPACE = 32 * MIB
 # The name of a weight starts with its layer, and that of a cache tensor ends with it.
 _LAYER = re.compile(rb"^blk\.(\d+)\.|_l(\d+)$")
 _EXPERTS = re.compile(load.EXPERTS.encode())
@@ -47,6 +53,7 @@ class DryRuns:
 
     def __init__(self) -> None:
         self._paths: list[Path] = []
+        self._draft_paths: list[Path] = []
         self._layers = 0
         self._architecture = ""
 
@@ -61,35 +68,74 @@ class DryRuns:
         card = StandIn(Kernels(AMPERE))
         with self._open(_SMALLEST, [card]) as loaded:
             model = loaded.model
+            memory = KvMemory(loaded)
             has_cache = bool(llama_cpp.llama_get_memory(loaded.context))
             keys = {key.partition(".")[2]: value for key, value in first.metadata.items()}
             traits = ModelTraits(
                 layers=int(first.metadata[f"{first.architecture}.block_count"]) + 1,
                 trained_context=llama_cpp.llama_model_n_ctx_train(model),
                 causal=has_cache and bool(keys.get("attention.causal", True)),
-                stateful=KvMemory(loaded).stateful,
+                stateful=memory.stateful,
                 pooling=max(int(keys.get("pooling_type", 0)), 0),
                 vocabulary=llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model)),
                 embedding_length=llama_cpp.llama_model_n_embd_out(model),
                 header_bytes=sum(len(header.raw) for header in headers),
                 gpu_weights_bytes=loaded.breakdown().gpus[0].weights,
+                window=memory.window,
+                recurrent=memory.recurrent,
+                draft_kind="mtp" if draft_headers.has_mtp_head(headers) else None,
             )
         self._paths[0] = skeleton.without_vocabulary(first, traits.vocabulary)
         self._layers = traits.layers
-        return traits
+        if not traits.recurrent:
+            return traits
+        with self._open(_SMALLEST.changed(rollback_tokens=1), [card]) as loaded:
+            return replace(traits, rolls_back=KvMemory(loaded).rollback_tokens > 0)
+
+    def inspect_draft(
+        self, headers: Sequence[Header], model: Header, traits: ModelTraits
+    ) -> ModelTraits:
+        """Adds a draft's file to the model's traits. Raises if it does not suit the model."""
+        first, kind = headers[0], draft_headers.kind_of(headers, model)
+        if not traits.causal:
+            raise UnsupportedError("the model is an encoder; leave draft out")
+        if traits.recurrent and not traits.rolls_back:
+            raise UnsupportedError(
+                f"llama.cpp cannot take a rejected token back from the state of a "
+                f"{self._architecture} model; leave draft out"
+            )
+        paths = [skeleton.sparse_file(header.raw, header) for header in headers]
+        layout, card = _SMALLEST.changed(task="generate", draft_kind=kind), StandIn(Kernels(AMPERE))
+        with (
+            self._open(layout, [card]) as target,
+            draft.load_draft(target, paths, layout, dry=True) as loaded,
+        ):
+            tokens = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(loaded.model))
+        self._draft_paths = [skeleton.without_vocabulary(first, tokens), *paths[1:]]
+        header_bytes = sum(len(header.raw) for header in headers)
+        return replace(traits, draft_kind=kind, draft_header_bytes=header_bytes)
 
     def measure(self, layout: Layout, kernels: Sequence[Kernels]) -> Measurement:
         """Measures a layout on one stand-in card for each of `kernels`."""
         cards = [StandIn(each) for each in kernels]
-        with self._open(layout, cards) as loaded:
+        with self._open(layout, cards) as loaded, ExitStack() as stack:
+            contexts = [(loaded, load.context_params(layout))]
+            if layout.draft_kind:
+                second = stack.enter_context(self._open_draft(loaded, layout, cards))
+                contexts.append((second, draft.context_params(layout)))
             # A breakdown has each tensor of the weights and the cache sized, by its card.
             tensor_bytes: dict[bytes, int] = {}
             for card in cards:
                 card.tensor_bytes = tensor_bytes
             host, gpus = loaded.breakdown()
             layers, experts = self._by_layer(tensor_bytes)
+            if layout.draft_kind:  # its buffers go where the output layer does
+                alone = sum(map(sum, gpus))
+                host, gpus = second.breakdown()
+                layers[-1] += sum(map(sum, gpus)) - alone
             if len(cards) > 1 or layout.cpu_expert_layers:
-                _reserve_as_a_real_load(loaded, layout, cards)
+                for context, params in contexts:
+                    _reserve_as_a_real_load(context, params, cards)
                 host = host._replace(compute=sum(card.asked["pinned"] for card in cards))
                 pairs = zip(gpus, cards, strict=True)
                 gpus = [gpu._replace(compute=card.asked["card"]) for gpu, card in pairs]
@@ -127,14 +173,27 @@ class DryRuns:
         _refuse_other_kinds(model, self._architecture)  # some would crash in making a context
         return load.with_context(model, load.context_params(layout), devices)
 
+    def _open_draft(
+        self, target: load.Loaded, layout: Layout, cards: Sequence[StandIn]
+    ) -> load.Loaded:
+        """Makes the draft's context, and adds its scratch pools to those of the target."""
+        pools = [card.scratch for card in cards]
+        for card in cards:
+            card.scratch = 0
+        loaded = draft.load_draft(target, self._draft_paths, layout, dry=True)
+        for card, pool in zip(cards, pools, strict=True):
+            card.scratch += pool + (_CUBLAS_WORKSPACE if card.scratch else 0)
+        return loaded
 
-def _reserve_as_a_real_load(loaded: load.Loaded, layout: Layout, cards: Sequence[StandIn]) -> None:
+
+def _reserve_as_a_real_load(
+    loaded: load.Loaded, params: llama_cpp.llama_context_params, cards: Sequence[StandIn]
+) -> None:
     """Has llama.cpp ask the cards for their compute buffers, which each notes in `asked`.
 
     A real load ties each layer's first and last nodes to that layer's device. llama.cpp's dry run
     forgets this, and so divides the graph elsewhere where one device hands over to another.
     """
-    params = load.context_params(layout)
     reserve = library.function(  # `llama_graph_reserve`, which is C++ only
         "_Z19llama_graph_reserveP13llama_contextjjj", c_void_p, c_void_p, *[c_uint32] * 3
     )

@@ -111,6 +111,8 @@ def _may_repack(path: Path, plan: Plan) -> bool:
     model = read_model([path], model_params(plan, (), dry=True))
     with with_context(model, context_params(plan)) as trial:
         excess = trial.breakdown().host.weights - plan.host.weights_bytes
+    if plan.draft and plan.draft_kind != "mtp":  # the plan has the weights of that file too
+        excess += plan.draft.weights_bytes
     return excess <= host_slack(plan, plan.host.weights_bytes)
 
 
@@ -198,7 +200,7 @@ def context_params(layout: Layout, threads: int = 1) -> llama_cpp.llama_context_
     params.n_seq_max = layout.sequences
     params.n_rs_seq = layout.rollback_tokens
     params.embeddings = layout.pools
-    params.n_outputs_max = layout.micro_batch if params.embeddings else layout.sequences
+    params.n_outputs_max = layout.micro_batch if params.embeddings else layout.logit_rows
     params.pooling_type = _POOLING[layout.pooling]
     params.type_k = params.type_v = _CACHE_TYPES[layout.cache_type]
     params.n_threads = params.n_threads_batch = threads

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kubefit_core.errors import KubefitError
 from kubefit_core.offer import Gpu
-from kubefit_core.plan import Layout
+from kubefit_core.plan import DraftKind, Layout
 
 # The compute capabilities at which ggml's CUDA backend changes what it allocates.
 MAXWELL, PASCAL, PASCAL_DP4A, VOLTA, TURING, AMPERE = _GENERATIONS = (50, 60, 61, 70, 75, 80)
@@ -72,6 +72,14 @@ class ModelTraits:
     header_bytes: int
     gpu_weights_bytes: int
     """What the weights take with every layer on one card."""
+    window: int = 0
+    """The length of its sliding window, if it has one."""
+    recurrent: bool = False
+    rolls_back: bool = False
+    """Whether llama.cpp can take tokens back from its recurrent state, given extra states."""
+    draft_kind: DraftKind | None = None
+    """The kind of the draft's file, or with no such file `mtp` if the model has a head."""
+    draft_header_bytes: int = 0
 
 
 Measure = Callable[[Layout, tuple[Kernels, ...]], Measurement]

@@ -34,14 +34,32 @@ def host_reserve(layout: Layout, traits: ModelTraits, host_weights: int) -> int:
     else:
         engine += (
             56 * layout.sequences * layout.context  # its records of each cell of each sequence
-            + 4 * layout.sequences * traits.vocabulary  # a row of float32 logits a sequence
+            + 4 * layout.logit_rows * traits.vocabulary  # float32 logits
             + 380 * traits.vocabulary  # llguidance's tables took 335 to 385 bytes a token
             + 40 * traits.vocabulary  # sampling's arrays
             + limits.grammar_bytes(layout.concurrency)
+            + _draft_reserve(layout, traits)
         )
     # This is not measured. It allows for the driver, cuBLAS and the kernels that they load.
     cuda = 768 * MIB + 256 * MIB * len(layout.layer_split) if layout.layer_split else 0
     return idle + requests + engine + cuda + host_slack(layout, host_weights)
+
+
+def _draft_reserve(layout: Layout, traits: ModelTraits) -> int:
+    """Returns what a draft's context takes beyond its buffers, as the model's does above."""
+    if not layout.draft_kind:
+        return 0
+    # A head reads this many of the model's hidden states for each token, as float32.
+    states = {"model": 0, "mtp": 1, "eagle3": 3}[layout.draft_kind]
+    # llama.cpp and the engine have six copies of a batch's, and a running sequence keeps 17.
+    hidden_rows = states * (6 * layout.micro_batch + 17 * layout.concurrency)
+    return (
+        8 * traits.draft_header_bytes  # only the engine loads its vocabulary
+        + 112 * layout.cache_tokens
+        + 56 * layout.sequences * layout.context
+        + 4 * layout.draft_logit_rows * traits.vocabulary
+        + 4 * hidden_rows * traits.embedding_length
+    )
 
 
 def host_slack(layout: Layout, host_weights: int) -> int:

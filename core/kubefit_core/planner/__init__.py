@@ -11,7 +11,8 @@ without allocating anything, and searches over the answers. A plan is made in th
    allows, partly on the CPU. `search` divides the layers among the cards. Each result is a
    `candidate`, which adds what the pod needs of its node.
 5. `ranking` sorts the candidates, has `placement` grow the context and cache of the best into its
-   cards, and makes it a plan. After a shortage, `fallback` supplies shorter contexts to try next.
+   cards, and makes it a plan. `upgrades` adds drafts, concurrency and larger batches where they are
+   cheap. After a shortage, `fallback` supplies shorter contexts to try next.
 6. If nothing fits, `refusal` says why, and plans each change that it might suggest.
 
 Steps 3 to 6 reach llama.cpp only through `Workload.measure`, so tests run them on a toy engine.
@@ -80,8 +81,9 @@ def plan_here(spec: ModelSpec) -> Plan | Refusal:
 def _plan(runner: DryRunner, request: PlanRequest, most: int = 1) -> list[Plan] | Refusal:
     spec = request.spec
     files = sources.pin(spec.sources(), request.files or ())
+    headers = {role: sources.read_headers(shards) for role, shards in by_role(files).items()}
     try:
-        traits = runner.inspect(sources.read_headers(by_role(files)["model"]))
+        traits = runner.inspect(headers["model"], headers.get("draft", ()))
     except UnsupportedError as error:
         return Refusal(reason=str(error))
     correction = request.correction or Correction()

@@ -7,7 +7,7 @@ The *extra* is what a correction adds after a shortage. The pod needs both. The 
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ from kubefit_core.memory.dry_run import Measurement
 from kubefit_core.memory.host_reserve import checkpoint_bytes, host_reserve
 from kubefit_core.offer import Gpu, Offer
 from kubefit_core.plan import GpuMemory, Layout, Plan, PlannedMemory
+from kubefit_core.planner import search
+from kubefit_core.planner.layouts import DEFAULT_CONCURRENCY
 from kubefit_core.planner.workload import Workload
 from kubefit_core.sources.naming import is_remote
 from kubefit_core.units import MIB, format_bytes, round_up
@@ -39,6 +41,8 @@ class Candidate:
     """How many of the offer's resource the pod asks for: cards, or slices of one card."""
     layout: Layout
     measured: Measurement
+    alike: tuple["Candidate", ...] = ()
+    """The candidates of the other offers that its plan will name, which must hold it too."""
 
     @property
     def spills(self) -> bool:
@@ -73,6 +77,22 @@ class Candidate:
     def host_bytes(self) -> int:
         """The host memory that the pod cannot do without."""
         return self.forecast_bytes + self.extra_host_bytes
+
+    @property
+    def pod_bytes(self) -> int:
+        """The forecast, with all the memory for checkpoints that a large node would give it."""
+        return self.forecast_bytes + self._checkpoint_bytes(None)
+
+    @property
+    def has_host_to_spare(self) -> bool:
+        """Whether its share of each node holds it with neither checkpoints nor the extra cut."""
+        spares = (self._spare_bytes(each.offer) for each in (self, *self.alike))
+        spare = min((each for each in spares if each is not None), default=None)
+        return spare is None or (
+            spare >= 0
+            and self.extra_host_bytes >= self.workload.correction.host_bytes
+            and self._checkpoint_bytes(spare) == self._checkpoint_bytes(None)
+        )
 
     @property
     def disk_bytes(self) -> int:
@@ -113,7 +133,7 @@ class Candidate:
 
     def plan(self, offers: Sequence[Offer]) -> Plan:
         """Returns it as a plan for those offers, each of which was checked to hold it."""
-        checkpoints = 0 if self.layout.pools else min(map(self._checkpoint_bytes, offers))
+        checkpoints = min(self._checkpoint_bytes(self._spare_bytes(offer)) for offer in offers)
         reserve = self._host.reserve_bytes + self.extra_host_bytes + checkpoints
         budgets = self.workload.budgets(self.offer, self.gpus, self.units)
         cards = zip(self.gpus, self.measured.gpus, self.measured.scratch, budgets, strict=True)
@@ -123,6 +143,7 @@ class Candidate:
             layers=self.workload.traits.layers,
             gpu_layers=sum(self.layout.layer_split),
             flash_attention=self.measured.flash_attention,
+            target_load=self._target_load(),
             cpu=self.cpu.threads,
             milli_cpu=self.cpu.millicores,
             host_bytes=self.host_bytes + checkpoints,
@@ -142,20 +163,51 @@ class Candidate:
                 )
                 for gpu, buffers, scratch, budget in cards
             ),
+            draft=self._draft_memory(),
             units=self.units,
             slices=self.offer.slices if self.gpus and self.offer.sharing != "whole" else None,
             offers=tuple(offer.id for offer in offers),
             files=self.workload.files,
         )
 
-    def _checkpoint_bytes(self, offer: Offer) -> int:
-        """It comes out of its cards' share of the node, since pods on the others need theirs."""
+    def _target_load(self) -> int | None:
+        """A raised concurrency suits short requests, and would hide a queue of long ones.
+
+        So a replica counts as full at a quarter of it, or at the whole contexts in its cache.
+        """
+        layout = self.layout
+        if layout.concurrency == (self.workload.sizing.concurrency or DEFAULT_CONCURRENCY):
+            return None
+        contexts = layout.cache_tokens // layout.context
+        return max(DEFAULT_CONCURRENCY, min(layout.concurrency // 4, contexts))
+
+    def _draft_memory(self) -> PlannedMemory | None:
+        """Finds what drafting adds on all devices, by measuring the layout without it."""
+        if not self.layout.drafts:
+            return None
+        layout = self.layout.changed(draft_kind=None, rollback_tokens=0)
+        measured = search.dry_run(self.workload, layout, self.gpus)
+        without = replace(self, layout=layout, measured=measured)
+        pairs = zip(self._totals(), without._totals(), strict=True)
+        weights, cache, compute, reserve = (max(more - less, 0) for more, less in pairs)
+        return PlannedMemory(
+            weights_bytes=weights, cache_bytes=cache, compute_bytes=compute, reserve_bytes=reserve
+        )
+
+    def _totals(self) -> list[int]:
+        """Returns the weights, cache, compute and varying reserve of all devices together."""
+        buffers = map(sum, zip(self.measured.host, *self.measured.gpus, strict=True))
+        return [*buffers, self._host.reserve_bytes + sum(self.measured.scratch)]
+
+    def _spare_bytes(self, offer: Offer) -> int | None:
+        """Returns what is left of its cards' share of the node. Pods on the others need theirs."""
         share = offer.host_bytes
         if share and self.gpus:
             share = share * self.units // (len(offer.gpus) * offer.slices)
-        return checkpoint_bytes(
-            self.measured,
-            stateful=self.workload.traits.stateful,
-            host=self._host.planned_bytes,
-            spare=None if share is None else share - self.host_bytes,
-        )
+        return None if share is None else share - self.host_bytes
+
+    def _checkpoint_bytes(self, spare: int | None) -> int:
+        if self.layout.pools:
+            return 0
+        stateful, host = self.workload.traits.stateful, self._host.planned_bytes
+        return checkpoint_bytes(self.measured, stateful=stateful, host=host, spare=spare)

@@ -22,6 +22,10 @@ from kubefit_core.plan import Layout
 
 # After one of these signals, the same input would crash llama.cpp again.
 _CRASHES = (signal.SIGABRT, signal.SIGFPE, signal.SIGSEGV)
+_NO_LAYER_INPUTS = (
+    "llama.cpp cannot give an EAGLE-3 head the hidden states of this architecture; "
+    "choose a small chat model"
+)
 
 
 class DryRunner:
@@ -34,14 +38,22 @@ class DryRunner:
         if sys.platform != "linux":
             raise KubefitError("the engine needs Linux; run kubefit's CPU image, or under WSL")
         self._headers: Sequence[Header] = ()
+        self._draft: Sequence[Header] = ()
         self._measured: dict[tuple[Layout, tuple[Kernels, ...]], Measurement] = {}
         self._child = _start_child()
         self._crashed = False
 
-    def inspect(self, headers: Sequence[Header]) -> ModelTraits:
+    def inspect(self, headers: Sequence[Header], draft: Sequence[Header] = ()) -> ModelTraits:
         _check_is_model(headers[0])
         traits: ModelTraits = self._call("inspect", headers)
-        self._headers = headers
+        if draft:
+            try:
+                _check_is_model(draft[0])
+                traits = self._call("inspect_draft", draft, headers[0], traits)
+            except UnsupportedError as error:
+                reason = _NO_LAYER_INPUTS if "layer input tensor" in str(error) else error
+                raise UnsupportedError(f"the draft cannot be used: {reason}") from None
+        self._headers, self._draft = headers, draft
         return traits
 
     def measure(self, layout: Layout, kernels: tuple[Kernels, ...]) -> Measurement:
@@ -49,7 +61,7 @@ class DryRunner:
             if self._crashed:  # on the last settings, which says nothing of these
                 self._child.close()
                 self._child, self._crashed = _start_child(), False
-                self.inspect(self._headers)
+                self.inspect(self._headers, self._draft)
             self._measured[layout, kernels] = self._call("measure", layout, kernels)
         return self._measured[layout, kernels]
 

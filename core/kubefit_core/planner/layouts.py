@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from kubefit_core.memory.dry_run import ModelTraits, UnsupportedError
 from kubefit_core.plan import Layout, Pooling
-from kubefit_core.spec import MAX_CONCURRENCY, Sizing
+from kubefit_core.spec import MAX_CONCURRENCY, NO_DRAFT, Sizing
 from kubefit_core.tasks import TASKS
 from kubefit_core.units import round_up
 
 DEFAULT_CONTEXT = 8192
-DEFAULT_CONCURRENCY = 8
+DEFAULT_CONCURRENCY = 8  # what cards are chosen for; `upgrades` raises it where there is room
 _MICRO_BATCH = 512  # llama.cpp's default
 # Sequences beyond the running ones keep prefixes, and their rows of logits check guessed tokens.
 # Past 8 rows Maxwell and the P100 widen the whole output matrix, and from 64 so does Volta.
@@ -39,7 +39,11 @@ class Layouts:
         )
         concurrency = sizing.concurrency or DEFAULT_CONCURRENCY
         task = sizing.task or ("embed" if traits.pooling or not traits.causal else "generate")
-        sequences = self._sequences(concurrency, pools=TASKS[task].pools)
+        if self._has_draft and TASKS[task].pools:
+            raise UnsupportedError(
+                f"this model only {TASKS[task].does}, so a draft is of no use; leave draft out"
+            )
+        sequences = self.sequences(concurrency, pools=TASKS[task].pools)
         pooling, micro_batch = None, _MICRO_BATCH
         if TASKS[task].pools:
             pooling = _POOLING.get(traits.pooling, "last" if traits.causal else "mean")
@@ -56,6 +60,8 @@ class Layouts:
             sequences=sequences,
             micro_batch=micro_batch,
             pooling=pooling,
+            draft_kind=traits.draft_kind if self._has_draft else None,
+            rollback_tokens=1 if self._has_draft and traits.recurrent else 0,
         )
 
     def modest(self) -> list[Layout]:
@@ -66,12 +72,11 @@ class Layouts:
             return [least]
         return [least.changed(cache_tokens=doubled), least]
 
-    def grown(self) -> list[Layout]:
-        """Returns the layouts for cards of its own, the largest cache first.
+    def grown(self, least: Layout) -> list[Layout]:
+        """Returns what `least` may become on cards of its own, the largest cache first.
 
         The context grows before the cache does, so each has as long a context as its cache holds.
         """
-        least = self.smallest()
         longest = least.context if self.sizing.context or least.pools else self._trained
         largest = self._largest_cache(least, longest)
         steps = range((largest - 1) // _CACHE_STEP * _CACHE_STEP, least.cache_tokens, -_CACHE_STEP)
@@ -81,10 +86,14 @@ class Layouts:
         ]
 
     @property
+    def _has_draft(self) -> bool:
+        return self.sizing.draft not in (None, NO_DRAFT)
+
+    @property
     def _trained(self) -> int:
         return self.traits.trained_context or DEFAULT_CONTEXT
 
-    def _sequences(self, concurrency: int, *, pools: bool) -> int:
+    def sequences(self, concurrency: int, *, pools: bool) -> int:
         if self.traits.stateful:  # each sequence has a state of its own, so none is spare
             return concurrency
         if pools:

@@ -8,7 +8,8 @@ Cards that are the pod's own would leave their spare memory idle, so the context
 are grown into them. Memory that others share is taken modestly instead; see `Layouts.modest`.
 """
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from kubefit_core.memory import gpu_budget
@@ -20,7 +21,7 @@ from kubefit_core.planner.workload import Workload
 
 _LARGEST_HOST = 2 << 40  # assumed of a node whose memory is unknown
 _GROWTH_SHARE = 0.99  # so that a card with a little less free than forecast still starts
-_FORECAST_SPAN = 16  # growth is forecast from the least cache and one this many times larger
+_FORECAST_SPAN = 120 * 1024  # growth is forecast from the least cache and one this much larger
 
 
 def best_on(workload: Workload, offer: Offer) -> Candidate | None:
@@ -43,23 +44,47 @@ def candidates(workload: Workload, offer: Offer) -> Iterator[Candidate]:
             yield from _spilled_from(workload, offer, largest[:count])
 
 
-def grow(candidate: Candidate) -> Candidate:
-    """Grows the context and the cache, if the whole model is on cards of its own."""
-    workload, offer, gpus = candidate.workload, candidate.offer, candidate.gpus
-    if not _are_its_own(offer, gpus) or candidate.spills:
+def may_grow(candidate: Candidate) -> bool:
+    """Whether the whole model is on cards of its own."""
+    return _are_its_own(candidate.offer, candidate.gpus) and not candidate.spills
+
+
+def growth_budgets(candidate: Candidate) -> list[int]:
+    """Returns how far anything that was not asked for may fill the candidate's cards or slices."""
+    budgets = (
+        each.workload.budgets(each.offer, each.gpus, each.units)
+        for each in (candidate, *candidate.alike)
+    )
+    return [int(min(card) * _GROWTH_SHARE) for card in zip(*budgets, strict=True)]
+
+
+def grow(
+    candidate: Candidate, is_affordable: Callable[[Candidate], bool] | None = None
+) -> Candidate:
+    """Grows the context and the cache as far as the cards, the node and `is_affordable` allow."""
+    workload, gpus = candidate.workload, candidate.gpus
+    if not may_grow(candidate):
         return candidate
-    layouts = workload.layouts.grown()
+    accepts = is_affordable or (lambda each: each.fits_node)
+    layouts = workload.layouts.grown(candidate.layout)
     least, most = candidate.layout.cache_tokens, layouts[0].cache_tokens
     if most == least:  # a longer context within the same cache costs only host memory
         longer = replace(candidate, layout=candidate.layout.changed(context=layouts[0].context))
-        return longer if longer.fits_node else candidate
-    budgets = [int(each * _GROWTH_SHARE) for each in workload.budgets(offer, gpus)]
-    between = least, min(most, _FORECAST_SPAN * least)
+        return longer if accepts(longer) else candidate
+    budgets = growth_budgets(candidate)
+    between = least, min(most, least + _FORECAST_SPAN)
+
+    def should_be_accepted(layout: Layout) -> bool:
+        surveyed = search.survey(workload, layout, gpus[0], between)
+        return accepts(replace(candidate, gpus=gpus[:1], layout=layout, measured=surveyed))
+
+    layouts = layouts[bisect_left(layouts, True, key=should_be_accepted) :]
     while layout := search.first_that_fits(workload, layouts, gpus, budgets, between):
-        grown = _measured(workload, offer, gpus, layout)
-        if grown.fits_node:
+        grown = replace(candidate, layout=layout, measured=search.dry_run(workload, layout, gpus))
+        if accepts(grown):
             return grown
-        layouts = [each for each in layouts if each.cache_tokens <= layout.cache_tokens // 2]
+        halfway = (least + layout.cache_tokens) // 2
+        layouts = [each for each in layouts if each.cache_tokens <= halfway]
     return candidate
 
 

@@ -1,7 +1,7 @@
 """Choosing among offers. This is the planner proper: a pure function of a workload and offers.
 
 Cards are chosen for the smallest layout that keeps the spec's promises, and only then are the
-context and cache grown into them. So growth never takes a further or a larger card.
+context and cache grown into them, and `upgrades` added. So neither takes a further or larger card.
 
 A pod asks Kubernetes for a number of units of one resource, so a plan has one such *shape*. It
 names every offer of that shape that holds the very same layout, and the scheduler may use any.
@@ -15,7 +15,7 @@ from itertools import islice
 from kubefit_core.memory.dry_run import UnsupportedError
 from kubefit_core.offer import Offer
 from kubefit_core.plan import Plan, Refusal
-from kubefit_core.planner import fallback, placement, refusal
+from kubefit_core.planner import fallback, placement, refusal, upgrades
 from kubefit_core.planner.candidate import Candidate
 from kubefit_core.planner.workload import Workload
 from kubefit_core.units import GIB
@@ -57,7 +57,8 @@ def _plans(workload: Workload, offers: Sequence[Offer]) -> Iterator[Plan]:
             if _shape(other) == _shape(first) and placement.also_holds(grown, other)
         ]
         left = [other for other in left if other not in alike]
-        yield grown.plan([each.offer for each in (first, *alike)])
+        upgraded = upgrades.upgrade(replace(grown, alike=tuple(alike)))
+        yield upgraded.plan([each.offer for each in (first, *alike)])
 
 
 def _shape(candidate: Candidate) -> tuple[object, ...]:

@@ -18,7 +18,7 @@ from kubefit_core.planner import placement, search
 from kubefit_core.planner.candidate import Candidate
 from kubefit_core.planner.layouts import DEFAULT_CONCURRENCY, DEFAULT_CONTEXT
 from kubefit_core.planner.workload import Workload
-from kubefit_core.spec import CacheType
+from kubefit_core.spec import NO_DRAFT, CacheType
 from kubefit_core.units import format_bytes
 
 _SHORTEST_SUGGESTED_CONTEXT = 512
@@ -38,6 +38,8 @@ def reason(workload: Workload, offers: Sequence[Offer]) -> str:
     settings = f"at context {smallest.context:,}"
     if smallest.cache_tokens != smallest.context:
         settings += f" with a cache of {smallest.cache_tokens:,} tokens"
+    if smallest.draft_kind:
+        settings += " and with its draft"
 
     # Any candidate fits its cards, so it is the node that lacks something.
     if candidates := [each for offer in offers for each in placement.candidates(workload, offer)]:
@@ -105,6 +107,8 @@ class _Trials:
         fewer = _round_below(sizing.concurrency or DEFAULT_CONCURRENCY, 1)
         if found := self._largest("concurrency", fewer):
             yield f"concurrency: {found}"
+        if sizing.draft not in (None, NO_DRAFT) and self._try(draft=NO_DRAFT):
+            yield f"draft: {NO_DRAFT}"
         if sizing.cpu and (candidate := self._try(cpu=None)):
             cores = min(sizing.cpu, int(candidate.offer.cores or 1))
             if cores and self._try(cpu=cores):

@@ -5,11 +5,12 @@ and compared with what they have free. A miss is raised as a shortage with its e
 the operator can plan again. This loads llama.cpp, so it runs in the engine's process.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kubefit_core.errors import KubefitError
 from kubefit_core.llama import discovery, library
+from kubefit_core.llama.draft import load_draft
 from kubefit_core.llama.load import load
 from kubefit_core.memory.host_reserve import host_slack
 from kubefit_core.offer import Gpu
@@ -20,14 +21,16 @@ from kubefit_core.units import format_bytes
 _GPU_STACK = "the node's NVIDIA driver, device plugin and RuntimeClass"
 
 
-def check(path: Path, plan: Plan) -> list[library.Device]:
+def check(path: Path, plan: Plan, draft: Sequence[Path] = ()) -> list[library.Device]:
     """Returns the devices to load on, once a dry run on them has been seen to fit."""
     if plan.gpus and (failure := library.cuda_failure()):
         raise KubefitError(f"the plan needs a GPU, but {failure}; check {_GPU_STACK}")
-    return check_on(discovery.cards() if plan.gpus else {}, path, plan)
+    return check_on(discovery.cards() if plan.gpus else {}, path, plan, draft)
 
 
-def check_on(cards: Mapping[library.Device, Gpu], path: Path, plan: Plan) -> list[library.Device]:
+def check_on(
+    cards: Mapping[library.Device, Gpu], path: Path, plan: Plan, draft: Sequence[Path] = ()
+) -> list[library.Device]:
     """Does the same as `check`, among the given cards."""
     if len(cards) < len(plan.gpus):
         raise KubefitError(
@@ -37,7 +40,11 @@ def check_on(cards: Mapping[library.Device, Gpu], path: Path, plan: Plan) -> lis
         )
     devices = _assign(cards, plan)
     with load(path, plan, devices, dry=True) as loaded:
-        host, gpus = loaded.breakdown()
+        if plan.draft_kind:
+            with load_draft(loaded, draft, plan, dry=True) as both:
+                host, gpus = both.breakdown()
+        else:
+            host, gpus = loaded.breakdown()
 
     for index, (device, buffers, planned) in enumerate(zip(devices, gpus, plan.gpus, strict=True)):
         # CUDA's context is already out of the free bytes, and others may be using the headroom.

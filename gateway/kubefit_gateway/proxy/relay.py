@@ -79,7 +79,7 @@ class Relay:
             if not serving:
                 return None
             choices = [replica for replica in serving if replica not in declined] or serving
-            concurrency = model.plan.concurrency if model.plan else 1
+            concurrency = model.plan.full_load if model.plan else 1
             replica, spilled = routing.choose(choices, request.conversation, concurrency)
             first_route = "spilled" if spilled else "preferred"
             model.metrics.routes["retried" if is_retry else first_route].inc()

@@ -196,7 +196,7 @@ class Scaler:
         last_reason = conditions.get("Ready", {}).get("reason")
         spec, record = tracked.spec, tracked.volumes.record
         rules = ScalingRules(
-            self._min_replicas(spec), spec.most, spec.idle_seconds, outcome.stored.plan.concurrency
+            self._min_replicas(spec), spec.most, spec.idle_seconds, outcome.stored.plan.full_load
         )
         outcome = tracked.without_old_failures(outcome, last_reason)
         snapshot = take_snapshot(

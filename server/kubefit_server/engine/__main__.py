@@ -53,13 +53,13 @@ _WORKERS: dict[Task, Callable[[Runner, Plan, StepCost, Drafter | None], Worker]]
 
 def prepare(channel: Channel[Command], start: StartMessage) -> Worker:
     path = Path(start.paths["model"])
+    draft_paths = [Path(start.paths["draft"])] if "draft" in start.paths else []
     plan = Plan.model_validate_json(start.plan)
     began = time.monotonic()
-    devices = verify.check(path, plan)
+    devices = verify.check(path, plan, draft_paths)
     checked_at = time.monotonic()
     loaded = load(path, plan, devices, threads=plan.cpu)
     threads.adapt(plan.cpu, set_threads)
-    draft_paths = [Path(start.paths["draft"])] if "draft" in start.paths else []
     draft = load_draft(loaded, draft_paths, plan, threads=plan.cpu) if plan.draft_kind else None
     runner = Runner(loaded)
     load_seconds = time.monotonic() - checked_at

@@ -29,8 +29,7 @@ class GenerationWorker:
         self.overlaps = bool(plan.gpus) and not plan.spills(plan.layers)
         self._cache = kv.for_plan(plan, runner)
         micro_batch = min(plan.micro_batch, plan.cache_tokens)
-        # The plan has room for one row of logits for each slot.
-        self._most_outputs = min(plan.sequences, micro_batch)
+        self._most_outputs = min(plan.logit_rows, micro_batch)
         self._scheduler = Scheduler(self._cache, plan.concurrency, micro_batch)
         self._speculator = Speculator(cost, runner.memory, drafter)
         self._sampler = BatchSampler(runner.vocabulary, limits.grammar_bytes(plan.concurrency))

@@ -35,6 +35,9 @@ def warm_up(runner: Runner, plan: Plan) -> dict[int, float]:
         return (time.perf_counter() - began) / len(batches)
 
     if plan.pools:
+        if plan.gpus:  # there, inputs are packed until the micro-batch is full
+            inputs = [tokens[n :: plan.sequences] for n in range(min(plan.sequences, size))]
+            timed([Run(n, 0, each, len(each)) for n, each in enumerate(inputs)])
         longest_input = tokens[: plan.context]
         return {len(longest_input): timed([Run(0, 0, longest_input, len(longest_input))])}
 
@@ -42,12 +45,12 @@ def warm_up(runner: Runner, plan: Plan) -> dict[int, float]:
     # is the one that fills the cache.
     steps = plan.cache_tokens // size if plan.gpus and not plan.flash_attention else 1
     full = timed(*(_full_batch(plan, tokens, step) for step in range(steps)))
-    outputs = min(plan.sequences, size)
+    outputs = min(plan.logit_rows, size)
     if runner.picks_candidates(outputs) and not _candidates_are_right(runner, tokens[:outputs]):
         print(NO_CANDIDATES, file=sys.stderr, flush=True)
         runner.stop_picking_candidates()
     runner.clear()
-    small = {n: [Run(0, 0, tokens[:n], min(n, plan.sequences))] for n in _TIMED_SIZES if n < size}
+    small = {n: [Run(0, 0, tokens[:n], min(n, plan.logit_rows))] for n in _TIMED_SIZES if n < size}
     timings = {n: min(timed(batch), timed(batch)) for n, batch in small.items()}
     if size > TILE:
         timings[TILE] = timed([Run(0, 0, tokens[:TILE], 1)])
@@ -83,6 +86,6 @@ def _full_batch(plan: Plan, tokens: list[int], step: int) -> list[Run]:
     count = min(plan.concurrency, len(tokens))
     parts = [tokens[seq_id::count] for seq_id in range(count)]
     return [
-        Run(seq_id, step * len(part), part, min(len(part), plan.sequences // count))
+        Run(seq_id, step * len(part), part, min(len(part), plan.logit_rows // count))
         for seq_id, part in enumerate(parts)
     ]

@@ -33,7 +33,7 @@ def test_an_ordinary_model_has_a_modest_amount_where_that_adds_much_to_its_cache
 
 @given(st.integers(0, 2000), st.sampled_from([STATEFUL, Toy(1, token_bytes=256)]))
 def test_it_is_counted_and_never_keeps_a_model_off_a_node(spare, model):
-    fields = {"placement": "cpu", "context": 8192, "cache_tokens": 8192}
+    fields = {"placement": "cpu", "context": 8192, "cache_tokens": 8192, "concurrency": 8}
     roomy = model(node(), **fields)
     least = needed(roomy)
     plan = model(node(host_bytes=least + spare * MIB), **fields)
@@ -44,7 +44,7 @@ def test_it_is_counted_and_never_keeps_a_model_off_a_node(spare, model):
 
 def test_one_plan_still_spans_a_large_node_and_a_small_one():
     """Else replicas could use only one of them."""
-    least = needed(STATEFUL(node("L4")))
+    least = needed(STATEFUL.plain(node("L4")))
     offers = node("L4", id="large"), node("L4", id="small", host_bytes=least + 200 * MIB)
     plan = STATEFUL(*offers)
     assert (plan.offers, plan.checkpoint_bytes) == (("large", "small"), 100 * MIB)
@@ -54,6 +54,6 @@ def test_one_plan_still_spans_a_large_node_and_a_small_one():
     "cards", [{"count": 4}, {"sharing": "timeSlicing", "slices": 4, "max_slices": 4}]
 )
 def test_it_leaves_host_memory_for_the_pods_on_the_nodes_other_cards_or_slices(cards):
-    least = needed(STATEFUL(node("L4", **cards)))
+    least = needed(STATEFUL.plain(node("L4", **cards)))
     plan = STATEFUL(node("L4", **cards, host_bytes=4 * (least + 200 * MIB)))
     assert (plan.units, plan.checkpoint_bytes) == (1, 100 * MIB)

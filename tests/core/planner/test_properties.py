@@ -9,7 +9,7 @@ from kubefit_core.offer import Offer
 from kubefit_core.plan import Layout
 from kubefit_core.planner.search import divide
 from kubefit_core.units import GIB, MIB
-from tests.core.builders import Toy, card, following
+from tests.core.builders import Toy, card, following, without_upgrades
 
 
 def maybe(*values):
@@ -24,6 +24,8 @@ models = st.builds(
     trained=st.sampled_from([2048, 32768, 131072]),
     token_bytes=st.sampled_from([1024, 16384]),
     state_bytes=st.sampled_from([0, 8 * MIB]),
+    rolls_back=st.booleans(),
+    draft_kind=maybe("mtp"),
 )
 
 
@@ -97,6 +99,27 @@ def test_a_plan_exceeds_no_device_and_breaks_no_stated_field(model, offers, fiel
         for offer in offers:
             if offer.id in plan.offers:
                 assert_holds(model, plan, offer, GIB if limits.get("headroom") else 0)
+
+
+@settings(max_examples=100)
+@given(models, fleets, specs())
+def test_upgrades_cost_no_offer_card_or_context_and_little_cache_or_host(model, offers, fields):
+    with without_upgrades():
+        before = model.plans(*offers, **fields)
+    after = model.plans(*offers, **fields)
+    if not isinstance(before, list):
+        assert after == before
+        return
+    for plain, plan in zip(before, after, strict=True):
+        for name in ("offers", "units", "cache_type", "gpu_layers", "cpu_expert_layers"):
+            assert getattr(plan, name) == getattr(plain, name)
+        assert [gpu.total_bytes for gpu in plan.gpus] == [gpu.total_bytes for gpu in plain.gpus]
+        assert plan.context >= plain.context
+        assert plan.cache_tokens >= min(0.75 * plain.cache_tokens, 1 << 20)
+        assert plan.full_load <= plan.concurrency <= plan.sequences <= plan.micro_batch
+        assert plan.full_load <= max(plain.concurrency, plan.cache_tokens // plan.context)
+        on_cards = sum(gpu.planned_bytes for gpu in plain.gpus)
+        assert plan.host_bytes <= plain.host_bytes + max(plain.host_bytes / 4, on_cards / 16)
 
 
 def enlarged(offer, extra):

@@ -56,7 +56,7 @@ def test_products_count_and_headroom_limit_the_choice():
 
 
 def test_the_context_grows_first_then_the_cache_and_both_stop_at_their_limits():
-    tight, roomy, vast = (Toy(10)(node(size)) for size in (14, 24, 80))
+    tight, roomy, vast = (Toy(10)(node(size), concurrency=8) for size in (14, 24, 80))
     assert 8192 < tight.context == tight.cache_tokens < 32768
     assert roomy.context == 32768 < roomy.cache_tokens < 8 * 32768
     assert (vast.context, vast.cache_tokens) == (32768, 8 * 32768)
@@ -70,7 +70,7 @@ def test_a_stated_cache_is_kept_and_the_context_uses_it():
 
 
 def test_a_longer_context_in_a_stated_cache_must_fit_the_node_too():
-    least = needed(Toy(5)(node(80), context=8192, cache_tokens=32768))
+    least = needed(Toy(5).plain(node(80), context=8192, cache_tokens=32768))
     assert Toy(5)(node(80, host_bytes=least), cache_tokens=32768).host_bytes == least
 
 
@@ -127,7 +127,7 @@ def test_hybrid_prefers_the_offer_that_leaves_least_on_the_cpu():
 
 
 def test_on_the_cpu_the_cache_is_twice_the_context_if_the_node_has_room():
-    roomy = Toy(2)(node(host_bytes=64 * GIB), placement="cpu")
+    roomy = Toy(2).plain(node(host_bytes=64 * GIB), placement="cpu")
     tight = Toy(2)(node(host_bytes=needed(roomy) - MIB), placement="cpu")
     assert (roomy.cache_tokens, tight.cache_tokens, roomy.gpus) == (16384, 8192, ())
     assert Toy(2)(node(), placement="cpu", concurrency=1).cache_tokens == 8192
@@ -160,6 +160,6 @@ def test_a_gpu_pod_requests_a_core_where_the_node_can_spare_it():
     ],
 )
 def test_the_layout_suits_the_task(model, fields, expected):
-    plan = model(node(80), **fields)
+    plan = model.plain(node(80), **fields)
     assert (plan.task, plan.pooling, plan.sequences, plan.micro_batch) == expected
     assert plan.task == "generate" or plan.context == min(8192, model.trained)
