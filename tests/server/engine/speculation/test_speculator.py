@@ -8,6 +8,8 @@ import msgspec
 import numpy as np
 import pytest
 
+from dev import tiny
+from dev.serving import Server
 from kubefit_core.llama.draft_runner import DraftToken
 from kubefit_core.llama.runner import Run
 from kubefit_server.engine.messages import GenerateSequence, Sampling, Token
@@ -121,7 +123,7 @@ def test_a_draft_that_predicts_well_is_accepted_whole(
         steps = answer(engine.start(), prompts, 60)[2]
     assert steps <= 2 + 60 / 4  # a hybrid stops in the prompt for a checkpoint
     assert len(batches) <= len(prompts) + steps  # all catch up together
-    assert len(written) > 50
+    assert sum(len(draft) for _, draft in written) >= 0.7 * 60 * len(prompts)
     for before, draft in written:
         assert draft == list(range(before[-1] + 1, before[-1] + 1 + len(draft)))
 
@@ -176,3 +178,50 @@ def test_a_long_match_is_preferred_to_a_draft_model(tmp_path, written):
     with Engine("model", tmp_path, noise=0).loaded() as engine:
         assert answer(engine.start(), [COUNTING * 2], 200)[2] < 200 / 8
     assert len(written) <= 2
+
+
+@pytest.mark.parametrize("padded", ["target", "draft"])
+def test_vocabularies_may_be_padded_differently(tmp_path, padded, written):
+    engine = Engine("model", tmp_path)
+    tiny.make("dense", tmp_path / padded, layers=4, vocabulary=2000)
+    prompt = [*text(0, 20), 1999 if padded == "target" else 65]
+    with engine.loaded():
+        answer(engine.start(), [prompt], 40)
+    assert written and max(max(draft) for _, draft in written) < tiny.FAMILIES["dense"].vocabulary
+
+
+def test_a_head_goes_on_from_a_prefix_that_only_the_target_has(tmp_path):
+    with Engine("mtp", tmp_path, noise=0).loaded() as engine:
+        work, document = engine.start(), text(0, 200)
+        answer(work, [document], 1)
+        engine.drafter._cache.make_room(engine.current.cache_tokens)
+        assert answer(work, [[*document, 32, 33]], 64)[2] < 64 / 4
+
+
+def test_a_hybrid_outlives_an_answer_that_fails_in_a_drafted_step(tmp_path, monkeypatch):
+    with Engine("hybrid-mtp", tmp_path, noise=0).loaded() as engine:
+        work = engine.start()
+        prompt = Prompt([TextSegment(array("i", [32, 33]).tobytes())])
+        work.add(GenerateSequence(0, prompt, 40, Sampling()))
+        work.schedule()
+        work.run()
+        with monkeypatch.context() as patch:
+            patch.setattr(engine.runner, "logits", lambda _: np.full(1024, np.nan, np.float32))
+            assert [event.status for event in work.schedule() + work.run()] == [500]
+        assert answer(work, [[32, 33, 34]], 20)[0] == [list(range(35, 55))]
+
+
+@pytest.mark.parametrize("kind", ["hybrid-mtp", "eagle3"])
+def test_a_server_plans_and_loads_its_draft(tmp_path, kind):
+    engine = Engine(kind, tmp_path, NOISE)
+    chosen = ["--draft", *engine.draft_paths] if engine.draft_paths else []
+    body = {"prompt": "abc", "max_tokens": 60, "temperature": 2, "seed": 1}
+    texts, sizes = [], []
+    for flags in (chosen, ["--draft", "none"]):
+        with Server(engine.path, "--placement", "cpu", "--context", 512, *flags).ready() as server:
+            texts.append(
+                server.http.post("/v1/completions", json=body).json()["choices"][0]["text"]
+            )
+            sizes.append(server.metric("memory_used_bytes"))
+    assert texts[0] == texts[1] and len(texts[0]) == 60
+    assert sizes[0] > sizes[1]
