@@ -149,7 +149,7 @@ async def timed(
 
     The first client begins at once, and the others at random times within `arrival_seconds`.
     """
-    pending, results = iter(jobs), []
+    pending, results, finished = iter(jobs), [], []
     chance = random.Random(clients)
     delays = [0, *(chance.uniform(0, arrival_seconds) for _ in range(clients - 1))]
 
@@ -157,9 +157,17 @@ async def timed(
         await asyncio.sleep(delay)
         for job in pending:
             results.append(await job())
+            finished.append(time.perf_counter())
 
     start = time.perf_counter()
     ends = await asyncio.gather(*map(work, delays), return_exceptions=True)
     if error := next((end for end in ends if end), None):
         raise error
-    return time.perf_counter() - start, results
+    return finished[-1] - start, results
+
+
+async def seconds_of(job: Callable[[], Awaitable[object]], delay: float = 0) -> float:
+    """The time of one job, which begins after `delay`."""
+    await asyncio.sleep(delay)
+    seconds, _ = await timed(1, [job])
+    return seconds

@@ -33,4 +33,8 @@ def llama_server(settings: Settings, threads: int, flags: str) -> Launch:
     command += ["--threads", threads, "--ctx-size", settings.cache]
     command += ["--embeddings"] if settings.embeds else []
     command += ["--spec-draft-model", settings.draft] if "draft-simple" in flags else []
-    return Launch([*command, *flags.split()], "/health")
+    if "--load-mode" in flags:
+        return Launch([*command, *flags.split()], "/health")
+    # This puts its weights in huge pages, as kubefit's are, which is about 5% faster.
+    huge_pages = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    return Launch([*command, "--load-mode", "none", *flags.split()], "/health", huge_pages)

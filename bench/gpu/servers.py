@@ -25,7 +25,8 @@ GENERATING = {
     "a cache for each slot": f"{_MANY} --no-kv-unified --ctx-size {64 * _LONGEST_REQUEST}",
     "one cache": f"{_MANY} --kv-unified --ctx-size 262144",
     "16 slots and a prompt cache": (
-        f"--parallel 16 --backend-sampling --ubatch-size 2048 --ctx-size {16 * _LONGEST_REQUEST}"
+        "--parallel 16 --backend-sampling --ubatch-size 2048 --slot-prompt-similarity 0"
+        f" --ctx-size {16 * _LONGEST_REQUEST}"
     ),
 }
 _PACKED = "--embeddings --kv-unified --ctx-size 32768"

@@ -14,7 +14,7 @@ from bench.workloads.base import Workload
 from bench.workloads.chats import Chats
 from bench.workloads.decoding import Throughput
 from bench.workloads.embedding import Embeddings
-from bench.workloads.sharing import Agents, ColdPrefix
+from bench.workloads.sharing import Agents
 
 PROMPT_TOKENS = 32
 
@@ -32,7 +32,6 @@ GENERATING: list[Workload] = [
     ),
     CROWD,
     Throughput("Short prompts, 1 client", clients=1, requests=2, answer_tokens=128),
-    ColdPrefix(clients=16, length=4000, arrival_seconds=0.2),
     Agents(),
 ]
 EMBEDDING: list[Workload] = [

@@ -38,7 +38,7 @@ WORKLOADS: dict[str, Workload] = {
     "behind-embedding": BehindEmbedding(),
     "embed-short": Embeddings(clients=1, batch=1, length=16, requests=300),
     "embed-short-16": Embeddings(clients=16, batch=1, length=16, requests=500),
-    "embed-long": Embeddings(clients=1, batch=16, length=300, requests=2),
+    "embed-long": Embeddings(clients=1, batch=16, length=240, requests=2),
     "rotation": Rotation(),
     "mixed": MixedLengths(),
     "start": Start(),

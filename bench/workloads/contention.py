@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from bench.client import SAMPLED, Client, timed
+from bench.client import SAMPLED, Client, seconds_of, timed
 from bench.texts import Texts, asking
 from bench.workloads.base import Figure, Workload
 from bench.workloads.embedding import EmbeddingWorkload
@@ -33,18 +33,13 @@ class Behind(Workload):
         return partial(client.chat, texts.question(), 8)
 
     async def measure(self, client: Client, texts: Texts) -> Figure:
-        alone = await _seconds(self.large(client, texts))
+        alone = await seconds_of(self.large(client, texts))
         large, small = await asyncio.gather(
-            _seconds(self.large(client, texts)), _seconds(self.small(client, texts), alone / 10)
+            seconds_of(self.large(client, texts)), seconds_of(self.small(client, texts), alone / 10)
         )
         notes = {"{:.0%} of the large one's time": small / large}
         notes["which changes by {:+.0%}"] = large / alone - 1
         return Figure(small, notes)
-
-
-async def _seconds(request: Request, delay: float = 0) -> float:
-    await asyncio.sleep(delay)
-    return (await timed(1, [request]))[0]
 
 
 class BehindPrompt(Behind):

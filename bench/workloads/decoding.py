@@ -46,6 +46,7 @@ class Draft(Workload):
 
     title = "SmolLM2-360M with the 135M as draft, 1 client"
     unit = "tokens/s"
+    rounds = 2
 
     def settings(self) -> Settings:
         return Settings(models.larger_chat(), cache=1024, draft=models.chat())

@@ -7,7 +7,7 @@ import time
 from functools import partial
 
 from bench import models as random_models
-from bench.client import SAMPLED, Client, timed
+from bench.client import SAMPLED, Client, seconds_of, timed
 from bench.servers import Settings
 from bench.texts import Texts, asking
 from bench.workloads.base import Figure, Workload
@@ -28,13 +28,12 @@ class WorstGap(Workload):
             await client.chat(chat, count, lambda: times.append(time.perf_counter()), **SAMPLED)
             gaps.extend(b - a for a, b in itertools.pairwise(times))
 
-        async def intrude(document: str) -> None:
-            await asyncio.sleep(0.3)
-            await client.chat(asking("Sum this up.", document), 1)
-
+        chat = asking("Sum this up.", texts.document(1500))
         streams = [partial(stream, count) for count in texts.lengths(3, 128, spread=0.2)]
-        await timed(4, [*streams, partial(intrude, texts.document(1500))], arrival_seconds=0.2)
-        return Figure(max(gaps))
+        _, seconds = await asyncio.gather(
+            timed(3, streams, arrival_seconds=0.2), seconds_of(partial(client.chat, chat, 1), 0.3)
+        )
+        return Figure(max(gaps), {"the prompt takes {:.1f}": seconds})
 
 
 class Start(Workload):
@@ -67,5 +66,5 @@ class Growth(Workload):
 
     async def measure(self, client: Client, texts: Texts) -> Figure:
         chats = [asking(" ".join(texts.documents(count, 2000))) for count in (1, 10)]
-        short, long = [(await timed(1, [partial(client.chat, chat, 64)]))[0] for chat in chats]
+        short, long = [await seconds_of(partial(client.chat, chat, 64)) for chat in chats]
         return Figure(long - short)

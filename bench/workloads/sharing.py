@@ -1,9 +1,8 @@
 """Workloads where prompts have much in common, or compete for the cache."""
 
-from dataclasses import dataclass
 from functools import partial
 
-from bench.client import SAMPLED, Client, timed
+from bench.client import SAMPLED, Client, seconds_of, timed
 from bench.servers import Settings
 from bench.texts import Texts, asking
 from bench.workloads.base import Figure, Workload
@@ -11,20 +10,14 @@ from bench.workloads.turns import take_turns
 from dev import models
 
 
-@dataclass
 class ColdPrefix(Workload):
-    clients: int = 8
-    length: int = 2000
-    arrival_seconds: float = 1
+    title = "8 clients on one new 2,000-token prefix"
     rounds = 2
 
-    def __post_init__(self) -> None:
-        self.title = f"{self.clients} clients on one new {self.length:,}-token prefix"
-
     async def measure(self, client: Client, texts: Texts) -> Figure:
-        shared, counts = texts.document(self.length), texts.lengths(self.clients, 32)
+        shared, counts = texts.document(2000), texts.lengths(8, 32)
         jobs = [partial(client.chat, asking(texts.prompt(), shared), n, **SAMPLED) for n in counts]
-        seconds, _ = await timed(self.clients, jobs, self.arrival_seconds)
+        seconds, _ = await timed(8, jobs, arrival_seconds=1)
         return Figure(seconds)
 
 
@@ -65,8 +58,7 @@ class Choices(Workload):
 
     async def measure(self, client: Client, texts: Texts) -> Figure:
         chat = asking(texts.prompt(), texts.document(1000))
-        seconds, _ = await timed(1, [partial(client.chat, chat, 48, n=8, **SAMPLED)])
-        return Figure(seconds)
+        return Figure(await seconds_of(partial(client.chat, chat, 48, n=8, **SAMPLED)))
 
 
 class Rotation(Workload):
