@@ -184,7 +184,8 @@ class Sizing(_Stated):
     then gets as much more as fits, up to that length."""
     concurrency: int | None = Field(None, ge=1, le=MAX_CONCURRENCY)
     """How many requests each replica works on at once, such as `16`. Further requests wait in a
-    queue. If it is left out, it is 8."""
+    queue. If it is left out, it is 8, or more if the KV cache and spare memory allow: up to 256 on
+    GPUs, and up to 32 on the CPU."""
     cache_tokens: int | None = Field(None, ge=16, le=MAX_TOKENS)
     """The size in tokens of the KV cache, such as `131072`. The KV cache is the memory that holds
     the tokens of all running requests, and of recent ones so that they need not be read again. It

@@ -16,4 +16,4 @@ spec:
     - type: Pods
       pods:
         metric: {name: kubefit_requests_running}
-        target: {type: AverageValue, averageValue: "6"}  # of a concurrency of 8
+        target: {type: AverageValue, averageValue: "6"}  # running requests for each pod

@@ -98,12 +98,13 @@ def test_any_concurrency(check, family, concurrency):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_largest_upgrades(check, family, cards):
     upgrades = {"concurrency": 128, "sequences": 128, "micro_batch": 2048, "cache_tokens": 8192}
-    check(family, cards, upgrades=upgrades, changes={"layers": 6})
+    check(family, cards, upgrades=upgrades)
 
 
 @pytest.mark.parametrize("generation", ["pascal", "volta"])
 def test_a_large_micro_batch_on_an_old_card(check, generation):
-    check("dense", [GENERATIONS[generation]], upgrades={"micro_batch": 2048}, changes={"layers": 2})
+    upgrades = {"micro_batch": 2048, "cache_tokens": 8192}
+    check("dense", [GENERATIONS[generation]], upgrades=upgrades, changes={"layers": 2})
 
 
 @pytest.mark.parametrize(

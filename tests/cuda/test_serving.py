@@ -41,9 +41,21 @@ def test_the_worst_load_stays_within_the_plan(machine, model, family):
     assert_worst_load_is_served(machine(HOPPER), *given)
 
 
+@pytest.mark.parametrize("kind", ["mtp", "model"])
+def test_the_worst_load_stays_within_a_plan_that_drafts(machine, model, kind):
+    if kind == "mtp":
+        path, draft = model("hybrid", vocabulary=True, mtp=True), None
+    else:
+        path, draft = (str(model("dense", vocabulary=True, layers=n)) for n in (8, 1))
+    given = pod(path, [HOPPER], context=2048, cache_tokens=16384, draft=draft)
+    assert given[-1].draft_kind == kind
+    assert_worst_load_is_served(machine(HOPPER), *given)
+
+
 def test_a_model_that_needs_two_unequal_cards_is_served_on_both(machine, model):
-    cards = [L4.sized(2 * GIB), GENERATIONS["turing"].sized(1800 * MIB)]
-    given = pod(model("dense", vocabulary=True), cards, context=2048)
+    cards = [L4.sized(2448 * MIB), GENERATIONS["turing"].sized(2200 * MIB)]
+    # A shrunken card keeps its whole driver, which is more than the planner expects at that size.
+    given = pod(model("dense", vocabulary=True), cards, context=2048, gpu={"headroom": "400Mi"})
     assert len(given[-1].gpus) == 2
     assert_worst_load_is_served(machine(*cards), *given)
 

@@ -80,8 +80,9 @@ spec:
                 maximum: 256
                 minimum: 1
                 type: integer
-                description: How many requests each replica works on at once, such as `16`. Further requests
-                  wait in a queue. If it is left out, it is 8.
+                description: 'How many requests each replica works on at once, such as `16`. Further requests
+                  wait in a queue. If it is left out, it is 8, or more if the KV cache and spare memory
+                  allow: up to 256 on GPUs, and up to 32 on the CPU.'
               cacheTokens:
                 maximum: 16777216
                 minimum: 16

@@ -91,6 +91,10 @@ class StandIn:
         buffers.alloc_buffer = self._constant(c_void_p, None)
         buffers.get_alignment = self._constant(c_size_t, cuda.ALIGNMENT)
         buffers.get_alloc_size = self._callback(c_size_t, 2, self._allocation)
+        # Even a dry run allocates and clears the rows of logits, which may take hundreds of MiB.
+        self._pinned.alloc_buffer = self._callback(
+            c_void_p, 2, lambda kind, _: _allocate_buffer(kind, 0)
+        )
         self._pinned.get_name = self._constant(c_void_p, addressof(_PINNED_NAME))
         backend.free = self._constant(None, None)
         backend.graph_optimize = self._callback(None, 3, self._optimize)

@@ -1,7 +1,11 @@
 """Where ggml's CUDA backend changes memory, the stand-in does too."""
 
+import os
+from pathlib import Path
+
 import pytest
 
+from dev.serving import process_memory
 from kubefit_core.memory.dry_run import AMPERE, MAXWELL, TURING, VOLTA, Kernels
 from kubefit_core.planner.layouts import Layouts
 from kubefit_core.spec import Sizing
@@ -60,3 +64,12 @@ def test_a_32b_model_and_an_embedder_share_one_time_sliced_card(model):
     for product in ("L4", "RTX-4090"):
         card = node(product, sharing="timeSlicing", slices=24, max_slices=24)
         assert model("qwen-32b")(card).units + model("embedder")(card).units <= 24
+
+
+def test_a_dry_run_takes_no_memory_for_the_rows_of_logits(model):
+    """Those of 256 sequences would take 256 MiB here, which is a third of a planning Job's."""
+    planning = model("gemma-12b", layers=1)
+    Path("/proc/self/clear_refs").write_text("5")  # this resets the process's peak
+    before = process_memory(os.getpid())["VmRSS"]
+    usage(planning, concurrency=256)
+    assert process_memory(os.getpid())["VmHWM"] < before + 64 * MIB
