@@ -109,9 +109,9 @@ class Runner:
         return waited
 
     def candidates(self, indexes: Sequence[int]) -> Candidates | None:
-        """Returns a copy of the likeliest tokens of these outputs, if a GPU has picked them."""
-        if not self._candidates:
-            return None
+        """Returns the likeliest tokens of these outputs, if a GPU has picked them."""
+        if not self._candidates or indexes == self._output_indexes:
+            return self._candidates
         rows = np.searchsorted(self._output_indexes, indexes)
         return Candidates._make([each[rows] for each in self._candidates])
 

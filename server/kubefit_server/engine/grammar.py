@@ -1,20 +1,26 @@
 """Keeps an answer within a grammar, by asking llguidance which tokens may come next."""
 
+import mmap
+import os
 from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
-import psutil
 from llguidance import LLMatcher, LLParserLimits
 from numpy.typing import NDArray
 
 from kubefit_core.llama.vocabulary import Vocabulary
 
-_PROCESS = psutil.Process()
+# It is read twice for each mask. psutil opens it each time, which takes longer than most masks do.
+_MEMORY_STATISTICS = os.open("/proc/self/statm", os.O_RDONLY)
 
 
 class GrammarError(Exception):
     """The grammar has gone past one of llguidance's limits on complexity."""
+
+
+def _resident_bytes() -> int:
+    return int(os.pread(_MEMORY_STATISTICS, 128, 0).split()[1]) * mmap.PAGESIZE
 
 
 def _unpacked(bitmask: bytes, count: int) -> NDArray[np.bool_]:
@@ -33,20 +39,20 @@ class GrammarMatcher:
     def __init__(self, grammar: str, vocabulary: Vocabulary, answer: Iterable[int]) -> None:
         tokenizer = vocabulary.for_grammars
         self._end_of_answer = vocabulary.ends[:1]
-        before = _PROCESS.memory_info().rss
+        before = _resident_bytes()
         limits = LLParserLimits(verbose_errors=False)
         self._matcher = LLMatcher(tokenizer, grammar, log_level=0, limits=limits)
         self._matcher.consume_tokens(list(answer))
         self._mask: bytes | None = None
-        self.bytes: int = _PROCESS.memory_info().rss - before
+        self.bytes: int = _resident_bytes() - before
         """How much the process has grown in llguidance, which does not tell its tables' size."""
 
     def compute_mask(self) -> bytes:
         """Returns a bit for each token, set if it may come next. It is kept until `accept`."""
         if self._mask is None:
-            before = _PROCESS.memory_info().rss
+            before = _resident_bytes()
             self._mask = self._matcher.compute_bitmask()
-            self.bytes += _PROCESS.memory_info().rss - before
+            self.bytes += _resident_bytes() - before
         return self._mask
 
     def allows(self, token: int) -> bool:

@@ -164,19 +164,19 @@ class Sampler:
             logits[list(self._penalties)] -= np.fromiter(self._penalties.values(), np.float32)
 
     def pick(self, logits: Logits) -> int | None:
-        """Picks from one whole row, as `narrow` takes it. `BatchPicker` is quicker for several."""
-        tokens = self.narrow(logits)
+        """Does all of `BatchPicker.pick` for one adjusted row, which it may overwrite."""
+        tokens = self.narrow(logits, logits)
         if not isinstance(tokens, np.ndarray):
             return tokens
         scores = np.full((1, CANDIDATES), -np.inf, np.float32)
         scores[0, : len(tokens)] = logits[tokens]
         return int(tokens[_draw(scores, np.array([self.filters]))[0]])
 
-    def narrow(self, logits: Logits) -> NDArray[np.intp] | int | None:
+    def narrow(self, logits: Logits, spare: Logits) -> NDArray[np.intp] | int | None:
         """Returns the candidates in a row of adjusted logits, or the token if it needs no `_draw`.
 
-        None means that no logit is finite, or that one is not a number. Unless it `is_narrow`,
-        this overwrites the row.
+        None means that no logit is finite, or that one is not a number. It works in `spare`,
+        which may be the row itself.
         """
         best = int(logits.argmax())
         if not math.isfinite(top := float(logits[best])):
@@ -185,15 +185,15 @@ class Sampler:
             return best
         if self.is_narrow:
             return np.sort(likeliest(logits, self._top_k))
-        return self._pick_widely(logits, top)
+        return self._pick_widely(np.subtract(logits, top, out=spare))
 
-    def _pick_widely(self, logits: Logits, top: float) -> int:
+    def _pick_widely(self, scores: Logits) -> int:
+        """`scores` is a whole row whose largest is 0."""
         settings = self._settings
-        tokens, scores = None, logits  # the tokens still in the running, or None for all
-        if 0 < settings.top_k < len(logits):
-            tokens = np.sort(likeliest(logits, settings.top_k))
-            scores = logits[tokens]
-        scores -= top
+        tokens = None  # the tokens still in the running, or None for all
+        if 0 < settings.top_k < len(scores):
+            tokens = np.sort(likeliest(scores, settings.top_k))
+            scores = scores[tokens]
         if settings.top_p < 1:
             weights = np.exp(scores, out=scores)
             keep = _nucleus(weights, settings.top_p)
@@ -228,7 +228,7 @@ class BatchPicker:
         settled: dict[int, int | None] = {}
         for row in unproven:
             logits = self._adjusted(samplers[row], outputs.logits(indexes[row]))
-            left = samplers[row].narrow(logits)
+            left = samplers[row].narrow(logits, self._copy)
             if isinstance(left, np.ndarray):
                 tokens[row, : len(left)] = left
                 scores[row, : len(left)] = logits[left]
@@ -244,8 +244,7 @@ class BatchPicker:
         return picked
 
     def _adjusted(self, sampler: Sampler, logits: Logits) -> Logits:
-        """Returns a row for `Sampler.narrow`, which lasts until the next call."""
-        if sampler.is_narrow and not sampler.adjusts:
+        if not sampler.adjusts:
             return logits
         self._copy[:] = logits
         sampler.adjust(self._copy)
@@ -258,14 +257,15 @@ class BatchPicker:
         order = candidates.tokens.argsort()
         order += CANDIDATES * np.arange(len(order))[:, None]
         tokens, scores = candidates.tokens.take(order), candidates.logits.take(order)
+        floors = candidates.floors.copy()
         for row, sampler in enumerate(samplers):
             if sampler.may_raise or not sampler.is_narrow:
-                candidates.floors[row] = np.inf
+                floors[row] = np.inf
             elif sampler.adjusts:
                 ids = tokens[row].astype(np.intp)
                 self._masked[ids] = scores[row]
                 sampler.adjust(self._masked)
                 scores[row] = self._masked[ids]
                 self._masked[ids] = -np.inf
-        above_the_rest = (scores > candidates.floors[:, None]).sum(axis=1)
+        above_the_rest = (scores > floors[:, None]).sum(axis=1)
         return tokens, scores, (above_the_rest < top_k).nonzero()[0].tolist()
