@@ -85,7 +85,7 @@ def on_real_node(scene, claim):
 
 
 def test_an_oom_killed_pod_comes_back_with_a_larger_limit(scene, on_real_node):
-    first = on_real_node("heavy", {"BALLAST_MIB": "350"}, placement="cpu")
+    first = on_real_node("heavy", {"BALLAST_MIB": "400"}, placement="cpu")
     began = time.monotonic()
     pod = serving(scene, "heavy")
     print(f"serving {time.monotonic() - began:.0f} s after the first pod was bound")
