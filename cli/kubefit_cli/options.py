@@ -51,7 +51,7 @@ class SpecOptions:
         """Validates a manifest's spec, with the flags that were given in place of its values."""
         from pydantic import ValidationError
 
-        from kubefit_core.spec import ModelSpec
+        from kubefit_core.spec import NO_DRAFT, ModelSpec
 
         products = self.gpu_products and [name.strip() for name in self.gpu_products.split(",")]
         gpu = _stated(
@@ -71,7 +71,7 @@ class SpecOptions:
             "placement": _lowered(self.placement),
             "task": _lowered(self.task),
             "cpu": self.cpu,
-            "draft": self.draft,
+            "draft": NO_DRAFT if _lowered(self.draft) == NO_DRAFT else self.draft,
             "sha256": _lowered(self.sha256),
             "gpu": gpu or None,
         }

@@ -55,6 +55,10 @@ def test_the_table_prints_on_an_ascii_terminal(llama):
     assert result.stdout.startswith("Fits on 1 ? T4")
 
 
+def test_no_draft_may_be_typed_in_any_letter_case(llama):
+    assert json.loads(plan(llama, "--gpu", "L4", "--draft", " None", "-o", "json").stdout)["fits"]
+
+
 def test_json_has_the_fixed_keys_and_options_take_any_letter_case(llama):
     result = plan(llama, "--gpu", "2X4gi", "--gpu", "8 GiB", "--cache-type", "Q8_0", "-o", "JSON")
     answer = json.loads(result.stdout)
