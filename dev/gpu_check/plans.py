@@ -5,7 +5,6 @@ from typing import Any
 
 from kubefit_core import sources
 from kubefit_core.errors import KubefitError
-from kubefit_core.files import by_role
 from kubefit_core.offer import Gpu, Offer
 from kubefit_core.plan import Plan
 from kubefit_core.planner import plan_here
@@ -47,7 +46,7 @@ def divided(
     It has no upgrades but those that are given, as fields of its layout.
     """
     files = sources.pin(spec.sources())
-    headers = {role: sources.read_headers(shards) for role, shards in by_role(files).items()}
+    headers = sources.read_all_headers(files)
     with DryRunner() as runner:
         traits = runner.inspect(headers["model"], headers.get("draft", ()))
         workload = Workload(traits, files, spec.sizing(), runner.measure)

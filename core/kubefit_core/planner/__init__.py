@@ -25,7 +25,6 @@ from collections.abc import Sequence
 from kubefit_core import sources
 from kubefit_core.correction import Correction
 from kubefit_core.errors import KubefitError
-from kubefit_core.files import by_role
 from kubefit_core.memory.dry_run import UnsupportedError
 from kubefit_core.offer import Offer
 from kubefit_core.plan import Plan, Refusal
@@ -81,7 +80,7 @@ def plan_here(spec: ModelSpec) -> Plan | Refusal:
 def _plan(runner: DryRunner, request: PlanRequest, most: int = 1) -> list[Plan] | Refusal:
     spec = request.spec
     files = sources.pin(spec.sources(), request.files or ())
-    headers = {role: sources.read_headers(shards) for role, shards in by_role(files).items()}
+    headers = sources.read_all_headers(files)
     try:
         traits = runner.inspect(headers["model"], headers.get("draft", ()))
     except UnsupportedError as error:

@@ -12,13 +12,13 @@ imported on use, so that a local or a cached model does not pay for one. Begin w
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TypeVar
 
 from kubefit_core import gguf_header
-from kubefit_core.files import ModelFile, Role, Source, by_role
-from kubefit_core.sources import local
+from kubefit_core.files import ModelFile, Role, Source, by_role, main_file
+from kubefit_core.sources import credentials, local
 from kubefit_core.sources.naming import (
     HUB_ADDRESS,
     Progress,
@@ -29,7 +29,16 @@ from kubefit_core.sources.naming import (
     shown,
 )
 
-__all__ = ["SourceError", "complete", "download", "download_all", "pin", "read_headers", "resolve"]
+__all__ = [
+    "SourceError",
+    "complete",
+    "download",
+    "download_all",
+    "pin",
+    "read_all_headers",
+    "read_headers",
+    "resolve",
+]
 
 T = TypeVar("T")
 _RETRY_PAUSES = (0.2, 1, 3)  # seconds
@@ -39,7 +48,7 @@ def pin(sources: Mapping[Role, Source], pinned: Sequence[ModelFile] = ()) -> tup
     """Returns the files of every role. Only those roles are resolved that `pinned` lacks."""
     kept, files = by_role(pinned), list[ModelFile]()
     for role, (address, sha256) in sources.items():
-        with _blaming(role):
+        with _blaming(role), _credentials_for(address, sources["model"].address):
             found = (
                 complete(address, kept[role]) if role in kept else resolve(address, sha256, role)
             )
@@ -56,6 +65,24 @@ def _blaming(role: Role) -> Iterator[None]:
         if role == "model":
             raise
         raise SourceError(f"{role}: {error}") from error
+
+
+def _credentials_for(address: str, model: str) -> AbstractContextManager[None]:
+    """A token or password is meant for the model's host, so a draft on another does not get it."""
+    is_elsewhere = address != model and _host(model) not in (None, _host(address))
+    return credentials.only_host_bound() if is_elsewhere else nullcontext()
+
+
+def _host(address: str) -> str | None:
+    """Returns None for a path, a claim or a bucket, which take no token or password."""
+    scheme, rest = _split(cleaned(address))
+    if scheme == "hf" or HUB_ADDRESS.match(cleaned(address)):
+        return "huggingface.co"
+    if scheme in ("oci", "ollama"):
+        from kubefit_core.sources import registry
+
+        return registry.parse(scheme, rest)[0].lower()
+    return rest.partition("/")[0].lower() if scheme in ("http", "https") else None
 
 
 def resolve(model: str, sha256: str | None = None, role: Role = "model") -> tuple[ModelFile, ...]:
@@ -151,6 +178,15 @@ def read_headers(files: Sequence[ModelFile]) -> list[gguf_header.Header]:
     return _with_retries(lambda: web.read_headers(files))
 
 
+def read_all_headers(files: Sequence[ModelFile]) -> dict[Role, list[gguf_header.Header]]:
+    """Does what `read_headers` does, for each role."""
+    headers = {}
+    for role, shards in by_role(files).items():
+        with _blaming(role), _credentials_for(shards[0].url, main_file(files).url):
+            headers[role] = read_headers(shards)
+    return headers
+
+
 def download_all(
     files: Sequence[ModelFile], progress: Progress = lambda done, total: None
 ) -> dict[Role, Path]:
@@ -187,7 +223,8 @@ def _fetch(shards: Mapping[Role, Sequence[ModelFile]], progress: Progress) -> di
         progress(earlier_bytes + done, sum(missing.values()))
 
     for role, size in missing.items():
-        with _blaming(role):
+        model = shards.get("model", shards[role])
+        with _blaming(role), _credentials_for(shards[role][0].url, model[0].url):
             child.run(shards[role], report)
         earlier_bytes += size
     return {role: entry.paths[0] for role, entry in entries.items()}

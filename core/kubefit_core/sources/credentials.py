@@ -3,16 +3,32 @@
 import base64
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from kubefit_core.pod import SECRET_ENV_PREFIX
 from kubefit_core.sources.naming import SourceError, cleaned
 
 
-def _secret(key: str) -> str:
-    """Returns the value of a key in any letter case, or nothing."""
+def _variables(key: str) -> list[str]:
+    """Returns the names of the variables that hold a key, in any letter case."""
     wanted = f"{SECRET_ENV_PREFIX}{key}".upper()
-    found = (text for name, text in os.environ.items() if name.upper().replace("-", "_") == wanted)
-    return cleaned(next(found, ""))
+    return [name for name in os.environ if name.upper().replace("-", "_") == wanted]
+
+
+def _secret(key: str) -> str:
+    return cleaned(next((os.environ[name] for name in _variables(key)), ""))
+
+
+@contextmanager
+def only_host_bound() -> Iterator[None]:
+    """Hides the keys that do not say which host they are for, from child processes too."""
+    names = [name for key in ("token", "username", "password") for name in _variables(key)]
+    hidden = {name: os.environ.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def token(key: str, *, or_variable: bool = False) -> str | None:

@@ -5,6 +5,7 @@ import os
 import pytest
 from typer.testing import CliRunner
 
+from dev import faulty, tiny
 from kubefit_cli.main import app
 from kubefit_core import sources
 from kubefit_core.sources import SourceError
@@ -31,6 +32,18 @@ def test_one_bar_covers_both_and_another_draft_fetches_only_itself(web, served, 
     (served / "m.gguf").unlink()
     second = sources.download_all(pin(f"{web.url}/m.gguf", f"{web.url}/b.gguf", files[:1]))
     assert (second["model"], second["draft"].read_bytes()) == (first["model"], SMALL * 2)
+
+
+@pytest.mark.parametrize("is_elsewhere", [False, True])
+def test_a_draft_gets_the_models_token_only_on_its_host(web, served, monkeypatch, is_elsewhere):
+    monkeypatch.setenv("KUBEFIT_SECRET_token", "private")
+    model, draft = (tiny.make(family, served).name for family in ("dense", "hybrid"))
+    with faulty.serving(served) as other:
+        files = pin(f"{web.url}/{model}", f"{(other if is_elsewhere else web).url}/{draft}")
+        assert list(sources.read_all_headers(files)) == ["model", "draft"]
+        sources.download_all(files)
+    assert web.authorizations == {"Bearer private"}
+    assert other.authorizations == ({None} if is_elsewhere else set())
 
 
 def test_an_error_says_that_it_is_the_drafts(web, content):
