@@ -19,7 +19,7 @@ from kubefit_core.http.listening import allow_many_sockets
 from kubefit_core.memory import limits
 from kubefit_core.plan import Plan
 from kubefit_core.units import KIB, MIB
-from kubefit_server.metrics.resident import resident
+from kubefit_server.api.gauges import resident
 
 _BESIDE_A_BODY = 32 * KIB  # more than the server counts for a request itself
 

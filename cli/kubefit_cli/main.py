@@ -7,10 +7,9 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from kubefit_cli.download import download
 from kubefit_cli.gateway import gateway
 from kubefit_cli.plan import plan
-from kubefit_cli.serve import serve
+from kubefit_cli.serve import download, serve
 from kubefit_cli.status import status
 from kubefit_core.errors import KubefitError
 

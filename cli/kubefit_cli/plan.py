@@ -75,7 +75,7 @@ def _outcome(spec: "ModelSpec", gpus: list[str] | None, on_cluster: bool) -> "Pl
     if not on_cluster:
         return planner.plan_here(spec)
 
-    from kubefit_operator.queries.cluster_offers import current_offers
+    from kubefit_operator.queries import current_offers
 
     offers, notes = current_offers(spec)
     for note in notes:

@@ -1,9 +1,14 @@
-"""`kubefit serve`: on a laptop, where it plans first, and in a pod, which is given its plan."""
+"""The two commands of a server pod, which also run on a laptop.
+
+`kubefit serve` plans first on a laptop, and in a pod is given its plan. `kubefit download` fills
+the cache ahead of time, and in a pod it alone holds the credentials.
+"""
 
 import importlib
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +23,8 @@ from kubefit_server.processes.spawning import spawn_early
 if TYPE_CHECKING:
     from kubefit_core.plan import Plan
     from kubefit_core.spec import ModelSpec
+
+_LONGEST_ERROR = 1000  # characters; the kubelet cuts a termination message at 4,096 bytes
 
 
 @with_spec_options
@@ -97,3 +104,29 @@ def _default_name(plan: "Plan") -> str:
 
     name = file_name(main_file(plan.files))
     return re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", name, flags=re.IGNORECASE) or "model"
+
+
+def download(
+    model: Annotated[str | None, typer.Argument(help=MODEL_HELP, metavar="MODEL")] = None,
+    sha256: Annotated[str | None, typer.Option(help="The digest to insist on.")] = None,
+) -> None:
+    """Download a model into the cache, and print its path."""
+    from kubefit_core import sources
+    from kubefit_core.plan import Plan
+    from kubefit_core.sources import progress
+
+    if model:
+        files = sources.resolve(model, sha256)
+    elif pod.PLAN_ENV in os.environ:
+        files = Plan.model_validate_json(os.environ[pod.PLAN_ENV]).files
+    else:
+        raise typer.BadParameter("give a MODEL")
+    try:
+        with progress.shown(partial(typer.echo, err=True)) as report:
+            paths = sources.download_all(files, report)
+    except KubefitError as error:
+        if termination_log := os.environ.get(pod.TERMINATION_LOG_ENV):
+            failure = progress.DownloadFailure(error=str(error)[:_LONGEST_ERROR])
+            Path(termination_log).write_text(failure.to_json(), encoding="utf-8")
+        raise
+    print(*paths.values(), sep="\n")

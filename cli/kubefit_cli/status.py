@@ -26,7 +26,7 @@ def status(
     ] = None,
 ) -> None:
     """Show the current cluster's models, their memory, and why any is not ready."""
-    from kubefit_operator.queries.model_status import current_models
+    from kubefit_operator.queries import current_models
 
     models = current_models(namespace)
     if not models:

@@ -41,8 +41,7 @@ def _plan(plan: Plan) -> list[str]:
 
 
 def _sizes(memory: PlannedMemory) -> list[str]:
-    parts = memory.weights_bytes, memory.cache_bytes, memory.compute_bytes, memory.reserve_bytes
-    return [format_bytes(part) for part in (*parts, memory.planned_bytes)]
+    return [format_bytes(part) for part in (*memory.parts, memory.planned_bytes)]
 
 
 def _notes(plan: Plan) -> list[str]:

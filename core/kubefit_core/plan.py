@@ -68,8 +68,12 @@ class PlannedMemory(Record):
     """What llama.cpp does not count: CUDA's context and scratch pool, or our own processes."""
 
     @property
+    def parts(self) -> tuple[int, ...]:
+        return self.weights_bytes, self.cache_bytes, self.compute_bytes, self.reserve_bytes
+
+    @property
     def planned_bytes(self) -> int:
-        return self.weights_bytes + self.cache_bytes + self.compute_bytes + self.reserve_bytes
+        return sum(self.parts)
 
 
 class GpuMemory(PlannedMemory):
@@ -114,6 +118,11 @@ class Plan(Layout):
     offers: tuple[str, ...] = ()
     """The ids of the offers that were checked to hold it, the preferred first."""
     files: tuple[ModelFile, ...]
+
+    @property
+    def gpu_bytes(self) -> int:
+        """What it takes on all of its cards together."""
+        return sum(gpu.planned_bytes for gpu in self.gpus)
 
 
 class Refusal(Record):

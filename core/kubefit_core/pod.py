@@ -17,6 +17,7 @@ API_KEYS_DIR_ENV = "KUBEFIT_API_KEYS_DIR"  # a mounted Secret, a key in each fil
 TERMINATION_LOG_ENV = "KUBEFIT_TERMINATION_LOG"  # where the server writes why it gave up
 
 DRAIN_SECONDS = 300  # how long running requests may take to finish after SIGTERM
+LINGER_SECONDS = 5  # a Service goes on sending new requests for a moment after SIGTERM
 
 SOURCE_DIR_ENV = "KUBEFIT_SOURCE_DIR"  # where the claim of a pvc:// model is mounted
 CACHE_EVICTS_ENV = "KUBEFIT_CACHE_EVICTS"  # set if unused downloads may be deleted to make room

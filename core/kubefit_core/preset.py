@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from kubefit_core.record import Record
 
@@ -14,8 +14,8 @@ class PresetMessage(Record):
     content: str = ""
 
 
-class PresetParameters(Record):
-    """The parameters that shape an answer. Sizes, such as `num_ctx`, are left to the plan."""
+class SamplingBounds(BaseModel):
+    """The settings that a preset and a request share. Their order is in stored hashes."""
 
     temperature: float | None = Field(None, ge=0, le=5)
     top_k: int | None = Field(None, ge=-1, lt=1 << 31)
@@ -25,6 +25,11 @@ class PresetParameters(Record):
     frequency_penalty: float | None = Field(None, ge=-2, le=2)
     repeat_penalty: float | None = Field(None, ge=0.01, le=10)
     repeat_last_n: int | None = Field(None, ge=-1, lt=1 << 31)
+
+
+class PresetParameters(Record, SamplingBounds):
+    """The parameters that shape an answer. Sizes, such as `num_ctx`, are left to the plan."""
+
     seed: int | None = Field(None, ge=-(1 << 31), lt=1 << 53)
     num_predict: int | None = Field(None, ge=-2, lt=1 << 31)
     stop: tuple[Annotated[str, Field(max_length=256)], ...] | None = Field(None, max_length=32)

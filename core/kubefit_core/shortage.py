@@ -12,7 +12,7 @@ a line break, and it starts with the server's own first line unless it was cut t
 import re
 from typing import Literal, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from kubefit_core.errors import KubefitError
 from kubefit_core.record import Record
@@ -36,10 +36,7 @@ class Shortage(Record):
         found = _REPORTED.fullmatch(message)
         if not found or len(message.encode(errors="replace")) >= _LOG_TAIL_BYTES:
             return None
-        try:
-            return cls.model_validate_json(found[1])
-        except ValidationError:
-            return None
+        return cls.parse(found[1])
 
 
 class ShortageError(KubefitError):

@@ -84,6 +84,6 @@ class GatewayRequest:
             headers = [(name.encode(), value.encode()) for name, value in error.headers.items()]
             await self.reply_json(self.protocol.error_document(error), error.status, headers)
         elif not self.response_ended:
-            self.outcome = error.outcome
+            self.outcome = outcome_of(error.status)
             if self.is_stream:
                 await self.end_response(self.protocol.error_event(error))

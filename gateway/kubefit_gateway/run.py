@@ -24,8 +24,6 @@ from kubefit_gateway.proxy.relay import Relay, new_session
 
 log = logging.getLogger("kubefit")
 
-# A Service goes on sending new connections for a moment after its pod is told to stop.
-_LINGER_SECONDS = 5
 # To close an idle connection is to race with its next request. The official clients give one up
 # after 5 s, and a busy client will have used it by then, and been told to close it.
 _IDLE_SECONDS = 6
@@ -80,6 +78,6 @@ async def _drain(app: GatewayApp, http: HttpServer) -> None:
     while http.signals.empty() and time.monotonic() < began + pod.DRAIN_SECONDS:
         now = time.monotonic()
         may_be_reused = http.server_state.connections and now < app.last_answer_at + _IDLE_SECONDS
-        if not app.requests_in_hand and not may_be_reused and now > began + _LINGER_SECONDS:
+        if not app.requests_in_hand and not may_be_reused and now > began + pod.LINGER_SECONDS:
             return
         await asyncio.sleep(0.05)

@@ -15,7 +15,7 @@ from prometheus_client import start_http_server
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.containment import contained
-from kubefit_core.cluster.mirror import Key
+from kubefit_core.cluster.names import Key
 from kubefit_core.cluster.watch import Watcher
 from kubefit_core.errors import KubefitError
 from kubefit_operator.clock import Clock
@@ -30,14 +30,14 @@ _SETTLE_SECONDS = 1  # a node joins in several writes, and a pool's nodes join t
 
 
 async def _follow_hardware(
-    view: ClusterCache, settings: OperatorSettings, metrics: OperatorMetrics, queue: WorkQueue
+    cache: ClusterCache, settings: OperatorSettings, metrics: OperatorMetrics, queue: WorkQueue
 ) -> None:
     """When the nodes change, has every model that waits for something reconciled at once."""
     changed = asyncio.Event()
-    view.on_hardware(changed.set)
+    cache.on_hardware(changed.set)
     while True:
         with contained("add up", "the nodes' GPU memory"):
-            metrics.offered = view.inventory.gpu_bytes_by_product(settings)
+            metrics.offered = cache.inventory.gpu_bytes_by_product(settings)
         await changed.wait()
         await asyncio.sleep(_SETTLE_SECONDS)
         changed.clear()
@@ -49,16 +49,16 @@ async def _operate(settings: OperatorSettings) -> None:
         await watcher.until_listed()  # or a child that has yet to be listed would seem missing
         return await reconciler.reconcile(key)
 
-    view, metrics, queue = ClusterCache(settings), OperatorMetrics(), WorkQueue(reconcile)
-    view.on_model(queue.add)
+    cache, metrics, queue = ClusterCache(settings), OperatorMetrics(), WorkQueue(reconcile)
+    cache.on_model(queue.add)
     start_http_server(PORT, registry=metrics.registry)
     async with api.connect() as cluster:
-        reconciler = Reconciler(cluster, settings, view, metrics, queue.add, Clock())
-        watcher = Watcher(cluster, view.mirrors, asyncio.get_running_loop().call_soon)
+        reconciler = Reconciler(cluster, settings, cache, metrics, queue.add, Clock())
+        watcher = Watcher(cluster, cache.mirrors, asyncio.get_running_loop().call_soon)
         tasks = [
             *(asyncio.create_task(queue.serve()) for _ in range(_WORKERS)),
             asyncio.create_task(reconciler.scaler.loop.run()),
-            asyncio.create_task(_follow_hardware(view, settings, metrics, queue)),
+            asyncio.create_task(_follow_hardware(cache, settings, metrics, queue)),
             # kopf comes last, since when it stops it waits for every task that began after it.
             asyncio.create_task(watcher.run(liveness_endpoint="http://0.0.0.0:8080/healthz")),
         ]

@@ -12,9 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from kubefit_core.cluster.containment import contained
-from kubefit_core.cluster.mirror import Key
-from kubefit_core.cluster.names import Object
-from kubefit_core.cluster.status import plan_of
+from kubefit_core.cluster.names import Key, Object
 from kubefit_core.plan import Plan
 from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.records.stored import Stored
@@ -35,11 +33,6 @@ _REPLAN_CAUSES: dict[str, Callable[[Stored], object]] = {
 }
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
-
-
-def _gpu_bytes(plan: Plan) -> float:
-    """Return a float, so that a figure too large for one fails here and not the whole scrape."""
-    return float(sum(gpu.planned_bytes for gpu in plan.gpus))
 
 
 def _gauge(name: str, help: str, *labels: str) -> GaugeMetricFamily:
@@ -74,7 +67,7 @@ class OperatorMetrics(Collector):
     def place(self, key: Key, outcome: Outcome, inventory: Inventory) -> None:
         """Note the GPU memory of each replica that has a node."""
         if outcome.stored and outcome.stored.plan.gpus:
-            size = _gpu_bytes(outcome.stored.plan)
+            size = float(outcome.stored.plan.gpu_bytes)
             targets = build.targets_in_use(outcome.stored, outcome.pods, inventory)
             self._placed[key] = [(target.offer.gpus[0].product, size) for target in targets]
         else:
@@ -117,8 +110,9 @@ class OperatorMetrics(Collector):
                     if each["type"] in OWN:
                         labels = [*key, each["type"], each["reason"]]
                         conditions.add_metric(labels, each["status"] == "True")
-                if plan := plan_of(model):
+                if plan := Plan.parse(status.get("plan")):
+                    # A figure too large for a float must fail here, and not the whole scrape.
                     planned.add_metric([*key, "host"], float(plan.host_bytes))
                     if plan.gpus:
-                        planned.add_metric([*key, "gpu"], _gpu_bytes(plan))
+                        planned.add_metric([*key, "gpu"], float(plan.gpu_bytes))
         return [conditions, desired, ready, planned]

@@ -14,8 +14,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from kubefit_core.cluster import api
-from kubefit_core.cluster.mirror import Key
-from kubefit_core.cluster.names import API_VERSION, KIND, Object, Owner
+from kubefit_core.cluster.names import API_VERSION, KIND, Key, Object, Owner
 from kubefit_operator.autoscale.scaler import Scaler
 from kubefit_operator.clock import Clock
 from kubefit_operator.cluster import polling
@@ -88,37 +87,25 @@ class Reconciler:
         children = Children(self._cluster, self._cache, Owner.of(model), self._settings)
         observed = Observed(model, now)  # what is reported if the children are a stranger's
         try:
-            if children.deployment:  # its pods are fenced, whatever stops the rest of this pass
-                await apply.network_policy(children)
-            if not build.awaits_first_plan(model):  # then the names were free a moment ago
-                await children.check_names()
+            await _secure(model, children)
             observed = self._observe(model, children, now)
-            outcome = await self._decide(observed, children)
-            await events.announce_weights(self._cluster, observed, outcome)
-            outcome = await self._apply(observed, outcome, children)
-        except NameTakenError as error:
-            outcome = _stopped(observed, Finding(Reason.NAME_TAKEN, str(error)))
-        except api.KubernetesError as error:
-            if not error.is_refusal:
-                raise
-            why = Finding(Reason.REJECTED, f"The API server refused: {sentence(str(error))}")
-            observed = self._observe(model, children, now)  # some writes may have gone through
-            outcome = _stopped(observed, why)
-            # The plan that the Deployment has must still scale, sleep and wake.
-            with suppress(api.KubernetesError, NameTakenError):
-                outcome = await self._apply(observed, outcome, children)
-        else:
-            self._metrics.count_replan(observed.stored, outcome.stored)
-            if (stored := outcome.stored) and stored.question and stored.planned_at == now:
-                self._job_slots.answered(stored.question)  # twins find it on the Deployment now
-            startup = await polling.startup(self._cluster, outcome.pods, now)
-            await self._report(observed, outcome, startup)
-            await children.prune(self._cache.jobs, but=outcome.planning.job)
-            return outcome, _recheck_seconds(outcome, startup)
 
-        # The pass was stopped. Its Job stays, so that the next try need not plan again.
-        await self._report(observed, outcome, polling.Startup())
-        return outcome, _UNWATCHED_SECONDS
+            outcome = await self._decide_plan(observed, children)
+            await events.announce_weights(self._cluster, observed, outcome)
+            outcome = await self._decide_volume_and_template(observed, outcome, children)
+
+            # The replicas come after the template is accepted, so a rejected one wakes nothing.
+            await apply.before_scaling(observed, outcome, children)
+            outcome = self.scaler.decide(observed, outcome)
+            await apply.after_scaling(observed, outcome, children)
+        except (NameTakenError, api.KubernetesError) as error:
+            return await self._stop(observed, children, error), _UNWATCHED_SECONDS
+
+        self._note_new_plan(observed, outcome)
+        startup = await polling.startup(self._cluster, outcome.pods, now)
+        await self._report(observed, outcome, startup)
+        await children.prune(self._cache.jobs, but=outcome.planning.job)
+        return outcome, _recheck_seconds(outcome, startup)
 
     def _observe(self, model: Object, children: Children, now: datetime) -> Observed:
         deployment = children.deployment
@@ -134,7 +121,7 @@ class Reconciler:
         )
         return self.scaler.observe(observed)
 
-    async def _decide(self, observed: Observed, children: Children) -> Outcome:
+    async def _decide_plan(self, observed: Observed, children: Children) -> Outcome:
         """Decides which plan the model is to serve, and starts a planning Job if it needs one."""
         if self.scaler.waits_for_turn(observed.owner.key):
             self._remedies.forget(observed.owner.key)  # room is on its way, so the pod is not stuck
@@ -143,10 +130,10 @@ class Reconciler:
         step = PlanningStep(observed, children, self._job_slots, self._upgrade_slots)
         return await step.decide(outcome)
 
-    async def _apply(self, observed: Observed, outcome: Outcome, children: Children) -> Outcome:
-        """Gives the plan a volume, a pod template and replicas, and writes the children."""
-        if outcome.stored is None:
-            return outcome
+    async def _decide_volume_and_template(
+        self, observed: Observed, outcome: Outcome, children: Children
+    ) -> Outcome:
+        """Gives the plan its cache volume, if it needs one, and the pod template that mounts it."""
         # A first claim replaces the pods, so it is made only once the template may change.
         may_add = cache_claim_in(observed.template) is not None
         outcome = await self.scaler.provide_volume(observed, outcome, children, may_add=may_add)
@@ -154,12 +141,38 @@ class Reconciler:
         if outcome.volume.is_due:
             outcome = await self.scaler.provide_volume(observed, outcome, children, may_add=True)
             outcome = template.decide(observed, outcome, children, self._upgrade_slots)
-
-        # The scaler comes after the template is accepted, so that a rejected one wakes nothing.
-        await apply.before_scaling(observed, outcome, children)
-        outcome = self.scaler.decide(observed, outcome)
-        await apply.after_scaling(observed, outcome, children)
         return outcome
+
+    async def _stop(
+        self, observed: Observed, children: Children, error: NameTakenError | api.KubernetesError
+    ) -> Outcome:
+        """Reports why a pass cannot go on. Its Job stays, so the next try need not plan again."""
+        if isinstance(error, NameTakenError):
+            outcome = _stopped(observed, Finding(Reason.NAME_TAKEN, str(error)))
+        elif error.is_rejection:
+            why = Finding(Reason.REJECTED, f"The API server refused: {sentence(str(error))}")
+            # Some writes may have gone through.
+            observed = self._observe(observed.model, children, observed.now)
+            outcome = await self._keep_serving(observed, _stopped(observed, why), children)
+        else:
+            raise error  # it may pass, so the queue tries again
+        await self._report(observed, outcome, polling.Startup())
+        return outcome
+
+    async def _keep_serving(self, observed: Observed, kept: Outcome, children: Children) -> Outcome:
+        """The plan that the Deployment has must still scale, sleep and wake, where it can."""
+        with suppress(api.KubernetesError, NameTakenError):
+            outcome = await self._decide_volume_and_template(observed, kept, children)
+            await apply.before_scaling(observed, outcome, children)
+            outcome = self.scaler.decide(observed, outcome)
+            await apply.after_scaling(observed, outcome, children)
+            return outcome
+        return kept
+
+    def _note_new_plan(self, observed: Observed, outcome: Outcome) -> None:
+        self._metrics.count_replan(observed.stored, outcome.stored)
+        if (stored := outcome.stored) and stored.question and stored.planned_at == observed.now:
+            self._job_slots.answered(stored.question)  # twins find it on the Deployment now
 
     async def _report(self, observed: Observed, outcome: Outcome, startup: polling.Startup) -> None:
         owner, inventory = observed.owner, self._cache.inventory
@@ -173,6 +186,14 @@ class Reconciler:
         news = [*events.changes(before, after), *outcome.news, *apply.news(observed, outcome)]
         for finding in {finding.reason: finding for finding in news}.values():
             await events.post(self._cluster, owner, finding, observed.now)
+
+
+async def _secure(model: Object, children: Children) -> None:
+    """Fences the model's pods, whatever stops the rest of the pass, and checks its names."""
+    if children.deployment:
+        await apply.network_policy(children)
+    if not build.awaits_first_plan(model):  # then the names were free a moment ago
+        await children.check_names()
 
 
 def _stopped(observed: Observed, why: Finding) -> Outcome:

@@ -10,14 +10,68 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, StrEnum
 
-from kubefit_core.cluster.names import HOLD, REVISION, Object, Owner, annotation
+from kubefit_core.cluster.names import HOLD, REVISION, Object, Owner, annotation, conditions_of
 from kubefit_operator.cluster.messages import ExceededQuota, Rejection
 from kubefit_operator.cluster.pods import Pods
-from kubefit_operator.reasons import Finding
+from kubefit_operator.reasons import Finding, Reason
 from kubefit_operator.records.autoscale import AutoscaleRecord
 from kubefit_operator.records.failure import PlanningFailure
 from kubefit_operator.records.stored import Stored
-from kubefit_operator.scaling_decision import ScalingDecision
+
+_WAITS_FOR_TURN = "It waits for its turn on hardware that other models are using."
+
+
+@dataclass(frozen=True)
+class ScalingDecision:
+    """What the scaler has decided for one model, and its words for the Ready condition.
+
+    A model that sleeps or wakes is Ready, since a request to it would be answered. So while it
+    wakes, a want of room that would be a fault in another model is only a wait, until its patience
+    runs out.
+    """
+
+    replicas: int
+    deployment_replicas: int
+    """These are fewer than `replicas` while a new pod could take another model's place."""
+    annotation: str
+    """This is the AutoscaleRecord as JSON, for the Deployment."""
+    note: str | None
+    """This tells the user why the model cannot sleep, or why waking will be slow."""
+    capabilities: tuple[str, ...]
+    owes_start: bool
+    """It may not sleep until a pod of its newest template has been ready."""
+    gave_way: bool
+    is_waking: bool
+    """It has slept, and has neither served nor failed since."""
+    waits_for_turn: bool
+    over_quota: bool
+    may_yet_find_room: bool
+    """It is too soon to call the want of a node, or of quota, a fault."""
+    lacks_only_room: bool
+    """No pod has failed, but it has waited too long for room that no other model can give it."""
+    just_placed: bool
+    """It is too soon to call a node's warning a fault."""
+    last_failure: Finding | None
+    """This is why its last pod could not start, if that pod has since given way."""
+
+    def ready(self, usual: Finding) -> Finding:
+        """Return the Ready condition, given what it would be without `autoscale`."""
+        reason, message = self._without_note(usual)
+        return Finding(reason, f"{message} {self.note}" if self.note else message)
+
+    def _without_note(self, usual: Finding) -> Finding:
+        if not self.replicas:
+            why = "It gave way to another model." if self.gave_way else "It is idle."
+            return Finding(Reason.SLEEPING, f"{why} A request through the gateway wakes it.")
+        if self.last_failure:
+            return self.last_failure
+        lacks_room = usual.reason == Reason.UNSCHEDULABLE or (
+            usual.reason == Reason.CANNOT_START and self.over_quota
+        )
+        if usual.reason == Reason.STARTING or (lacks_room and self.may_yet_find_room):
+            reason = Reason.WAKING if self.is_waking else Reason.STARTING
+            return Finding(reason, _WAITS_FOR_TURN if self.waits_for_turn else usual.message)
+        return usual
 
 
 @dataclass(frozen=True)
@@ -49,10 +103,8 @@ class Observed:
     @property
     def rejection(self) -> Rejection | None:
         """Why the API server will not create the Deployment's pods, while it will not."""
-        for condition in self.deployment.get("status", {}).get("conditions", ()):
-            if (condition["type"], condition["status"]) == ("ReplicaFailure", "True"):
-                return Rejection.of(condition["message"])
-        return None
+        failure = conditions_of(self.deployment).get("ReplicaFailure", {})
+        return Rejection.of(failure["message"]) if failure.get("status") == "True" else None
 
     @property
     def exceeded_quota(self) -> ExceededQuota | None:

@@ -9,19 +9,17 @@ are ready. If the engine dies later, the model stays: requests wait for the rest
 import asyncio
 import logging
 import os
-import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
 from pathlib import Path
-from typing import TypeVar
+
+from anyio import to_thread
 
 from kubefit_core import gguf_header, sources
 from kubefit_core.files import Role, main_file
 from kubefit_core.http.errors import unavailable
 from kubefit_core.memory.limits import queue_bytes
 from kubefit_core.plan import Plan
-from kubefit_core.sources.naming import is_remote
+from kubefit_core.sources import progress
 from kubefit_core.spec import ModelSpec
 from kubefit_server.metrics.activity import ActivityCounter
 from kubefit_server.metrics.counters import ServerMetrics
@@ -35,8 +33,6 @@ from kubefit_server.requests.served_model import ServedModel
 from kubefit_server.start_message import StartMessage
 
 log = logging.getLogger("kubefit")
-
-T = TypeVar("T")
 
 
 class ServerState:
@@ -91,7 +87,8 @@ class ServerState:
         if self.plan.gpus:
             self.gpus.start()
         began = time.monotonic()
-        paths = await in_background(self._download)
+        # With `asyncio.to_thread`, a server that was told to stop would first finish its download.
+        paths = await to_thread.run_sync(self._download, abandon_on_cancel=True)
         self.download_seconds = time.monotonic() - began
         self._loading_stage = "verifying the plan and loading the model"
         log.info("%s: %s", self.name, self._loading_stage)
@@ -116,7 +113,7 @@ class ServerState:
         self, path: Path, engine_client: EngineClient, prompt_client: PromptClient
     ) -> None:
         """Opens the server to requests, once both child processes are ready."""
-        metadata = await in_background(lambda: gguf_header.read(path).metadata)
+        metadata = await asyncio.to_thread(lambda: gguf_header.read(path).metadata)
         description = await prompt_client.start()
         ready = await engine_client.first_ready
         self.budget.size = queue_bytes(self.plan, ready.embedding_length)
@@ -137,11 +134,6 @@ class ServerState:
         log.info("%s is ready (verified in %.1f s)", self.name, ready.verify_seconds)
 
     def _download(self) -> dict[Role, Path]:
-        if not any(map(is_remote, self.plan.files)):
-            return sources.download_all(self.plan.files)
-        # Local files need no progress bar, and so need not wait for its import.
-        from kubefit_core.sources import progress
-
         with progress.shown(lambda line: log.info("%s: %s", self.name, line)) as show:
 
             def report(done: int, total: int) -> None:
@@ -149,22 +141,3 @@ class ServerState:
                 show(done, total)
 
             return sources.download_all(self.plan.files, report)
-
-
-async def in_background(work: Callable[[], T]) -> T:
-    """Runs blocking work on a daemon thread.
-
-    A process waits for the threads of `asyncio.to_thread` before it ends, so with that, a server
-    that was told to stop would first finish its download.
-    """
-    result: Future[T] = Future()
-    result.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except Exception as error:
-            result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)

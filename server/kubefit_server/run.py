@@ -13,12 +13,9 @@ from kubefit_core.http.listening import HttpServer, listen
 from kubefit_core.plan import Plan
 from kubefit_core.spec import ModelSpec
 from kubefit_server.advice import in_pod
-from kubefit_server.lifecycle import ServerState, in_background
+from kubefit_server.lifecycle import ServerState
 
 log = logging.getLogger("kubefit")
-
-# A Service goes on sending new requests for a moment after its pod is told to stop.
-_LINGER_SECONDS = 5
 
 
 def run(name: str, spec: ModelSpec, plan: Plan, host: str, port: int) -> None:
@@ -31,7 +28,7 @@ def run(name: str, spec: ModelSpec, plan: Plan, host: str, port: int) -> None:
 async def _serve(state: ServerState, host: str, port: int) -> None:
     running = asyncio.create_task(state.run())
     # FastAPI takes as long to import as a small model takes to load, so the two overlap.
-    await in_background(lambda: import_module("kubefit_server.api.app"))
+    await asyncio.to_thread(import_module, "kubefit_server.api.app")
     from kubefit_server.api.app import make_app
 
     http = HttpServer(make_app(state))
@@ -61,9 +58,9 @@ async def _drain(state: ServerState, signals: "asyncio.Queue[None]") -> None:
     # A model that goes to sleep does not linger, since no other replica is about to take over.
     # The gateway holds what is turned away, and wakes the model again.
     if in_pod() and state.up and not state.activity.going_to_sleep:
-        await asyncio.sleep(_LINGER_SECONDS)
+        await asyncio.sleep(pod.LINGER_SECONDS)
     state.why_closed = "The server is shutting down. Try again."
     with suppress(TimeoutError):
-        async with asyncio.timeout(pod.DRAIN_SECONDS - _LINGER_SECONDS):
+        async with asyncio.timeout(pod.DRAIN_SECONDS - pod.LINGER_SECONDS):
             while state.requests_in_hand and signals.empty():
                 await asyncio.sleep(0.05)

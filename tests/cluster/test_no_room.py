@@ -5,7 +5,7 @@ import json
 import pytest
 
 from kubefit_core.spec import ModelSpec
-from kubefit_operator.queries.cluster_offers import current_offers
+from kubefit_operator.queries import current_offers
 from tests.cluster import scenes
 from tests.cluster.scenes import uids
 from tests.operator.machines import GPU, node, whole

@@ -14,9 +14,9 @@ import pytest
 from dev import faulty, tiny
 from dev.observing import Audit, kill_operator
 from kubefit_core.cluster.pod import Pod
+from kubefit_operator import queries
 from kubefit_operator.cluster.pods import total_requests
 from kubefit_operator.hardware.nodes import amount
-from kubefit_operator.queries import model_status
 from tests.cluster import gateways, scenes
 
 scene, gateway = scenes.scene, gateways.gateway
@@ -125,7 +125,7 @@ def test_sleepers_outlast_their_source_and_the_operator(scene, sleepers):
         scene.eventually(lambda: not scene.kubectl.get("pods"))
 
     fall_asleep()
-    shown = model_status.current_models(scene.kubectl.namespace)
+    shown = queries.current_models(scene.kubectl.namespace)
     assert {(each.reason, each.desired, *each.notes) for each in shown} == {("Sleeping", 0)}
     assert scene.status("public")["capabilities"] == ["completion"]
     sleepers.source.instead = lambda request: (404, {}, b"")

@@ -72,12 +72,12 @@ def test_a_failed_pass_is_counted_and_timed():
         OperatorMetrics(),
         AsyncMock(**{"get.side_effect": api.KubernetesError(500, "down")}),
     )
-    view = ClusterCache(OperatorSettings())
+    cache = ClusterCache(OperatorSettings())
     identity = {"namespace": "team", "name": "qwen", "uid": "1", "resourceVersion": "1"}
-    view.models.put({"metadata": identity})
+    cache.models.put({"metadata": identity})
     with pytest.raises(api.KubernetesError):
         asyncio.run(
-            Reconciler(cluster, OperatorSettings(), view, metrics, print, Clock()).reconcile(KEY)
+            Reconciler(cluster, OperatorSettings(), cache, metrics, print, Clock()).reconcile(KEY)
         )
     assert read(metrics, "reconcile_errors_total") == 1
     assert read(metrics, "reconcile_duration_seconds_count") == 1

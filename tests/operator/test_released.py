@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from kubefit_core.cluster import api
-from kubefit_core.cluster.names import HOLD, PLAN, annotation
+from kubefit_core.cluster.names import AUTOSCALE_ANNOTATION, HOLD, PLAN, annotation
 from kubefit_core.planning_job import PlanAnswer
-from kubefit_operator.records.autoscale import AUTOSCALE_ANNOTATION, AutoscaleRecord
+from kubefit_operator.records.autoscale import AutoscaleRecord
 from kubefit_operator.records.failure import PlanningFailure
 from kubefit_operator.settings import SETTINGS_ENV
 from tests.operator.autoscale.sleepers import ASLEEP, WAKING, Sleepers

@@ -1,4 +1,4 @@
-"""The real reconciler, view and queue over an API server that is only a dict.
+"""The real reconciler, cache and queue over an API server that is only a dict.
 
 For sequences that would take minutes on the cluster. A test plays the Jobs and the pods.
 """
@@ -10,7 +10,7 @@ from itertools import count
 
 from kubefit_core import pod as inside
 from kubefit_core.cluster import api
-from kubefit_core.cluster.mirror import key_of
+from kubefit_core.cluster.names import key_of
 from kubefit_core.files import ModelFile
 from kubefit_core.planning_job import PlanAnswer, PlanRequest
 from kubefit_operator.clock import Clock
@@ -44,11 +44,11 @@ class World:
     def start(self, **values):
         """The operator starts, as after a Helm upgrade."""
         settings, self.queue = OperatorSettings(**values), {}
-        view = ClusterCache(settings)
-        view.on_model(self.queue.setdefault)
-        self.mirrors = {mirror.kind: mirror for mirror in view.mirrors}
+        cache = ClusterCache(settings)
+        cache.on_model(self.queue.setdefault)
+        self.mirrors = {mirror.kind: mirror for mirror in cache.mirrors}
         self.reconciler = Reconciler(
-            self, settings, view, OperatorMetrics(), self.queue.setdefault, self.clock
+            self, settings, cache, OperatorMetrics(), self.queue.setdefault, self.clock
         )
         for (kind, _), item in self.objects.items():
             self.mirrors[kind].put(item)

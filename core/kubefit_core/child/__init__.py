@@ -7,7 +7,6 @@ both directions, and the child ends when its parent closes it.
 
     process         starts a child, keeps the end of its log, and says how it ended
     wire            the messages' framing, and how a KubefitError crosses
-    channel         a blocking end of the socket; a child begins with `channel_to_parent`
-    blocking_child  the parent's end, for the planner and the download
+    channel         the blocking ends: a child's `channel_to_parent`, and a parent's `BlockingChild`
     async_child     the parent's end, for the server's event loop
 """

@@ -59,7 +59,7 @@ class KubernetesError(Exception):
         self.status = status
 
     @property
-    def is_refusal(self) -> bool:
+    def is_rejection(self) -> bool:
         """Whether validation, a quota or a policy rejected it, so that a retry would not help."""
         return self.status in (400, 403, 422)
 

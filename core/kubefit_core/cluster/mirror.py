@@ -12,16 +12,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.containment import contained
-from kubefit_core.cluster.names import Object
+from kubefit_core.cluster.names import Key, Object, key_of
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-
-Key = tuple[str, str]
-"""An object's namespace, empty if it has none, and its name."""
-
-
-def key_of(item: Object) -> Key:
-    return item["metadata"].get("namespace", ""), item["metadata"]["name"]
 
 
 def _version(item: Object) -> int:

@@ -8,6 +8,9 @@ from typing import Any
 
 Object = dict[str, Any]
 """A Kubernetes object, or a part of one, as JSON."""
+Labels = dict[str, str]
+Key = tuple[str, str]
+"""An object's namespace, empty if it has none, and its name."""
 
 API_VERSION = "kubefit.dev/v1alpha1"
 KIND = "ModelDeployment"
@@ -16,6 +19,7 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 COMPONENT = "app.kubernetes.io/component"
 ID = "kubefit.dev/id"
 MODEL = "kubefit.dev/model"  # a label; as an annotation it holds the name uncut
+CLAIM_LABEL = "kubefit.dev/claim-"  # the start of a label on the pods that mount one claim
 PLAN = "kubefit.dev/plan"
 QUESTION = "kubefit.dev/question"  # a hash of what a planning Job was asked
 PLANNED_AT = "kubefit.dev/planned-at"
@@ -23,7 +27,11 @@ REFRESH = "kubefit.dev/refresh"
 HOLD = "kubefit.dev/hold"
 UPGRADING = "kubefit.dev/upgrading"
 REVISION = "kubefit.dev/revision"
+AUTOSCALE_ANNOTATION = "kubefit.dev/autoscale"
 APPLIED = "kubefit.dev/applied"  # a hash of the manifest that a child was last written from
+
+SERVER, PLANNER = "server", "planner"  # each is a value of COMPONENT, and its container's name
+DOWNLOAD = "download"  # a server pod's init container
 
 _LONGEST = 63  # of a label value, a Service's name and a Job's
 
@@ -34,9 +42,23 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
+def key_of(item: Object) -> Key:
+    return item["metadata"].get("namespace", ""), item["metadata"]["name"]
+
+
+def conditions_of(item: Object) -> dict[str, Object]:
+    """Returns the conditions in an object's status, by their type."""
+    return {each["type"]: each for each in item.get("status", {}).get("conditions", ())}
+
+
 def annotation(item: Object | None, name: str) -> str:
     """Returns an annotation's value, which is empty if it or the object is absent."""
     return str((item or {}).get("metadata", {}).get("annotations", {}).get(name, ""))
+
+
+def owner_of(child: Object) -> Key:
+    """Returns the key of the model that an object belongs to, with an empty name if none."""
+    return child["metadata"]["namespace"], annotation(child, MODEL)
 
 
 def selector(labels: dict[str, str]) -> str:
@@ -56,7 +78,7 @@ class Owner:
         return cls(*(model["metadata"][key] for key in ("namespace", "name", "uid")))
 
     @property
-    def key(self) -> tuple[str, str]:
+    def key(self) -> Key:
         return self.namespace, self.name
 
     @property

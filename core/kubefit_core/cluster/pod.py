@@ -7,7 +7,7 @@ as empty or None. Kubernetes' messages are passed on as they are, and are not in
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from kubefit_core.cluster.names import Object
+from kubefit_core.cluster.names import Object, conditions_of
 
 
 def _time(stamp: str | None) -> datetime | None:
@@ -81,6 +81,8 @@ class Pod:
     node: str
     """It is empty until the pod is scheduled."""
     address: str
+    ports: dict[str, int]
+    """The containers' ports, by name."""
     requests: tuple[dict[str, str], ...]
     """The resources that each container requests, as Kubernetes' quantities."""
     has_device_claims: bool
@@ -99,7 +101,7 @@ class Pod:
     @classmethod
     def of(cls, pod: Object) -> "Pod":
         metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
-        conditions = {each["type"]: each for each in status.get("conditions", ())}
+        conditions = conditions_of(pod)
         ready, scheduled = conditions.get("Ready", {}), conditions.get("PodScheduled", {})
         node = spec.get("nodeName", "")
         return cls(
@@ -112,6 +114,11 @@ class Pod:
             deletion_deadline=_time(metadata.get("deletionTimestamp")),
             node=node,
             address=status.get("podIP", ""),
+            ports={
+                port.get("name", ""): port["containerPort"]
+                for container in spec["containers"]
+                for port in container.get("ports", ())
+            },
             requests=requests_in(spec),
             has_device_claims=bool(spec.get("resourceClaims")),
             is_ready=ready.get("status") == "True",

@@ -24,7 +24,8 @@ import aiohttp
 import kopf
 
 from kubefit_core.cluster import api
-from kubefit_core.cluster.mirror import Mirror, key_of
+from kubefit_core.cluster.mirror import Mirror
+from kubefit_core.cluster.names import key_of
 from kubefit_core.errors import KubefitError
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""Keeps a request from the wrong model.
+"""The headers between a gateway and a server, of which one keeps a request from the wrong model.
 
 An ended pod's address is soon another's, perhaps of a model of the same name in another namespace,
 and a gateway that cannot reach the API server does not hear of it. So it says whom it means.
@@ -9,15 +9,13 @@ import os
 from kubefit_core.http.errors import unavailable
 
 HEADER = "x-kubefit-for"
+LOAD_HEADER = "x-kubefit-load"
+"""A server says in this header how many requests it has in hand, from all gateways together."""
 NAMESPACE_ENV = "KUBEFIT_NAMESPACE"
 
 
 def address_of(namespace: str, name: str) -> str:
     return f"{namespace}/{name}"
-
-
-def own_address(own_name: str) -> str:
-    return address_of(os.environ.get(NAMESPACE_ENV, ""), own_name)
 
 
 def addressed_to(namespace: str, name: str) -> dict[str, str]:

@@ -12,10 +12,6 @@ class ApiError(Exception):
         self.param = param
         self.headers = {"Retry-After": "1"} if status in (429, 503) else {}
 
-    @property
-    def outcome(self) -> str:
-        return outcome_of(self.status)
-
 
 def outcome_of(status: int) -> str:
     """Gives the `outcome` label under which metrics count a response."""

@@ -75,12 +75,11 @@ def tags(
 
 def running(tag: dict[str, Any], plan: Plan) -> dict[str, Any]:
     """Returns an entry of `/api/ps`, from the model's entry of `/api/tags`."""
-    vram = sum(gpu.planned_bytes for gpu in plan.gpus)
     # `ollama ps` shows the rest as the share on the CPU.
-    size = vram if plan.placement == "gpu" else vram + plan.host_bytes
+    size = plan.gpu_bytes if plan.placement == "gpu" else plan.gpu_bytes + plan.host_bytes
     return tag | {
         "size": size,
-        "size_vram": vram,
+        "size_vram": plan.gpu_bytes,
         "context_length": plan.context,
         "expires_at": datetime(2262, 1, 1, tzinfo=UTC),  # that is, never
     }

@@ -8,9 +8,6 @@ from typing import Any
 from kubefit_core.http.errors import ApiError
 from kubefit_core.units import format_bytes
 
-LOAD_HEADER = "x-kubefit-load"
-"""A server says in this header how many requests it has in hand, from all gateways together."""
-
 _BODY_SECONDS = 60
 
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]

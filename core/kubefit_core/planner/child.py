@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, Self, cast
 
-from kubefit_core.child.blocking_child import BlockingChild
+from kubefit_core.child.channel import BlockingChild
 from kubefit_core.child.process import ChildExit, ChildProcess
 from kubefit_core.child.wire import Pickled
 from kubefit_core.errors import KubefitError

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 
-from kubefit_core.child.blocking_child import BlockingChild
+from kubefit_core.child.channel import BlockingChild
 from kubefit_core.child.process import ChildExit, ChildProcess
 from kubefit_core.child.wire import WireMessage
 from kubefit_core.files import ModelFile

@@ -7,7 +7,6 @@ import httpx2
 
 from kubefit_core.files import ModelFile
 from kubefit_core.sources import client, credentials, hub_names
-from kubefit_core.sources.client import Address
 
 _KEYS = "HF_TOKEN"
 
@@ -48,10 +47,10 @@ def resolve(model: str) -> tuple[ModelFile, ...]:
     )
 
 
-def address(url: str) -> Address:
+def address(url: str) -> client.Address:
     repository, _, rest = url.removeprefix("hf://").partition("@")
     name, token = f"hf://{repository}/{unquote(rest.partition('/')[2])}", _token()
-    return Address(
+    return client.Address(
         name, f"{_endpoint()}/{repository}/resolve/{rest}", _KEYS, token and f"Bearer {token}"
     )
 

@@ -14,7 +14,6 @@ from kubefit_core.files import ModelFile
 from kubefit_core.pod import REGISTRY_MIRRORS_ENV
 from kubefit_core.record import Record
 from kubefit_core.sources import client, credentials, modelfile
-from kubefit_core.sources.client import Address
 from kubefit_core.sources.naming import SourceError, TransientError, is_model, shards
 from kubefit_core.sources.registry_login import login
 from kubefit_core.units import MIB
@@ -162,12 +161,12 @@ def _model_layers(where: str, layers: tuple[_Layer, ...]) -> list[_Layer]:
     )
 
 
-def address(url: str) -> Address:
+def address(url: str) -> client.Address:
     host, name, digest = parse("oci", url.removeprefix("oci://"))
     return _address(url, host, name, f"blobs/{digest}")
 
 
-def _address(shown: str, host: str, name: str, path: str) -> Address:
+def _address(shown: str, host: str, name: str, path: str) -> client.Address:
     """Addresses the host's mirror if it has one. A mirror's own path goes before the name."""
     mirrors = json.loads(os.environ.get(REGISTRY_MIRRORS_ENV) or "{}")
     local = host.partition(":")[0] in ("localhost", "127.0.0.1")
@@ -176,4 +175,4 @@ def _address(shown: str, host: str, name: str, path: str) -> Address:
     server, slash, prefix = rest.partition("/")
     repository = f"{scheme}://{server}/v2{slash}{prefix}/{name}"
     auth = login(repository, credentials.for_registry(server.lower()))
-    return Address(shown, f"{repository}/{path}", _KEYS, auth=auth)
+    return client.Address(shown, f"{repository}/{path}", _KEYS, auth=auth)

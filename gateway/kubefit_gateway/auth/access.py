@@ -8,7 +8,6 @@ from pathlib import Path
 from kubefit_core.http.errors import ApiError
 from kubefit_core.http.keys import Keys, Line
 from kubefit_gateway.auth import grants
-from kubefit_gateway.auth.grants import ALL, Grants, Namespaces
 from kubefit_gateway.metrics import GatewayMetrics
 
 log = logging.getLogger("kubefit")
@@ -17,7 +16,7 @@ log = logging.getLogger("kubefit")
 class Access:
     def __init__(self, folder: Path, metrics: GatewayMetrics) -> None:
         self._folder, self._metrics = folder, metrics
-        self._grants: Grants | None = None
+        self._grants: grants.Grants | None = None
         self._keys = Keys(folder, self._parse)
 
     async def keep_reading(self) -> None:
@@ -29,7 +28,7 @@ class Access:
     def check(self, key: bytes, namespace: str) -> None:
         """Raises a 401 or a 403 that hides whether the namespace exists, and quotes no key."""
         allowed = self._keys.check(key)
-        if ALL not in allowed and namespace not in allowed:
+        if grants.ALL not in allowed and namespace not in allowed:
             raise ApiError(
                 403,
                 "permission_denied",
@@ -37,7 +36,7 @@ class Access:
                 "Begin the path with one of its own, as in /NAMESPACE/v1.",
             )
 
-    def _parse(self, lines: Iterable[Line]) -> dict[bytes, Namespaces]:
+    def _parse(self, lines: Iterable[Line]) -> dict[bytes, grants.Namespaces]:
         found = grants.parse(lines)
         if found != self._grants:
             self._grants = found

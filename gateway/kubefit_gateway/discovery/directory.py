@@ -9,12 +9,11 @@ from functools import cached_property
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.mirror import Mirror
-from kubefit_core.cluster.names import COMPONENT, MANAGED_BY, Object, selector
+from kubefit_core.cluster.names import COMPONENT, MANAGED_BY, SERVER, Object, selector
 from kubefit_core.http.errors import ApiError, invalid
 from kubefit_core.http.models import plain
 from kubefit_core.memory.limits import max_body_bytes
-from kubefit_gateway.discovery.model import RoutedModel, model_essentials
-from kubefit_gateway.discovery.replica import pod_essentials
+from kubefit_gateway.discovery.model import RoutedModel, model_essentials, pod_essentials
 from kubefit_gateway.metrics import GatewayMetrics
 
 _NAMES_IN_AN_ERROR = 100
@@ -82,7 +81,7 @@ class Directory:
         self._pods = Mirror(
             api.PODS,
             namespaces,
-            labels=selector({MANAGED_BY: "kubefit", COMPONENT: "server"}),
+            labels=selector({MANAGED_BY: "kubefit", COMPONENT: SERVER}),
             trim=pod_essentials,
             groups=lambda pod: [(pod["namespace"], pod["model"])],
         )

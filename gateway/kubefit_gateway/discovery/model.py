@@ -1,13 +1,13 @@
 """One ModelDeployment: its names, its replicas, and whether it is worth waiting for."""
 
 import asyncio
+import time
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from kubefit_core.cluster.names import Object
-from kubefit_core.cluster.status import plan_of
+from kubefit_core.cluster.names import MODEL, SERVER, Object, conditions_of
+from kubefit_core.cluster.pod import Pod
 from kubefit_core.plan import Plan
-from kubefit_gateway.discovery.replica import Replica
 from kubefit_gateway.metrics import ModelSeries
 
 # After OutOfMemory the operator plans again, and gives another reason once it has given up.
@@ -15,11 +15,65 @@ _ON_ITS_WAY = ("Planning", "Starting", "OutOfMemory")
 # This allows for the time from a pod's end until the next has its room, and status says so.
 _HANDOVER_SECONDS = 30
 
+# Under load a replica answers far more often than this, so an older report means that it is quiet.
+_REPORT_SECONDS = 2
+
+
+def pod_essentials(item: Object) -> Object:
+    """Returns what the gateway keeps of a pod."""
+    pod = Pod.of(item)
+    server = pod.container(SERVER)
+    port = pod.ports.get("http")
+    host = f"[{pod.address}]" if ":" in pod.address else pod.address
+    is_stuck = server.waiting_reason and not server.is_being_set_up
+    return {
+        "namespace": pod.namespace,
+        "name": pod.name,
+        "model": pod.annotations.get(MODEL, ""),
+        "url": f"http://{host}:{port}" if host and port and not pod.has_ended else None,
+        "ready": pod.is_ready,
+        "leaving": pod.deletion_deadline is not None,
+        "placed": bool(pod.node) and not pod.has_ended and not is_stuck,
+        # The kubelet starts a container again at once, the first time that it ends.
+        "running": server.is_running or (server.has_ended and not server.restarts),
+    }
+
+
+@dataclass(slots=True, eq=False)
+class Replica:
+    """A pod that has an address and is not being deleted."""
+
+    name: str
+    url: str
+    ready: bool = False
+    """This is the kubelet's word, which is seconds behind."""
+    serving: bool = False
+    """This is the latest word, be it the kubelet's, a failed request's or a probe's."""
+    probing: asyncio.Task[None] | None = None
+    """This task is asking it whether it is ready."""
+    requests: int = 0
+    """It has this many in hand from this gateway."""
+    tokens: dict[bytes, str] = field(default_factory=dict)
+    """It takes these in place of the keys that are in its `apiKeySecret` too."""
+    _others_requests: int = 0
+    _reported_at: float = -float("inf")
+
+    @property
+    def load(self) -> int:
+        """How many requests it has in hand, from all gateways and direct callers."""
+        is_fresh = time.monotonic() - self._reported_at < _REPORT_SECONDS
+        return self.requests + (self._others_requests if is_fresh else 0)
+
+    def report(self, load: int) -> None:
+        """Takes the load that the replica has stated with a response."""
+        self._others_requests = max(0, load - self.requests)
+        self._reported_at = time.monotonic()
+
 
 def model_essentials(model: Object) -> Object:
     """Returns what the gateway keeps of a ModelDeployment."""
     metadata, spec, status = model["metadata"], model["spec"], model.get("status", {})
-    ready: Object = next((c for c in status.get("conditions", ()) if c["type"] == "Ready"), {})
+    ready = conditions_of(model).get("Ready", {})
     current = ready.get("observedGeneration") == metadata["generation"]
     return {
         "namespace": metadata["namespace"],
@@ -28,7 +82,7 @@ def model_essentials(model: Object) -> Object:
         "created": metadata["creationTimestamp"],
         "aliases": spec.get("aliases", []),
         "autoscales": "autoscale" in spec,
-        "plan": plan_of(model),
+        "plan": Plan.parse(status.get("plan")),
         "capabilities": status.get("capabilities"),
         "ready": {key: ready[key] for key in ("status", "reason", "message")} if current else None,
     }

@@ -12,8 +12,7 @@ from kubefit_core.http.addressing import address_of, addressed_to
 from kubefit_core.http.errors import ApiError
 from kubefit_core.http.keys import wrong_key
 from kubefit_gateway.auth.pseudonyms import pseudonym
-from kubefit_gateway.discovery.model import RoutedModel
-from kubefit_gateway.discovery.replica import Replica
+from kubefit_gateway.discovery.model import Replica, RoutedModel
 from kubefit_gateway.request import GatewayRequest
 
 _TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=2)

@@ -18,8 +18,7 @@ from kubefit_core.cluster import api
 from kubefit_core.cluster.names import API_VERSION, KIND
 from kubefit_core.http.addressing import addressed_to
 from kubefit_core.http.errors import unavailable
-from kubefit_gateway.discovery.model import RoutedModel
-from kubefit_gateway.discovery.replica import Replica
+from kubefit_gateway.discovery.model import Replica, RoutedModel
 from kubefit_gateway.failures import described
 from kubefit_gateway.request import GatewayRequest
 

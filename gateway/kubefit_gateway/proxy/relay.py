@@ -12,12 +12,10 @@ from collections.abc import AsyncIterator
 
 import aiohttp
 
-from kubefit_core.http.addressing import addressed_to
+from kubefit_core.http.addressing import LOAD_HEADER, addressed_to
 from kubefit_core.http.errors import ApiError
-from kubefit_core.http.receiving import LOAD_HEADER
 from kubefit_core.units import KIB
-from kubefit_gateway.discovery.model import RoutedModel
-from kubefit_gateway.discovery.replica import Replica
+from kubefit_gateway.discovery.model import Replica, RoutedModel
 from kubefit_gateway.failures import described
 from kubefit_gateway.proxy import credentials, routing, streaming
 from kubefit_gateway.proxy.holding import Holding

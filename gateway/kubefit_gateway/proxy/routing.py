@@ -13,7 +13,7 @@ import hashlib
 import random
 from collections.abc import Sequence
 
-from kubefit_gateway.discovery.replica import Replica
+from kubefit_gateway.discovery.model import Replica
 
 # A replica's queue may grow this far above the mean before a cached prefix is not worth the wait.
 _IMBALANCE = 1.25

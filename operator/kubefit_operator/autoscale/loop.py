@@ -19,7 +19,7 @@ from functools import partial
 import aiohttp
 
 from kubefit_core.cluster.containment import contained
-from kubefit_core.cluster.mirror import Key
+from kubefit_core.cluster.names import Key
 from kubefit_operator.autoscale import replicas
 from kubefit_operator.autoscale.model import QUIET_SECONDS, ActivityReading, ScaledModel
 from kubefit_operator.autoscale.poller import ActivityPoller

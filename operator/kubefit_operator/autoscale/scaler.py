@@ -15,8 +15,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from kubefit_core.cluster import api
-from kubefit_core.cluster.mirror import Key
-from kubefit_core.cluster.names import REVISION, annotation, digest
+from kubefit_core.cluster.names import REVISION, Key, annotation, conditions_of, digest
 from kubefit_core.spec import AutoscaleSpec
 from kubefit_operator.autoscale.loop import ScalingLoop
 from kubefit_operator.autoscale.model import ScaledModel
@@ -28,9 +27,8 @@ from kubefit_operator.cluster.children import Children
 from kubefit_operator.reasons import Finding, Reason
 from kubefit_operator.records.autoscale import AutoscaleRecord
 from kubefit_operator.rollout.cache_volume import VolumeProvider
-from kubefit_operator.scaling_decision import ScalingDecision
 from kubefit_operator.settings import OperatorSettings
-from kubefit_operator.state import Observed, Outcome
+from kubefit_operator.state import Observed, Outcome, ScalingDecision
 
 # A volume that has just left another node, or a race in the kubelet, gives warnings that pass.
 _SET_UP_SECONDS = 120
@@ -192,8 +190,7 @@ class Scaler:
         if not tracked or not outcome.stored:
             return outcome
         status = observed.model.get("status", {})
-        conditions = {each["type"]: each for each in status.get("conditions", ())}
-        last_reason = conditions.get("Ready", {}).get("reason")
+        last_reason = conditions_of(observed.model).get("Ready", {}).get("reason")
         spec, record = tracked.spec, tracked.volumes.record
         rules = ScalingRules(
             self._min_replicas(spec), spec.most, spec.idle_seconds, outcome.stored.plan.concurrency

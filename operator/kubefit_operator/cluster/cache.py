@@ -10,15 +10,18 @@ import asyncio
 from collections.abc import Callable, Hashable, Sequence
 
 from kubefit_core.cluster import api
-from kubefit_core.cluster.mirror import Key, Mirror, key_of, without_bookkeeping
+from kubefit_core.cluster.mirror import Mirror, without_bookkeeping
 from kubefit_core.cluster.names import (
     MANAGED_BY,
     MODEL,
     QUESTION,
     UPGRADING,
+    Key,
     Object,
     annotation,
     digest,
+    key_of,
+    owner_of,
 )
 from kubefit_core.cluster.pod import Pod
 from kubefit_core.spec import ModelSpec
@@ -26,11 +29,6 @@ from kubefit_operator.hardware import dra, nodes
 from kubefit_operator.hardware.offers import ClusterOffers, Inventory, offers_for
 from kubefit_operator.records.pins import model_essentials
 from kubefit_operator.settings import OperatorSettings
-
-
-def owner_of(child: Object) -> Key:
-    """Returns the key of the model that an object belongs to, with an empty name if none."""
-    return child["metadata"]["namespace"], annotation(child, MODEL)
 
 
 def _by_owner(child: Object) -> list[Key]:
@@ -161,7 +159,7 @@ class ClusterCache:
         self._inventory = self._inventory or Inventory.of(*self._hardware)
         return self._inventory
 
-    def market(self, spec: ModelSpec) -> ClusterOffers:
+    def offers(self, spec: ModelSpec) -> ClusterOffers:
         """Returns the offers for a spec, which are kept for all that may use the same nodes."""
         reach = nodes.node_selector(spec), nodes.tolerations(spec, gpu_taints=False)
         key = digest(spec.placement == "cpu", reach)

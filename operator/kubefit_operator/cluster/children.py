@@ -8,14 +8,13 @@ next pass could act on a stale plan. An object that is not the model's is never 
 from dataclasses import dataclass
 
 from kubefit_core.cluster import api
-from kubefit_core.cluster.mirror import Mirror, key_of
-from kubefit_core.cluster.names import COMPONENT, Object, Owner
+from kubefit_core.cluster.mirror import Mirror
+from kubefit_core.cluster.names import COMPONENT, SERVER, Object, Owner, key_of
 from kubefit_core.cluster.pod import Pod
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.cluster import drift
 from kubefit_operator.cluster.cache import ClusterCache
 from kubefit_operator.manifests import source
-from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.settings import OperatorSettings
 
 # An apply puts our port beside one whose number was edited, and the two then clash by name. So

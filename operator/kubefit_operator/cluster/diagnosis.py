@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
+from kubefit_core.cluster.names import DOWNLOAD, SERVER
 from kubefit_core.cluster.pod import Container, Pod
 from kubefit_core.shortage import Shortage
 from kubefit_core.sources.progress import DownloadFailure
 from kubefit_operator.cluster import messages
-from kubefit_operator.manifests.scheduling import SERVER
-from kubefit_operator.manifests.source import DOWNLOAD
 from kubefit_operator.reasons import Finding, Reason, sentence
 
 

@@ -8,7 +8,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from kubefit_core.cluster.mirror import Key
+from kubefit_core.cluster.names import Key
 
 logger = logging.getLogger(__name__)
 

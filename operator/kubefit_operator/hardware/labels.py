@@ -10,9 +10,10 @@ from functools import partial
 from typing import NamedTuple
 
 from kubefit_core import cards
+from kubefit_core.cluster.names import Labels
 from kubefit_core.offer import Gpu, Sharing
 from kubefit_core.units import GIB, MIB
-from kubefit_operator.hardware.target import Labels, Requirement, UnusableError, require_same
+from kubefit_operator.hardware.target import Requirement, UnusableError, require_same
 
 GPU = "nvidia.com/gpu"
 GKE_SHARING = "cloud.google.com/gke-gpu-sharing-strategy"

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from kubernetes.utils.quantity import parse_quantity
 
-from kubefit_core.cluster.names import Object
+from kubefit_core.cluster.names import Labels, Object
 from kubefit_core.offer import Offer
 from kubefit_core.spec import ModelSpec
 from kubefit_core.units import GIB, MIB
-from kubefit_operator.hardware.target import Labels
 
 # These are the taints that keep other pods off GPU nodes: NVIDIA's usual one, and that of AKS.
 _GPU_TOLERATIONS: tuple[Object, ...] = (

@@ -13,14 +13,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from kubefit_core.cluster.names import Object, digest
+from kubefit_core.cluster.names import Labels, Object, digest
 from kubefit_core.offer import Offer
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.hardware import advertised, device_plugin, dra, nodes, pools
 from kubefit_operator.hardware.target import (
     ARCHITECTURE,
     LINUX,
-    Labels,
     Target,
     UnusableError,
     require_same,

@@ -7,12 +7,12 @@ Its declaration outranks whatever its nodes say of themselves.
 from functools import partial
 
 from kubefit_core import cards
-from kubefit_core.cluster.names import Object
+from kubefit_core.cluster.names import Labels, Object
 from kubefit_core.offer import Offer
 from kubefit_core.units import parse_bytes
 from kubefit_operator.hardware.labels import make_gpu
 from kubefit_operator.hardware.nodes import gpu_units, selects
-from kubefit_operator.hardware.target import GpuGroup, Labels, Target, UnusableError, require_same
+from kubefit_operator.hardware.target import GpuGroup, Target, UnusableError, require_same
 from kubefit_operator.settings import GpuPool, OperatorSettings
 
 # Every node has these labels, so an autoscaler can honour them without the pool declaring them.

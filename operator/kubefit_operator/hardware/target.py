@@ -7,11 +7,9 @@ choose any node of that kind, including one that joins later.
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
-from kubefit_core.cluster.names import Object
+from kubefit_core.cluster.names import Labels, Object
 from kubefit_core.offer import Offer
 from kubefit_core.record import Record
-
-Labels = dict[str, str]
 
 HOSTNAME = "kubernetes.io/hostname"
 ARCHITECTURE = "kubernetes.io/arch"

@@ -5,7 +5,7 @@ and no model file. It finds its PlanRequest in a variable, and prints its answer
 """
 
 from kubefit_core import pod
-from kubefit_core.cluster.names import QUESTION, Object, Owner, digest
+from kubefit_core.cluster.names import PLANNER, QUESTION, Object, Owner, digest
 from kubefit_core.correction import Correction
 from kubefit_core.files import ModelFile
 from kubefit_core.offer import Offer
@@ -21,8 +21,6 @@ from kubefit_operator.manifests.template import (
     verbatim,
 )
 from kubefit_operator.settings import OperatorSettings
-
-PLANNER = "planner"
 
 DEADLINE_SECONDS = 600  # planning takes seconds; the rest is for a new node and an image pull
 

@@ -1,9 +1,8 @@
 """Builds a model's PodDisruptionBudget and NetworkPolicy."""
 
 from kubefit_core import pod
-from kubefit_core.cluster.names import Object, Owner
-from kubefit_operator.hardware.target import Labels, Requirement, require_same
-from kubefit_operator.manifests.scheduling import SERVER
+from kubefit_core.cluster.names import SERVER, Labels, Object, Owner
+from kubefit_operator.hardware.target import Requirement, require_same
 
 
 def _metadata(owner: Owner) -> Object:

@@ -4,13 +4,12 @@ A plan may fit several targets. The pod requires any one of them and prefers the
 order, so the scheduler takes the best that has room.
 """
 
-from kubefit_core.cluster.names import Object, Owner, digest
+from kubefit_core.cluster.names import SERVER, Object, Owner, digest
 from kubefit_operator.hardware import nodes
 from kubefit_operator.hardware.target import HOSTNAME, Requirement
 from kubefit_operator.manifests.template import quantity, unique
 from kubefit_operator.records.stored import Stored
 
-SERVER = "server"
 _CLAIM = "gpus"
 
 # The scheduler scales the best weight among the feasible nodes to 200 points. A third of it for

@@ -6,6 +6,7 @@ from kubefit_core.cluster.names import (
     PLANNED_AT,
     QUESTION,
     REVISION,
+    SERVER,
     UPGRADING,
     Object,
     Owner,
@@ -14,7 +15,6 @@ from kubefit_core.cluster.names import (
 )
 from kubefit_core.http.addressing import NAMESPACE_ENV
 from kubefit_operator.manifests import scheduling, source
-from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.manifests.template import (
     CACHE_DIR,
     hide_unrequested_gpus,

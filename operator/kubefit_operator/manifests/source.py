@@ -7,12 +7,9 @@ claims that several nodes can mount at once.
 import json
 
 from kubefit_core import pod
-from kubefit_core.cluster.names import Object, digest
+from kubefit_core.cluster.names import CLAIM_LABEL, DOWNLOAD, Object, digest
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.settings import OperatorSettings
-
-DOWNLOAD = "download"
-CLAIM_LABEL = "kubefit.dev/claim-"
 
 _SOURCE_DIR, _SHARED_CACHE_DIR = "/source", "/models"
 _CACHE_VOLUME = "models"

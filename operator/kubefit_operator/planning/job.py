@@ -13,15 +13,14 @@ import re
 from datetime import datetime, timedelta
 
 from kubefit_core.cluster import api
-from kubefit_core.cluster.mirror import key_of
-from kubefit_core.cluster.names import PLANNED_AT, QUESTION, Object, annotation
+from kubefit_core.cluster.names import PLANNED_AT, PLANNER, QUESTION, Object, annotation, key_of
 from kubefit_core.cluster.pod import Pod
 from kubefit_core.plan import PLAN_VERSION, Plan, Refusal
 from kubefit_core.planning_job import PlanAnswer
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.cluster import diagnosis, messages, polling
 from kubefit_operator.cluster.children import Children
-from kubefit_operator.manifests.job import DEADLINE_SECONDS, PLANNER, planning_job
+from kubefit_operator.manifests.job import DEADLINE_SECONDS, planning_job
 from kubefit_operator.planning import job_slots, oom
 from kubefit_operator.reasons import Finding, Reason, sentence
 from kubefit_operator.records.failure import PlanningFailure
@@ -49,7 +48,7 @@ class PlanningJob:
         self._inputs = inputs.changed(correction=self._recovery and self._recovery.correction)
         pin = Pin.of(old) if old else Pin.on(observed.model)
         self._files = pin.files_for(inputs) if pin else None
-        self._offered = children.cache.market(spec)  # nodes may change while the answer is read
+        self._offered = children.cache.offers(spec)  # nodes may change while the answer is read
         self._manifest = planning_job(
             children.owner,
             spec,

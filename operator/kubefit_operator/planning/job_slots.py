@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 
-from kubefit_core.cluster.mirror import Key, Mirror, key_of
-from kubefit_core.cluster.names import QUESTION, Object, annotation
+from kubefit_core.cluster.mirror import Mirror
+from kubefit_core.cluster.names import QUESTION, Key, Object, annotation, conditions_of, key_of
 from kubefit_operator.clock import Clock
 
 # Ten times what planning takes. A Job that runs longer makes way for models that wait, and one
@@ -18,8 +18,7 @@ FAIR_SECONDS = 60
 
 
 def has_ended(job: Object) -> bool:
-    conditions = job.get("status", {}).get("conditions", ())
-    return any(condition["type"] in ("Failed", "Complete") for condition in conditions)
+    return any(kind in ("Failed", "Complete") for kind in conditions_of(job))
 
 
 def age_seconds(job: Object, now: datetime) -> float:

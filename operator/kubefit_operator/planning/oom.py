@@ -117,7 +117,7 @@ def _new_shortage(pods: Pods, stored: Stored) -> OutOfMemory | None:
 def _predates(pod: Pod, stored: Stored) -> bool:
     """A pod that outlives a refresh still shows its last exit, which teaches nothing new."""
     if not stored.planned_at:
-        return pod.is_ready
+        return not stored.question and pod.is_ready  # the age of such a plan is not known
     ended = active_container(pod).last_exit
     planned_at = stored.planned_at.replace(microsecond=0)  # the kubelet's times are in seconds
     return bool(ended and ended.finished_at and ended.finished_at < planned_at)

@@ -39,7 +39,7 @@ class PlanningStep:
         refresh = annotation(model, REFRESH)
         inputs = PlanInputs.of(spec, refresh, self.children.settings)
         is_stuck = outcome.remedy is Remedy.MOVE
-        offers = self.children.cache.market(spec).digest if is_stuck else None
+        offers = self.children.cache.offers(spec).digest if is_stuck else None
         reason = why_plan(stored, spec, inputs, offers)
 
         if stored is None or reason is PlanReason.EDIT:

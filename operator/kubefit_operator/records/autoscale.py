@@ -1,9 +1,7 @@
 """Keeps on the Deployment what a restarted operator must know of an autoscaled model."""
 
-from kubefit_core.cluster.names import REVISION, Object, annotation
+from kubefit_core.cluster.names import AUTOSCALE_ANNOTATION, REVISION, Object, annotation
 from kubefit_core.record import Record
-
-AUTOSCALE_ANNOTATION = "kubefit.dev/autoscale"
 
 
 class AutoscaleRecord(Record):

@@ -13,8 +13,8 @@ from pydantic import Field
 
 from kubefit_core.cluster.mirror import LAST_APPLIED, without_bookkeeping
 from kubefit_core.cluster.names import REFRESH, Object, annotation
-from kubefit_core.cluster.status import plan_of
 from kubefit_core.files import ModelFile, main_file
+from kubefit_core.plan import Plan
 from kubefit_core.record import Record
 from kubefit_core.sources.naming import shown
 from kubefit_core.spec import ModelSpec
@@ -66,9 +66,10 @@ def _in_plan(model: Object) -> Pin | None:
     They are of the present source if the status says that the present spec has a plan. A restore
     sets the generation back to 1, whatever the status has observed.
     """
-    if not (plan := plan_of(model)) or not plan.files:
+    status = model.get("status", {})
+    if not (plan := Plan.parse(status.get("plan"))) or not plan.files:
         return None
-    status, spec = model["status"], ModelSpec.parse(model.get("spec"))
+    spec = ModelSpec.parse(model.get("spec"))
     is_current = model["metadata"].get("generation") in (1, status.get("observedGeneration"))
     fits = any(c.get("reason") == Reason.FITS for c in status.get("conditions", ()))
     source = source_hash(spec, annotation(model, REFRESH)) if spec and is_current and fits else None

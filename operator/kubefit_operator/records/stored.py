@@ -9,7 +9,7 @@ wrote and this one does not know are ignored.
 from collections.abc import Set
 from datetime import datetime
 
-from kubefit_core.cluster.names import PLAN, Object, annotation, digest
+from kubefit_core.cluster.names import PLAN, Labels, Object, annotation, digest
 from kubefit_core.correction import Correction
 from kubefit_core.plan import PLAN_VERSION, Plan
 from kubefit_core.record import Record
@@ -17,7 +17,7 @@ from kubefit_core.spec import ModelSpec
 from kubefit_core.units import format_bytes
 from kubefit_operator.hardware import nodes
 from kubefit_operator.hardware.offers import ClusterOffers, Inventory
-from kubefit_operator.hardware.target import Labels, Target
+from kubefit_operator.hardware.target import Target
 from kubefit_operator.settings import OperatorSettings, Patience
 
 
@@ -160,8 +160,7 @@ class Stored(Record):
     @property
     def memory(self) -> str:
         """What one replica takes on its cards, or on the host if it has none."""
-        plan = self.plan
-        return format_bytes(sum(gpu.planned_bytes for gpu in plan.gpus) or plan.host_bytes)
+        return format_bytes(self.plan.gpu_bytes or self.plan.host_bytes)
 
     @property
     def awaits_correction(self) -> bool:

@@ -4,14 +4,13 @@ The writes come in two halves, between which `reconcile` asks the scaler. The sc
 to try a new template, so it must not see one that the API server rejects.
 """
 
-from kubefit_core.cluster.names import annotation
+from kubefit_core.cluster.names import AUTOSCALE_ANNOTATION, DOWNLOAD, annotation
 from kubefit_core.cluster.pod import Pod
 from kubefit_operator.cluster import diagnosis, messages
 from kubefit_operator.cluster.children import Children
 from kubefit_operator.cluster.pods import Pods
 from kubefit_operator.manifests import policies, scheduling, server, source
 from kubefit_operator.reasons import Finding, Reason
-from kubefit_operator.records.autoscale import AUTOSCALE_ANNOTATION
 from kubefit_operator.rollout import upgrades
 from kubefit_operator.state import Observed, Outcome, Remedy
 
@@ -28,7 +27,8 @@ async def network_policy(children: Children) -> None:
 
 async def before_scaling(observed: Observed, outcome: Outcome, children: Children) -> None:
     """Writes what the pods need, and gives an autoscaled model its template at its old scale."""
-    assert outcome.stored
+    if not outcome.stored:
+        return
     await network_policy(children)  # first, so that no pod is ever open to all
     if claim_template := scheduling.claim_template(children.owner, outcome.stored):
         await children.create(children.cache.claim_templates, claim_template)
@@ -41,7 +41,8 @@ async def before_scaling(observed: Observed, outcome: Outcome, children: Childre
 
 async def after_scaling(observed: Observed, outcome: Outcome, children: Children) -> None:
     """Writes the Deployment and its budget, and deletes what only old pods needed."""
-    assert outcome.stored
+    if not outcome.stored:
+        return
     if scaling := outcome.scaling:
         await _deployment(
             observed, outcome, children, scaling.deployment_replicas, scaling.annotation
@@ -122,7 +123,7 @@ def _may_serve(pod: Pod) -> bool:
     """An old pod that is merely unready may serve again, and once gone it would not come back."""
     short = diagnosis.out_of_memory(pod)
     card_is_too_full = short and short.shortage.memory == "gpu"
-    containers = *pod.containers.values(), pod.container(source.DOWNLOAD)
+    containers = *pod.containers.values(), pod.container(DOWNLOAD)
     is_running = any(container.is_running for container in containers)
     return pod.is_ready or (is_running and not card_is_too_full)
 

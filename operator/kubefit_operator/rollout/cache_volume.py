@@ -73,7 +73,7 @@ class VolumeProvider:
                     wanted = claim.claim(owner, name, files, storage_class)
                     own = await children.create(claims, wanted)
                 except api.KubernetesError as error:
-                    if not error.is_refusal:
+                    if not error.is_rejection:
                         raise
                     why = f"its claim was refused: {sentence(str(error))}"
                     return self._do_without(attempt, why)

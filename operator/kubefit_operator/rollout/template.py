@@ -28,7 +28,8 @@ def decide(
             children.settings, children.cache.inventory, running=running
         )
 
-    assert outcome.stored
+    if not outcome.stored:
+        return outcome
     stored, volume, wait = with_runtime_class(outcome.stored), outcome.volume, outcome.upgrade_wait
     template = _build(children, stored, volume.name)
     if observed.stored and (volume.is_due or not observed.has_template(template)):

@@ -13,8 +13,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from kubefit_core.cluster.mirror import Key
-from kubefit_core.cluster.names import Object, digest
+from kubefit_core.cluster.names import CLAIM_LABEL, Key, Object, digest
 from kubefit_core.cluster.pod import Pod
 from kubefit_operator.cluster.cache import neighbours
 from kubefit_operator.cluster.children import Children
@@ -22,7 +21,6 @@ from kubefit_operator.cluster.diagnosis import out_of_memory
 from kubefit_operator.cluster.messages import ExceededQuota, SchedulerReport, resource_of
 from kubefit_operator.cluster.pods import Pods, total_requests
 from kubefit_operator.hardware.nodes import allocatable, amount
-from kubefit_operator.manifests.source import CLAIM_LABEL
 from kubefit_operator.records.stored import Stored
 from kubefit_operator.state import Observed, Outcome, Remedy
 

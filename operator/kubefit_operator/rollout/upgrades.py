@@ -12,9 +12,8 @@ to an untried release. Models that serve go ahead, as does a sleeper once a requ
 from collections.abc import Callable
 from itertools import islice
 
-from kubefit_core.cluster.mirror import Key, Mirror, key_of
-from kubefit_core.cluster.names import HOLD, UPGRADING, Object, annotation
-from kubefit_operator.cluster.cache import owner_of
+from kubefit_core.cluster.mirror import Mirror
+from kubefit_core.cluster.names import HOLD, UPGRADING, Key, Object, annotation, key_of, owner_of
 from kubefit_operator.state import Outcome, UpgradeWait
 
 # The values of the annotation UPGRADING on the Deployment of a model that has a slot.

@@ -1,11 +1,10 @@
 """A model's status, from what a pass observed and decided. Pure functions."""
 
-from kubefit_core.cluster.names import Object, selector
+from kubefit_core.cluster.names import SERVER, Object, conditions_of, selector
 from kubefit_operator.cluster.pods import Pods
 from kubefit_operator.cluster.polling import Startup
 from kubefit_operator.hardware.offers import Inventory
 from kubefit_operator.hardware.target import Target
-from kubefit_operator.manifests.scheduling import SERVER
 from kubefit_operator.manifests.server import url
 from kubefit_operator.reasons import Reason
 from kubefit_operator.records.pins import Pin
@@ -22,9 +21,8 @@ def written(model: Object) -> Object:
 
 
 def awaits_first_plan(model: Object) -> bool:
-    known = model.get("status", {})
-    reasons = {condition.get("reason") for condition in known.get("conditions", ())}
-    return Reason.PLANNING in reasons and "url" not in known
+    reasons = {condition.get("reason") for condition in conditions_of(model).values()}
+    return Reason.PLANNING in reasons and "url" not in model["status"]
 
 
 def desired_replicas(model: Object) -> int:

@@ -6,7 +6,6 @@ promise: it is posted before the Deployment is written, so that no crash leaves 
 
 import logging
 from datetime import datetime
-from http import HTTPStatus
 
 from kubefit_core.cluster import api
 from kubefit_core.cluster.names import Object, Owner, digest
@@ -23,14 +22,13 @@ _LONGEST_MESSAGE = 1024
 def changes(before: Object, after: Object) -> list[Finding]:
     """Returns the reasons that the status `after` has and `before` had not."""
     known = {c.get("reason") for c in before.get("conditions", ()) if c["type"] in OWN}
-    news = {
-        condition["reason"]: condition["message"]
+    return [
+        Finding(Reason(condition["reason"]), condition["message"])
         for condition in after["conditions"]
         if condition["type"] in OWN
         and condition["reason"] not in known
         and (condition["type"], condition["status"]) != ("Degraded", "False")
-    }
-    return [Finding(Reason(reason), message) for reason, message in news.items()]
+    ]
 
 
 async def post(cluster: api.Api, owner: Owner, finding: Finding, now: datetime) -> None:
@@ -55,9 +53,9 @@ async def announce_weights(cluster: api.Api, observed: Observed, outcome: Outcom
     try:
         await _create(cluster, owner, finding, observed.now, {"name": name})
     except api.KubernetesError as error:
-        if error.is_refusal:
+        if error.is_rejection:
             logger.warning("Could not post that Event: %s", error)
-        elif error.status != HTTPStatus.CONFLICT:
+        elif error.status != 409:  # a conflict means that an earlier try posted it
             raise
 
 

@@ -5,6 +5,5 @@ its errors), then `routing` (which parses the body), and then its endpoint in `o
 `ollama.routes`. `operations` has the endpoints for Kubernetes, Prometheus and kubefit's own parts.
 
 To add an endpoint, write its function in its protocol's `routes` and its body's class in `bodies`,
-and list its path in `kubefit_core.http.protocols`. What protocols spell alike is in `fields` and
-`thinking`.
+and list its path in `kubefit_core.http.protocols`. What protocols spell alike is in `fields`.
 """

@@ -6,9 +6,8 @@ from starlette.exceptions import HTTPException
 
 from kubefit_core.http.errors import ApiError
 from kubefit_server.api import operations
-from kubefit_server.api.callers import Callers
 from kubefit_server.api.gauges import Gauges
-from kubefit_server.api.middleware import RequestMiddleware
+from kubefit_server.api.middleware import Callers, RequestMiddleware
 from kubefit_server.api.ollama import routes as ollama
 from kubefit_server.api.openai import routes as openai
 from kubefit_server.lifecycle import ServerState

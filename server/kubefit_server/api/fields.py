@@ -6,8 +6,9 @@ from pydantic import AliasChoices, BeforeValidator, Field, StrictInt
 
 from kubefit_core.http.errors import invalid, unsupported
 from kubefit_core.memory.limits import MAX_STOP_LENGTH, MAX_STOPS, MAX_TOOLS, MAX_TOP_LOGPROBS
+from kubefit_core.preset import SamplingBounds
 from kubefit_core.spec import MAX_TOKENS
-from kubefit_server.api.body import Body
+from kubefit_server.api.body import Body, without_nulls
 from kubefit_server.api.known_fields import GENERATION
 from kubefit_server.prompt.messages import Chat, ChatMessage, EarlierCall, Prompts, Tool
 from kubefit_server.requests.served_model import GenerationRequest
@@ -24,6 +25,18 @@ CacheSalt = Annotated[str, Field(max_length=1024)]
 Stop = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
 Stops = Stop | Annotated[Items[Stop], Field(max_length=MAX_STOPS)]
 
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+# kubefit or Jinja sets these variables of a template, so a client may not.
+_RESERVED_VARIABLES = {
+    "messages",
+    "tools",
+    "add_generation_prompt",
+    "bos_token",
+    "eos_token",
+    "self",
+}
+
 
 def as_list(texts: Any) -> list[Any]:
     """Makes a list of one from a single text, or from a single list of token ids."""
@@ -31,17 +44,10 @@ def as_list(texts: Any) -> list[Any]:
     return [texts] if single else list(texts)
 
 
-class SamplingFields(Body):
-    temperature: float | None = Field(None, ge=0, le=5)
-    top_p: float | None = Field(None, ge=0, le=1)
-    top_k: int | None = Field(None, ge=-1, lt=1 << 31)
-    min_p: float | None = Field(None, ge=0, le=1)
-    presence_penalty: float | None = Field(None, ge=-2, le=2)
-    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+class SamplingFields(Body, SamplingBounds):
     repeat_penalty: float | None = Field(
         None, ge=0.01, le=10, validation_alias=AliasChoices("repeat_penalty", "repetition_penalty")
     )
-    repeat_last_n: int | None = Field(None, ge=-1, lt=1 << 31)
     seed: int | None = Field(None, ge=-(1 << 63), lt=1 << 64)
     stop: Stops | None = None
     cache_salt: CacheSalt = ""
@@ -185,3 +191,65 @@ class ContinuationFields(Body):
             )
             raise invalid(f"With this `{name}`, the last message must be the assistant's.", name)
         return continues
+
+
+class Reasoning(Body):
+    effort: Effort | None = None
+    enabled: bool | None = None
+
+    refused: ClassVar = {"max_tokens": (), "exclude": (False,)}
+    advice: ClassVar = "`reasoning` takes only `effort` and `enabled`."
+
+
+class Thinking(Body):
+    type: Literal["enabled", "adaptive", "disabled"]
+
+    refused: ClassVar = {"budget_tokens": ()}
+    advice: ClassVar = "`thinking` takes only `type`."
+
+
+class ThinkingFields(Body):
+    """The switch for a model's reasoning, in each of the spellings that clients use."""
+
+    reasoning_effort: Effort | None = None
+    reasoning: Reasoning = Reasoning()
+    think: bool | Effort | None = None
+    thinking: bool | Thinking | None = None
+    enable_thinking: bool | None = None
+    chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+
+    def template_variables(self) -> dict[str, Any]:
+        """Turns whichever switches were sent into the variables that chat templates read."""
+        if reserved := sorted(_RESERVED_VARIABLES & self.chat_template_kwargs.keys()):
+            raise unsupported(f"chat_template_kwargs.{reserved[0]}")
+        thinking = self.thinking
+        if isinstance(thinking, Thinking):
+            thinking = thinking.type != "disabled"
+        switches = without_nulls(
+            {
+                "reasoning_effort": self.reasoning_effort,
+                "reasoning.effort": self.reasoning.effort,
+                "reasoning.enabled": self.reasoning.enabled,
+                "think": self.think,
+                "thinking": thinking,
+                "enable_thinking": self.enable_thinking,
+            }
+        )
+        off = [name for name, value in switches.items() if value in (False, "none")]
+        on = [name for name in switches if name not in off]
+        if on and off:
+            message = f"`{on[0]}` turns thinking on, and `{off[0]}` turns it off. Send only one."
+            raise invalid(message, off[0])
+        variables: dict[str, Any] = {}
+        if off:
+            # gpt-oss cannot stop thinking, so it is asked to think as little as it can.
+            variables = {"enable_thinking": False, "reasoning_effort": "low"}
+        elif on:
+            variables = {"enable_thinking": True}
+            if efforts := [value for value in switches.values() if isinstance(value, str)]:
+                variables["reasoning_effort"] = efforts[0]
+        variables |= self.chat_template_kwargs
+        if "enable_thinking" in variables:
+            # DeepSeek's and Granite's templates have this name for the switch.
+            variables.setdefault("thinking", variables["enable_thinking"])
+        return variables

@@ -1,17 +1,18 @@
 """The metrics read at each scrape. One that cannot be read is left out, never reported as zero."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
+import psutil
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from kubefit_core import cgroup
 from kubefit_core.memory import gpu_budget
 from kubefit_core.offer import Gpu
-from kubefit_core.plan import Plan, PlannedMemory
+from kubefit_core.plan import Plan
 from kubefit_server.lifecycle import ServerState
-from kubefit_server.metrics.resident import resident
 
 _MEMORY_PARTS = ("weights", "cache", "compute", "reserve")
 _CARD_GAUGES = {
@@ -66,7 +67,7 @@ class Gauges(Collector):
 
     def _memory(self) -> list[GaugeMetricFamily]:
         state, plan, gauge = self._state, self._state.plan, self._gauge
-        planned = _by_part([_sizes(memory) for memory in (plan.host, *plan.gpus)])
+        planned = _by_part([memory.parts for memory in (plan.host, *plan.gpus)])
         host_used, used = resident(state.pids()), {}
         if state.engine_client and state.engine_client.ready:
             host, *gpus = state.engine_client.ready.buffers
@@ -109,10 +110,6 @@ def _leaves_part_of_cards(plan: Plan) -> bool:
     )
 
 
-def _sizes(memory: PlannedMemory) -> tuple[int, ...]:
-    return memory.weights_bytes, memory.cache_bytes, memory.compute_bytes, memory.reserve_bytes
-
-
 def _by_part(devices: list[tuple[int, ...]]) -> Series:
     """Labels the sizes of each device's parts. The host comes first, and then each GPU."""
     return {
@@ -120,3 +117,17 @@ def _by_part(devices: list[tuple[int, ...]]) -> Series:
         for index, sizes in enumerate(devices)
         for part, size in zip(_MEMORY_PARTS, sizes, strict=False)
     }
+
+
+def resident(pids: Iterable[int]) -> int:
+    """Adds up the processes' private memory, and counts the libraries that they share once.
+
+    A cgroup's own figure would count page cache too.
+    """
+    private = libraries = 0
+    for pid in pids:
+        with suppress(psutil.Error):
+            memory = psutil.Process(pid).memory_info()
+            private += memory.rss - memory.shared
+            libraries = max(libraries, memory.shared)
+    return private + libraries

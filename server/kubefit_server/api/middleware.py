@@ -5,26 +5,25 @@ cancels the endpoint if the client disconnects. However the request ends, it clo
 which frees the request's memory and cancels its sequences.
 """
 
+import hashlib
 import logging
-from collections.abc import Container
+import os
+from collections.abc import Container, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from kubefit_core.http.addressing import check_addressee
+from kubefit_core import pod
+from kubefit_core.http.addressing import LOAD_HEADER, NAMESPACE_ENV, address_of, check_addressee
 from kubefit_core.http.errors import ApiError
-from kubefit_core.http.protocols import POST_PATHS, protocol_of
-from kubefit_core.http.receiving import (
-    LOAD_HEADER,
-    Disconnected,
-    check_size,
-    read_body,
-    while_connected,
-)
+from kubefit_core.http.key_exchange import Responder
+from kubefit_core.http.keys import Keys, Line
+from kubefit_core.http.protocols import POST_PATHS, ApiProtocol, RequestHeaders, protocol_of
+from kubefit_core.http.receiving import Disconnected, check_size, read_body, while_connected
 from kubefit_core.memory.limits import max_body_bytes
 from kubefit_core.units import KIB
-from kubefit_server.api.callers import Callers
 from kubefit_server.api.operations import OPEN_PATHS
 from kubefit_server.api.responses import error_response
 from kubefit_server.lifecycle import ServerState
@@ -36,6 +35,41 @@ log = logging.getLogger("kubefit")
 # A waiting request's connection, tasks and frames: with 1,000 of them queued, each added 29 KiB to
 # the process, of which `ServedModel` charges 4 for its choice.
 _REQUEST_BYTES = 25 * KIB
+
+
+class Callers:
+    """Who a request is from: whether it may come in, and whose cached prompts it may share.
+
+    No header names the caller, since any client could send it. The credential itself does, so
+    posing as another caller takes that caller's credential.
+    """
+
+    def __init__(self, model_name: str) -> None:
+        folder = os.environ.get(pod.API_KEYS_DIR_ENV)
+        self._keys = Keys(Path(folder), self._parse) if folder else None
+        self._responder = Responder(address_of(os.environ.get(NAMESPACE_ENV, ""), model_name))
+
+    def identify(self, protocol: ApiProtocol, headers: RequestHeaders) -> bytes:
+        """Returns a digest of the request's key. Raises if the model has keys and it is not one.
+
+        A model without keys admits any credential, and still keeps different ones apart. That is
+        how it tells the gateway's callers apart, each of whom has a pseudonym.
+        """
+        if self._keys:
+            credential = self._keys.check(protocol.read_key(headers))
+        else:
+            credential = protocol.read_key(headers) or headers.get(b"authorization", b"")
+        return hashlib.sha256(credential).digest()
+
+    def answer_key_exchange(self, point: str) -> bytes:
+        if self._keys:
+            self._keys.current()  # so that the responder has the Secret's latest keys
+        return self._responder.answer(point)
+
+    def _parse(self, lines: Iterable[Line]) -> dict[bytes, bytes]:
+        """Maps each credential to its key, so that a key and its token are one caller."""
+        keys = [line.text.encode() for line in lines]
+        return {key: key for key in keys} | self._responder.update(keys)
 
 
 @dataclass

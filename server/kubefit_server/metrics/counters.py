@@ -27,13 +27,13 @@ class ServerMetrics:
             return family.labels(model)
 
         self.requests = counter("requests", "Requests that have ended.", "endpoint", "outcome")
-        self._restarts = counter("engine_restarts", "Restarts of the engine.", "reason")
+        self.restarts = counter("engine_restarts", "Restarts of the engine.", "reason")
         # A series must start at zero for `rate` to see its first event.
         for endpoint in POST_PATHS:
             for outcome in ("ok", "refused", "overloaded", "error", "cancelled"):
                 self.requests.labels(model, endpoint, outcome)
         for reason in ("crash", "hang", "gpu_memory"):
-            self._restarts.labels(model, reason)
+            self.restarts.labels(model, reason)
         self.pauses = counter("request_pauses", "Pauses for want of cache.").labels(model)
         tokens = counter("tokens", "Tokens; the cached ones are among the prompt's.", "kind")
         self.prompt_tokens = tokens.labels(model, "prompt")
@@ -47,6 +47,3 @@ class ServerMetrics:
             "Each request's mean, after its first token.",
             _PER_TOKEN_BUCKETS,
         )
-
-    def count_restart(self, reason: str) -> None:
-        self._restarts.labels(self.model, reason).inc()

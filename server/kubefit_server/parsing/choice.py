@@ -7,8 +7,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from kubefit_server.engine.messages import Token
-from kubefit_server.parsing.reader import Part, Reader
-from kubefit_server.parsing.scanning import scan
+from kubefit_server.parsing.reader import Part, Reader, scan
 
 Finish = Literal["stop", "length", "tool_calls"]
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kubefit_server.parsing import calls
-from kubefit_server.parsing.calls import ParsedCall, Schemas
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class CallFormat:
     between: str | None
     """None if an answer holds one call."""
     after_arguments: str = ""
-    read: Callable[[str, Schemas], list[ParsedCall]]
+    read: Callable[[str, calls.Schemas], list[calls.ParsedCall]]
     short_ids: bool = False
     """Its templates insist on call ids of nine characters."""
 

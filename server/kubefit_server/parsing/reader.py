@@ -4,14 +4,13 @@ A state consumes what it can of the pending text, and returns True if another sh
 that looks like a tool call but cannot be read as one is content: nothing is dropped.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 import msgspec
 
 from kubefit_server.parsing.calls import Schemas
 from kubefit_server.parsing.formats import REASONING_FORMATS, CallFormat, ReasoningFormat
-from kubefit_server.parsing.scanning import scan
 
 
 class Part(msgspec.Struct):
@@ -186,3 +185,22 @@ def reader_for(
 ) -> Reader:
     kind = HarmonyReader if reasoning is REASONING_FORMATS["harmony"] else Reader
     return kind(reasoning, calls, schemas, thinking)
+
+
+def scan(text: str, markers: Iterable[str]) -> tuple[str, str | None, str]:
+    """Returns the text before the first marker, that marker, and the rest.
+
+    With no marker found, the rest is any ending that more text could turn into one.
+    """
+    found, at, held = None, len(text), len(text)
+    for marker in markers:
+        if 0 <= (index := text.find(marker)) < at:
+            found, at = marker, index
+        index = text.find(marker[0], max(0, len(text) - len(marker) + 1))
+        while 0 <= index < held and not marker.startswith(text[index:]):
+            index = text.find(marker[0], index + 1)
+        if 0 <= index < held:
+            held = index
+    if found:
+        return text[:at], found, text[at + len(found) :]
+    return text[:held], None, text[held:]

@@ -20,15 +20,12 @@ class AnswerChecker:
         self._client = client
         # Packed, since as objects it would take eight times the memory for as long as it waits.
         self._schema = None if prompt.schema is None else msgpack.encode(prompt.schema)
+        self.reads_content = prompt.schema is not None
         self._tools: dict[str, dict[str, Any]] = {}
         self._needs_call = False
         if isinstance(prompt, Chat) and prompt.constrains_calls:
             self._tools = {tool.name: tool.parameters for tool in prompt.tools}
             self._needs_call = prompt.tool_choice == "required"
-
-    @property
-    def reads_content(self) -> bool:
-        return self._schema is not None
 
     async def check_call(self, name: str, arguments: str) -> None:
         if name in self._tools:

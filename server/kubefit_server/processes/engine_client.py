@@ -115,7 +115,7 @@ class EngineClient:
             crash = await self._run_until_crash()
             self._policy.record_crash(crash)
             log.error("The engine died and is being restarted: %s", crash.cause)
-            self._metrics.count_restart(crash.reason)
+            self._metrics.restarts.labels(self._metrics.model, crash.reason).inc()
             self._blame(crash)
 
     async def _run_until_crash(self) -> EngineCrash:

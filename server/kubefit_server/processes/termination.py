@@ -45,5 +45,4 @@ def reported() -> Iterator[None]:
             if cgroup.oom_kills() > before and not isinstance(error, ShortageError):
                 error = oom_killed()
             Path(path).write_text(termination_message(error), "utf-8")
-            raise error from None
-        raise
+        raise error from None

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from kubefit_core.http.errors import ApiError
+from kubefit_core.http.errors import ApiError, outcome_of
 from kubefit_server.metrics.counters import ServerMetrics
 from kubefit_server.requests.memory_budget import MemoryLease
 
@@ -48,7 +48,7 @@ class RequestContext:
     error_code: str | None = None
 
     def fail(self, error: ApiError) -> None:
-        self.outcome, self.error_code = error.outcome, error.code
+        self.outcome, self.error_code = outcome_of(error.status), error.code
 
     def close(self) -> None:
         """Frees all that the request holds, here and in the engine."""

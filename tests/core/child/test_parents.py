@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from kubefit_core.child.async_child import AsyncChild
-from kubefit_core.child.blocking_child import BlockingChild
+from kubefit_core.child.channel import BlockingChild
 from kubefit_core.child.process import ChildProcess
 from kubefit_core.child.wire import Pickled
 from kubefit_core.sources import SourceError

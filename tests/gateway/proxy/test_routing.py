@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from kubefit_core.http.body_summary import BodySummary
 from kubefit_core.http.errors import ApiError
 from kubefit_core.http.protocols import OLLAMA, OPENAI
-from kubefit_gateway.discovery.replica import Replica
+from kubefit_gateway.discovery.model import Replica
 from kubefit_gateway.proxy.routing import choose
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)

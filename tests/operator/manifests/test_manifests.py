@@ -53,8 +53,8 @@ def test_affinity_requires_any_offer_and_prefers_the_smallest():
 
 def test_pools_are_preferred_in_their_declared_order():
     pools = [{"product": name, "nodeSelector": {"pool": name}} for name in ("H100", "T4")]
-    sites = stored(settings={"gpuPools": pools}).targets
-    assert [site.offer.gpus[0].product for site in sites] == ["H100", "T4"]
+    targets = stored(settings={"gpuPools": pools}).targets
+    assert [target.offer.gpus[0].product for target in targets] == ["H100", "T4"]
 
 
 def test_replicas_are_not_part_of_the_pod():

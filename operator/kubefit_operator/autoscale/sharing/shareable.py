@@ -8,13 +8,12 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from kubefit_core.cluster import api
-from kubefit_core.cluster.names import COMPONENT, MODEL
+from kubefit_core.cluster.names import COMPONENT, MODEL, SERVER
 from kubefit_core.cluster.pod import Pod
 from kubefit_operator.autoscale.model import ScaledModel
 from kubefit_operator.autoscale.snapshot import DEVICES, QUOTA, Resources
 from kubefit_operator.cluster.cache import ClusterCache, neighbours
 from kubefit_operator.cluster.pods import total_requests
-from kubefit_operator.manifests.scheduling import SERVER
 
 _UNLIMITED = 2**80
 

@@ -17,13 +17,13 @@ from kubefit_server.api.fields import (
     LogprobsFields,
     MessageBody,
     SamplingFields,
+    ThinkingFields,
     TokenIds,
     ToolDefinitions,
     tools_of,
 )
 from kubefit_server.api.known_fields import EMBEDDING, GENERATION
 from kubefit_server.api.ollama.history import decode_context
-from kubefit_server.api.thinking import ThinkingFields
 from kubefit_server.prompt.messages import Chat, ChatMessage, Prompts
 from kubefit_server.requests.served_model import GenerationRequest, ServedModel
 

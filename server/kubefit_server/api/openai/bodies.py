@@ -14,13 +14,13 @@ from kubefit_server.api.fields import (
     MessageBody,
     SamplingFields,
     Texts,
+    ThinkingFields,
     ToolDefinitions,
     TopLogprobs,
     as_list,
     tools_of,
 )
 from kubefit_server.api.known_fields import EMBEDDING, GENERATION
-from kubefit_server.api.thinking import ThinkingFields
 from kubefit_server.prompt.messages import Chat, Prompts
 from kubefit_server.requests.served_model import GenerationRequest
 

@@ -1,4 +1,8 @@
-"""Reads each model's status, and the memory that its pods report, for `kubefit status`."""
+"""Reads the kubeconfig's cluster for the command line. The running operator uses none of this.
+
+`current_models` is behind `kubefit status`: each model's status, and the memory that its pods
+report. `current_offers` is behind `kubefit plan -f`: the offers, as the operator reads them.
+"""
 
 import asyncio
 import re
@@ -11,17 +15,22 @@ from kubernetes.aio.config.config_exception import ConfigException
 from prometheus_client.parser import text_string_to_metric_families
 
 from kubefit_core.cluster import api
-from kubefit_core.cluster.names import Object
+from kubefit_core.cluster.names import SERVER, Object, conditions_of
 from kubefit_core.cluster.pod import Pod
-from kubefit_core.cluster.status import plan_of
 from kubefit_core.errors import KubefitError
+from kubefit_core.offer import Offer
+from kubefit_core.plan import Plan
 from kubefit_core.pod import PORT
-from kubefit_operator.manifests.scheduling import SERVER
+from kubefit_core.spec import ModelSpec
+from kubefit_operator.hardware.offers import Inventory, offers_for
+from kubefit_operator.settings import SETTINGS_ENV, OperatorSettings
 from kubefit_operator.status.build import desired_replicas
 
 _SCRAPE_SECONDS = 5
 _MODELS_AT_ONCE = 16
 _UNREADABLE = (api.KubernetesError, aiohttp.ClientError, OSError)
+
+_RELEASE_LABELS = "app.kubernetes.io/name=kubefit,app.kubernetes.io/component=operator"
 
 
 class MemoryUse(NamedTuple):
@@ -63,8 +72,8 @@ def memory_use(metrics: str) -> MemoryUse:
 
 
 def summarize(model: Object, uses: list[MemoryUse], notes: list[str]) -> ModelSummary:
-    status, plan = model.get("status", {}), plan_of(model)
-    conditions = {each["type"]: each for each in status.get("conditions", ())}
+    status, conditions = model.get("status", {}), conditions_of(model)
+    plan = Plan.parse(status.get("plan"))
     unwell = [
         conditions[kind]
         for kind, bad in (("Ready", "False"), ("Degraded", "True"))
@@ -79,7 +88,7 @@ def summarize(model: Object, uses: list[MemoryUse], notes: list[str]) -> ModelSu
         ready=status.get("readyReplicas", 0),
         desired=desired_replicas(model),
         cards=status.get("gpu"),
-        planned_gpu=sum(card.planned_bytes for card in plan.gpus) if plan else None,
+        planned_gpu=plan.gpu_bytes if plan else None,
         planned_host=plan.host_bytes if plan else None,
         used=MemoryUse(
             gpu=max((use.gpu for use in uses if use.gpu), default=None),
@@ -130,4 +139,41 @@ def current_models(namespace: str | None) -> list[ModelSummary]:
         raise KubefitError(
             f"Could not list ModelDeployments ({str(error).strip() or 'no answer'}). Check that "
             "`kubectl get modeldeployments --all-namespaces` works, or name a namespace with -n."
+        ) from error
+
+
+async def _installed_settings(cluster: api.Api) -> tuple[OperatorSettings, list[str]]:
+    """Return the release's Helm values, or else the defaults and a note that says why."""
+    try:
+        found = await cluster.list(api.CONFIG_MAPS, labels=_RELEASE_LABELS)
+    except api.KubernetesError as error:
+        return OperatorSettings(), [f"Left out gpuPools, which could not be read: {error}."]
+    if len(found) > 1:
+        return OperatorSettings(), [
+            f"Left out gpuPools: {len(found)} kubefit releases are installed."
+        ]
+    stored = found[0].get("data", {}).get(SETTINGS_ENV, "{}") if found else "{}"
+    return OperatorSettings.model_validate_json(stored), []
+
+
+async def _current_offers(spec: ModelSpec) -> tuple[tuple[Offer, ...], list[str]]:
+    async with api.connect() as cluster:
+        inventory = Inventory.of(
+            await cluster.list(api.NODES),
+            await cluster.list(api.RESOURCE_SLICES),
+            await cluster.list(api.RUNTIME_CLASSES),
+        )
+        settings, notes = await _installed_settings(cluster)
+    found = offers_for(inventory, spec, settings)
+    return found.offers + found.cpus, found.notes + notes
+
+
+def current_offers(spec: ModelSpec) -> tuple[tuple[Offer, ...], list[str]]:
+    """Return what the kubeconfig's cluster offers this model, and notes on the nodes left out."""
+    try:
+        return asyncio.run(_current_offers(spec))
+    except (ConfigException, *_UNREADABLE) as error:
+        raise KubefitError(
+            f"Could not read the cluster's nodes ({str(error) or 'no answer'}). Check that "
+            "`kubectl get nodes` works, or describe the cards with --gpu."
         ) from error

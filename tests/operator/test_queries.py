@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from kubefit_cli.main import app
 from kubefit_core.units import GIB
-from kubefit_operator.queries import model_status
-from kubefit_operator.queries.model_status import MemoryUse, memory_use
+from kubefit_operator import queries
+from kubefit_operator.queries import MemoryUse, memory_use
 from tests.operator import builders, machines
 
 BUFFERS = """
@@ -37,11 +37,11 @@ def test_the_table_has_the_fullest_replica_and_a_reason_for_each_unwell_model(mo
     chat = model("chat", serving, edit, plan=plan, gpu="L4", readyReplicas=1)
     huge = model("huge", ("Ready", "False", "DoesNotFit", "[red]Too\x1blarge."))
     found = [
-        model_status.summarize(chat, [MemoryUse(4 * GIB, GIB), MemoryUse(3 * GIB, None)], []),
-        model_status.summarize(huge, [], []),
-        model_status.summarize(model("new"), [], []),
+        queries.summarize(chat, [MemoryUse(4 * GIB, GIB), MemoryUse(3 * GIB, None)], []),
+        queries.summarize(huge, [], []),
+        queries.summarize(model("new"), [], []),
     ]
-    monkeypatch.setattr(model_status, "current_models", lambda _: found)
+    monkeypatch.setattr(queries, "current_models", lambda _: found)
     assert CliRunner().invoke(app, ["status"]).output.splitlines() == [
         "NAMESPACE  NAME  READY  GPU  GPU USED/PLANNED   HOST USED/PLANNED  STATUS",
         "team       chat  1/1    L4   4.0 GiB / 5.0 GiB  1.0 GiB / 1.5 GiB  EditNotApplied",
