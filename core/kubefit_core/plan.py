@@ -97,8 +97,12 @@ class PlannedMemory(Record):
     """What llama.cpp does not count: CUDA's context and scratch pool, or our own processes."""
 
     @property
+    def parts(self) -> tuple[int, ...]:
+        return self.weights_bytes, self.cache_bytes, self.compute_bytes, self.reserve_bytes
+
+    @property
     def planned_bytes(self) -> int:
-        return self.weights_bytes + self.cache_bytes + self.compute_bytes + self.reserve_bytes
+        return sum(self.parts)
 
 
 class GpuMemory(PlannedMemory):
@@ -152,6 +156,11 @@ class Plan(Layout):
     def full_load(self) -> int:
         """How many requests a replica has before more replicas, or other ones, are called for."""
         return self.target_load or self.concurrency
+
+    @property
+    def gpu_bytes(self) -> int:
+        """What it takes on all of its cards together."""
+        return sum(gpu.planned_bytes for gpu in self.gpus)
 
 
 class Refusal(Record):

@@ -17,6 +17,7 @@ API_KEYS_DIR_ENV = "KUBEFIT_API_KEYS_DIR"  # a mounted Secret, a key in each fil
 TERMINATION_LOG_ENV = "KUBEFIT_TERMINATION_LOG"  # where the server writes why it gave up
 
 DRAIN_SECONDS = 300  # how long running requests may take to finish after SIGTERM
+LINGER_SECONDS = 5  # a Service goes on sending new requests for a moment after SIGTERM
 
 # Where the claim of each role's pvc:// source is mounted.
 SOURCE_DIR_ENVS = {"model": "KUBEFIT_SOURCE_DIR", "draft": "KUBEFIT_DRAFT_DIR"}

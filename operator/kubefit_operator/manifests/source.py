@@ -7,17 +7,13 @@ claims that several nodes can mount at once.
 import json
 
 from kubefit_core import pod
-from kubefit_core.cluster.names import Object, digest
+from kubefit_core.cluster.names import CLAIM_LABEL, DOWNLOAD, Object, digest
 from kubefit_core.files import Role
 from kubefit_core.spec import ModelSpec
 from kubefit_operator.settings import OperatorSettings
 
-DOWNLOAD = "download"
-CLAIM_LABEL = "kubefit.dev/claim-"
-
 _CACHE_VOLUME, _SHARED_CACHE_DIR = "models", "/models"
 _SOURCE_VOLUMES = {"model": "source", "draft": "draft"}  # each is mounted under its name
-_HOSTNAME = "kubernetes.io/hostname"
 # The download container copies these fields from the server's.
 _INHERITED = "image", "imagePullPolicy", "env", "securityContext", "terminationMessagePolicy"
 
