@@ -94,6 +94,13 @@ class FairQueue(Generic[Item]):
         _count_down(self._running_by_caller, item.origin.caller)
         _count_down(self._running_by_request, item.origin)
 
+    def has_more_running(self, item: Item, other: Item) -> bool:
+        """Compares their keys or, if they have one key, their requests."""
+        ours, theirs = item.origin, other.origin
+        if ours.caller == theirs.caller:
+            return self._running_by_request[ours] > self._running_by_request[theirs]
+        return self._running_by_caller[ours.caller] > self._running_by_caller[theirs.caller]
+
     def overserved(self, waiting: Item) -> Origin | None:
         """Names a request that should give up one running sequence so that `waiting` can run.
 

@@ -144,13 +144,14 @@ class Scheduler:
             return
         first = self.waiting.first()
         origin = self.waiting.overserved(first)
-        if not origin:
-            return
-        if len(self.running) == self._concurrency or not self._fits(
-            first, self._cache.match(first)
-        ):
+        if origin and self._lacks_room(first, slots=1):
             newest = next(each for each in reversed(self.running) if each.origin == origin)
             self._preempt(step, newest)
+
+    def _lacks_room(self, sequence: Sequence, slots: int) -> bool:
+        """Whether its cells are missing, or fewer than so many slots are free."""
+        lacks_slots = len(self.running) + slots > self._concurrency
+        return lacks_slots or not self._fits(sequence, self._cache.match(sequence))
 
     def _large_prompt(self, limit: int) -> Sequence | None:
         """Finds the oldest sequence whose prefill is under way and takes many steps."""
@@ -164,9 +165,14 @@ class Scheduler:
         for sequence in islice(self.waiting.heads(), self._concurrency):
             if sequence.cached is None:
                 sequence.cached = self._cache.match(sequence).length
-            if _is_small(sequence, large):
+            if _is_small(sequence, large) and not self._would_be_preempted(sequence):
                 return sequence
         return None
+
+    def _would_be_preempted(self, sequence: Sequence) -> bool:
+        """Whether, if it ran now, it would have to give way to the first in the queue."""
+        first = self.waiting.first()
+        return self.waiting.has_more_running(sequence, first) and self._lacks_room(first, slots=2)
 
     def _admit_next(self, step: Step) -> Sequence | None:
         """Admits the first in the queue or, if that must wait, a small sequence behind it."""

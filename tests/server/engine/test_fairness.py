@@ -70,3 +70,18 @@ def test_a_stream_of_small_requests_does_not_starve_a_large_one(kind, waits):
         if large in engine.finished:
             break
     assert large in engine.finished and len(engine.finished) > 2
+
+
+@pytest.mark.parametrize(
+    ("size", "oldest", "waiting"), [(6000, 4000, 20), (1000, 20, 850)], ids=["a slot", "cells"]
+)
+def test_a_small_sequence_does_not_take_back_what_another_key_needs(kind, size, oldest, waiting):
+    engine = Engine(kind, size=size)
+    for number, length in enumerate([oldest, 20, 20, 20]):
+        engine.add([10 + number] * length, answer=60)
+    while engine.scheduler.waiting:
+        engine.step()
+    other = engine.add([50] * waiting, origin=Origin(b"another"))
+    while other not in engine.finished:
+        engine.step()
+    assert 0 < engine.preemptions <= 3
