@@ -29,7 +29,7 @@ def into_batches(
             cells=cells - shared_among([each.seq_id for each in batch]),
         )
 
-    # The shortest go first, so that streaming answers get their tokens before a long prefill.
+    # The shortest go first, since a recurrent state needs drafted runs to be last in their batch.
     batches: list[list[Chunk]] = []
     for _, equal_runs in groupby(sorted(chunks, key=_length), key=_length):
         group = list(equal_runs)

@@ -30,6 +30,7 @@ class GenerationWorker:
         self._cache = kv.for_plan(plan, runner)
         micro_batch = min(plan.micro_batch, plan.cache_tokens)
         self._most_outputs = min(plan.logit_rows, micro_batch)
+        self._context = plan.context
         self._scheduler = Scheduler(self._cache, plan.concurrency, micro_batch)
         self._speculator = Speculator(cost, runner.memory, drafter)
         self._sampler = BatchSampler(runner.vocabulary, limits.grammar_bytes(plan.concurrency))
@@ -60,7 +61,10 @@ class GenerationWorker:
         if self._is_one_token_each:
             spare = self._most_outputs - len(step.chunks)
             for chunk, draft in self._speculator.propose(step.chunks, spare):
-                self._scheduler.add_draft(step, chunk, draft)
+                # A model with learned positions has none past its context, and llama.cpp aborts.
+                # The draft is not shortened instead, since a recurrent state needs equal runs.
+                if chunk.end + len(draft) <= self._context:
+                    self._scheduler.add_draft(step, chunk, draft)
         return [Started(sequence.id, cached) for sequence, cached in step.admitted.items()]
 
     def run(self, meanwhile: Callable[[], None] = lambda: None) -> list[Event]:

@@ -66,6 +66,21 @@ def text(seed, length):
     return random.Random(seed).choices(COUNTING, k=length)
 
 
+def test_no_draft_goes_past_the_context(engine, monkeypatch):
+    with engine.loaded(context=128):
+        ends, submit = [], engine.runner.submit
+
+        def noting(runs):
+            runs = list(runs)
+            ends.extend(run.position + len(run.tokens) for run in runs)
+            return submit(runs)
+
+        monkeypatch.setattr(engine.runner, "submit", noting)
+        for length in range(120, 126):
+            answer(engine.start(), [(2 * COUNTING)[:length]], 128 - length)
+    assert 126 < max(ends) <= 128
+
+
 @pytest.mark.parametrize(("temperature", "clients"), [(0, 3), (1, 1), (1, 3)])
 def test_answers_are_those_without_drafts_in_fewer_steps(engine, temperature, clients):
     prompts = [COUNTING + text(seed, 20) for seed in range(clients)]
