@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from kubefit_server.engine.batching import into_batches
 from kubefit_server.engine.scheduler import Chunk
-from tests.server.engine.test_speculation import CPU, GPU, costs
+from tests.server.engine.speculation.test_ngram import CPU, GPU, costs
 
 
 def divide(runs, milliseconds, shared=0):
