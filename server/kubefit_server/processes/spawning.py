@@ -18,8 +18,9 @@ _BOUNDED_HEAP = {
 # and 5.9 to 8.1 ms without.
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 # At a barrier, libgomp's threads spin 300,000 times before they sleep. That is milliseconds, in
-# which they may hold the very core that the late thread needs. See `engine/threads.py`.
-_BRIEF_SPINS = {"GOMP_SPINCOUNT": "1000"}
+# which they may hold the very core that the late thread needs. See `engine/threads.py`. On idle
+# cores, SmolLM2-135M decoded 190 tokens a second at that default, 187 at 5,000 and 173 at 1,000.
+_BRIEF_SPINS = {"GOMP_SPINCOUNT": "5000"}
 
 _spawned_early: dict[ChildName, ChildProcess] = {}
 
