@@ -47,6 +47,8 @@ class Header:
     alignment: int
     data_bytes: int
     """The size of the weights that follow."""
+    offsets: list[int]
+    """Where each tensor starts among the weights."""
 
     @property
     def architecture(self) -> str:
@@ -84,19 +86,19 @@ def parse(fetch: Fetch, size: int, name: str) -> Header:
             metadata[key] = cursor.string() if kind == STRING else cursor.number(cursor.code(kind))
         spans[key] = slice(start, cursor.position)
 
-    table_start, last_offset = cursor.position, -1
+    table_start, offsets = cursor.position, []
     for _ in range(tensors):
         cursor.string()  # its name; then come its dimensions, its type and its offset
         cursor.take(8 * cursor.check(cursor.number("I"), 4, "dimensions in a tensor") + 4)
-        last_offset = max(last_offset, cursor.number("Q"))
+        offsets.append(cursor.number("Q"))
     stated = metadata.get("general.alignment")
     alignment = stated if isinstance(stated, int) and stated > 0 else 32
     data_bytes = size - round_up(cursor.position, alignment)
-    if tensors and last_offset >= data_bytes:
-        raise cursor.truncated(cursor.position + last_offset)
+    if tensors and max(offsets) >= data_bytes:
+        raise cursor.truncated(cursor.position + max(offsets))
     raw = bytes(memoryview(cursor.data)[: cursor.position])
     return Header(
-        metadata, lengths, spans, tensors, table_start, raw, alignment, max(data_bytes, 0)
+        metadata, lengths, spans, tensors, table_start, raw, alignment, max(data_bytes, 0), offsets
     )
 
 

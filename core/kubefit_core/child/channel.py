@@ -39,9 +39,9 @@ class Channel(Generic[Incoming]):
             self._unread += self._frames.feed(piece)
         return self._unread.popleft()
 
-    def waiting(self) -> bool:
-        """Says whether a message has arrived, or has begun to."""
-        return bool(self._unread or self._readable.poll(0))
+    def waiting(self, seconds: float = 0) -> bool:
+        """Says whether a message has arrived, or has begun to, within so many seconds."""
+        return bool(self._unread or self._readable.poll(1000 * seconds))
 
     def send(self, message: WireMessage) -> None:
         try:

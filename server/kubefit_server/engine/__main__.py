@@ -3,6 +3,7 @@
 import gc
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,7 +21,9 @@ from kubefit_core.tasks import Task
 from kubefit_server.engine import threads
 from kubefit_server.engine.embedding import EmbeddingWorker
 from kubefit_server.engine.generation import GenerationWorker
+from kubefit_server.engine.grammar import prepare_tables
 from kubefit_server.engine.messages import Cancel, Command, Event, Ready, StepReport
+from kubefit_server.engine.read_ahead import reading_ahead
 from kubefit_server.engine.speculation.drafter import Drafter
 from kubefit_server.engine.step_cost import StepCost
 from kubefit_server.engine.warmup import warm_up
@@ -28,6 +31,11 @@ from kubefit_server.start_message import StartMessage
 
 # Steps that are quicker than this share a report, since each wakes the front and every stream.
 _REPORT_SECONDS = 0.003
+# A chore waits for this long a lull. By then the requests that woke the model have come.
+_LULL_SECONDS = 2
+
+Chore = Callable[[], None]
+"""Work that must be done once, and that would stall the streams if a request had to do it."""
 
 
 class Worker(Protocol):
@@ -51,16 +59,17 @@ _WORKERS: dict[Task, Callable[[Runner, Plan, StepCost, Drafter | None], Worker]]
 }
 
 
-def prepare(channel: Channel[Command], start: StartMessage) -> Worker:
+def prepare(channel: Channel[Command], start: StartMessage) -> tuple[Worker, Chore | None]:
     path = Path(start.paths["model"])
     draft_paths = [Path(start.paths["draft"])] if "draft" in start.paths else []
     plan = Plan.model_validate_json(start.plan)
     began = time.monotonic()
-    devices = verify.check(path, plan, draft_paths)
-    checked_at = time.monotonic()
-    loaded = load(path, plan, devices, threads=plan.cpu)
-    threads.adapt(plan.cpu, set_threads)
-    draft = load_draft(loaded, draft_paths, plan, threads=plan.cpu) if plan.draft_kind else None
+    with reading_ahead(start.paths.values()):
+        devices = verify.check(path, plan, draft_paths)
+        checked_at = time.monotonic()
+        loaded = load(path, plan, devices, threads=plan.cpu)
+        threads.adapt(plan.cpu, set_threads)
+        draft = load_draft(loaded, draft_paths, plan, threads=plan.cpu) if plan.draft_kind else None
     runner = Runner(loaded)
     load_seconds = time.monotonic() - checked_at
     cost = StepCost(warm_up(runner, plan), runner.embedding_length, on_gpu=bool(plan.gpus))
@@ -68,10 +77,11 @@ def prepare(channel: Channel[Command], start: StartMessage) -> Worker:
     host, gpus = (draft or loaded).breakdown()
     verify_seconds = time.monotonic() - began - load_seconds
     channel.send(Ready([host, *gpus], runner.embedding_length, load_seconds, verify_seconds))
-    return _WORKERS[plan.task](runner, plan, cost, drafter)
+    chore = None if plan.pools else partial(prepare_tables, runner.vocabulary)
+    return _WORKERS[plan.task](runner, plan, cost, drafter), chore
 
 
-def serve(channel: Channel[Command], worker: Worker) -> None:
+def serve(channel: Channel[Command], worker: Worker, chore: Chore | None = None) -> None:
     """Takes in commands between steps, and waits for one when there is nothing to do."""
     unreported: list[Event] = []
     report_due = 0.0
@@ -88,6 +98,9 @@ def serve(channel: Channel[Command], worker: Worker) -> None:
 
     while True:
         while not worker.busy or channel.waiting():
+            if chore and not worker.busy and not channel.waiting(_LULL_SECONDS):
+                chore()
+                chore = None
             command = channel.receive()
             if not isinstance(command, Cancel):
                 worker.add(command)
@@ -107,14 +120,14 @@ def main() -> None:
     with channel_to_parent(StartMessage | Command) as channel:
         exhaustion.before_abort(lambda error: channel.send(ChildError.of(error)))
         try:
-            worker = prepare(channel, channel.receive())
+            worker, chore = prepare(channel, channel.receive())
         except ShortageError:
             raise
         except KubefitError as error:
             raise exhaustion.in_log() or error from None
         gc.freeze()  # the collector need not scan the imports again in the middle of a step
         try:
-            serve(channel, worker)
+            serve(channel, worker, chore)
         except KubefitError as error:
             # A failed step is a crash, after which the front starts another engine.
             if shortage := exhaustion.in_log():

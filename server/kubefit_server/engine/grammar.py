@@ -3,6 +3,7 @@
 import mmap
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -33,6 +34,15 @@ def blank_tokens(vocabulary: Vocabulary) -> NDArray[np.intp]:
     """Returns the tokens that are nothing but white space."""
     matcher = LLMatcher(vocabulary.for_grammars, r"start: /[ \t\r\n]+/", log_level=0)
     return np.flatnonzero(_unpacked(matcher.compute_bitmask(), vocabulary.size))
+
+
+def prepare_tables(vocabulary: Vocabulary) -> None:
+    """Builds what the first grammar would need, which takes a second for a large vocabulary.
+
+    llguidance holds the interpreter's lock for most of that, so no thread could do it unnoticed.
+    """
+    with suppress(ValueError):  # a vocabulary that it refuses fails only the requests that need it
+        blank_tokens(vocabulary)
 
 
 class GrammarMatcher:

@@ -2,6 +2,7 @@
 
 from array import array
 from collections import deque
+from unittest.mock import Mock
 
 import pytest
 
@@ -11,9 +12,11 @@ from kubefit_core.llama.runner import Runner
 from kubefit_core.spec import ModelSpec
 from kubefit_server.engine import __main__ as engine
 from kubefit_server.engine.generation import GenerationWorker
+from kubefit_server.engine.grammar import blank_tokens
 from kubefit_server.engine.messages import GenerateSequence, Sampling
 from kubefit_server.engine.segments import Prompt, TextSegment
 from kubefit_server.engine.step_cost import StepCost
+from kubefit_server.start_message import StartMessage
 
 
 class Front:
@@ -22,7 +25,7 @@ class Front:
     def __init__(self, *orders):
         self.orders, self.reports = deque(orders), []
 
-    def waiting(self):
+    def waiting(self, seconds=0):
         return bool(self.orders and (self.orders[0] or self.orders.popleft()))
 
     def receive(self):
@@ -59,3 +62,22 @@ def test_quick_steps_share_a_report_but_a_start_or_the_last_step_never_waits(
             GenerationWorker(Runner(loaded), plan, StepCost({1: 0.01, 512: 0.1}, 64, on_gpu=True)),
         )
     assert front.reports == reports
+
+
+def test_grammars_are_prepared_in_the_first_lull_and_not_before_ready(dense):
+    spec = ModelSpec(model=str(dense), placement="cpu", context=256, cpu=1)
+    start = StartMessage({"model": str(dense)}, spec.to_json(), cpu_plan(spec).to_json())
+    blank_tokens.cache_clear()
+    worker, chore = engine.prepare(Mock(), start)
+    assert blank_tokens.cache_info().currsize == 0
+
+    front = Front(generate(1, 2), None, None)
+
+    def noted_chore():
+        front.reports.append("chore")
+        chore()
+
+    with pytest.raises(SystemExit):
+        engine.serve(front, worker, noted_chore)
+    assert " ".join(front.reports).split() == ["S1", "T1", "T1", "chore"]
+    assert blank_tokens.cache_info().currsize == 1
