@@ -46,6 +46,9 @@ class DraftRunner:
         """The length of a row of `target_states`. It is 0 for a draft model."""
         # Two models with one tokenizer may pad it to different sizes.
         self.vocabulary_size = min(Vocabulary(draft.model).size, Vocabulary(target).size)
+        trained = target if self.state_width else draft.model
+        self.trained_context: int = llama_cpp.llama_model_n_ctx_train(trained)
+        """A model with learnt positions aborts beyond this. A head follows its target's."""
         self._draft = draft
         self._batch = llama_cpp.llama_batch_ext_init(draft.context)
         self._picker: CandidatePicker | None = None
@@ -88,8 +91,9 @@ class DraftRunner:
         with self._picker.picking(len(tokens)) if self._picker else nullcontext():
             self._process(llama_cpp.LLAMA_PROCESS_TYPE_DECODE)
         candidates = self._picker.collect() if self._picker else None
+        # Any valid token will do for a draft, so these candidates need no check in the warm-up.
         likeliest = [
-            min(self._likeliest(index, candidates), self.vocabulary_size - 1)
+            self._likeliest(index, candidates) % self.vocabulary_size
             for index in range(len(tokens))
         ]
         return likeliest, self._own_states(len(tokens)) if self.state_width else states

@@ -10,6 +10,7 @@ from kubefit_core import pod
 from kubefit_core.cluster.names import CLAIM_LABEL, DOWNLOAD, Object, digest
 from kubefit_core.files import Role
 from kubefit_core.spec import ModelSpec
+from kubefit_operator.hardware.target import HOSTNAME
 from kubefit_operator.settings import OperatorSettings
 
 _CACHE_VOLUME, _SHARED_CACHE_DIR = "models", "/models"
@@ -139,7 +140,7 @@ def _join_holders(template: Object, claims: list[str]) -> None:
     for claim in claims:
         label = {f"{CLAIM_LABEL}{digest(claim)}": "mounted"}
         template["metadata"]["labels"] |= label
-        terms.append({"labelSelector": {"matchLabels": label}, "topologyKey": _HOSTNAME})
+        terms.append({"labelSelector": {"matchLabels": label}, "topologyKey": HOSTNAME})
     if not terms:
         return
     affinity: Object = {"requiredDuringSchedulingIgnoredDuringExecution": terms[:1]}

@@ -123,6 +123,8 @@ class Drafter:
 
     def draft(self, sequences: list[Sequence], length: int) -> dict[Sequence, "array[int]"]:
         """Drafts for those of the sequences that it can catch up with now, and has room for."""
+        longest = self._runner.trained_context - length
+        sequences = [each for each in sequences if len(each.tokens) <= longest]
         wanted = [self._progress[sequence] for sequence in sequences[: self._largest_batch]]
         self._catch_up(wanted)
         ready = [each for each in wanted if each.cached == len(each.sequence.tokens) - 1]

@@ -12,7 +12,7 @@ from kubefit_core.plan import Plan
 
 def warm_up_draft(runner: DraftRunner, plan: Plan) -> dict[int, float]:
     """Returns the seconds that batches of several sizes took, in rising order of size."""
-    size = min(runner.batch_size, plan.cache_tokens)
+    size = min(runner.batch_size, plan.cache_tokens, runner.trained_context)
     texts = random.Random(0).choices(range(runner.vocabulary_size), k=size)
     states = runner.encode(np.ones((size, runner.state_width), np.float32))
 
