@@ -52,9 +52,9 @@ FLAGS: dict[str, dict[str, str]] = {
     },
     "schema": {"": _ONE_SLOT},
     "gap": {"": f"--parallel 4 {_SMALL_BATCH}"},
-    # Prompts are processed in the order of their slots. With three slots taken in turn, the small
-    # request lands before the large one. Where it lands after it, it waits five times as long.
-    "behind-prompt": {"": f"--parallel 3 --slot-prompt-similarity 0 {_SMALL_BATCH}"},
+    # Prompts are processed in the order of their slots, and no flag decides who gets the earlier
+    # one. With three slots, the small request gets it in the first round, and not in the second.
+    "behind-prompt": {"": f"--parallel 3 {_SMALL_BATCH}"},
     # Each of the 64 answers takes a slot, so the small request needs one more.
     "behind-choices": {"": f"{_SHORT} 65"},
     # One thread has the free core to itself. Two were slower even when told not to spin.

@@ -15,6 +15,8 @@ class Settings:
     """Tokens of KV cache, which llama-server may divide among its slots."""
     embeds: bool = False
     draft: Path | None = None
+    context: int | None = None
+    """Stated only where kubefit would otherwise refuse a request as too long."""
 
 
 def kubefit(settings: Settings, threads: int) -> Launch:
@@ -23,6 +25,7 @@ def kubefit(settings: Settings, threads: int) -> Launch:
     command += ["--name", MODEL_NAME, "--placement", "cpu"]
     command += ["--cpu", threads, "--cache-tokens", settings.cache]
     command += ["--draft", settings.draft] if settings.draft else []
+    command += ["--context", settings.context] if settings.context else []
     # An installed package has its bytecode, and a checkout must be allowed to write it.
     return Launch(command, "/readyz", {"PYTHONDONTWRITEBYTECODE": ""})
 

@@ -50,7 +50,6 @@ WORKLOADS: dict[str, Workload] = {
         answer_tokens=128,
         arrival_seconds=0.02,
         model=models.costless,
-        cache=24576,
         stream=False,
     ),
     "window-turns": Reasoning("Sliding window", models.sliding_window),

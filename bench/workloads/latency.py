@@ -62,7 +62,7 @@ class Growth(Workload):
     title = "Tiny model, time added by a prompt of 20,000 tokens in place of 2,000"
 
     def settings(self) -> Settings:
-        return Settings(random_models.costless(), cache=24576)
+        return Settings(random_models.costless(), cache=24576, context=24576)
 
     async def measure(self, client: Client, texts: Texts) -> Figure:
         chats = [asking(" ".join(texts.documents(count, 2000))) for count in (1, 10)]
