@@ -13,8 +13,7 @@ import codecs
 import hashlib
 from typing import NamedTuple
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import DecodeError, Raw, Struct, ValidationError, defstruct, json, structs
 
 from kubefit_core.http.errors import ApiError, invalid
 
@@ -37,7 +36,7 @@ class _RawMessage(Struct, gc=False):
 
 
 # This reads the first eight items of a list, and makes the decoder skip the rest.
-_FirstMessages = msgspec.defstruct(
+_FirstMessages = defstruct(
     "_FirstMessages",
     [(f"item{number}", _RawMessage | None, None) for number in range(8)],
     array_like=True,
@@ -78,7 +77,7 @@ def summarize_ollama(data: bytearray) -> BodySummary:
     # `name` is the older spelling. `ollama run` sends it, beside an empty `model`.
     if not model and _is_given(body.name):
         try:
-            model = msgspec.json.decode(body.name, type=str)
+            model = json.decode(body.name, type=str)
         except ValueError as error:
             raise _unreadable(error) from None
     conversation = _salted_conversation(body)
@@ -91,7 +90,7 @@ def _read(data: bytearray) -> _RoutingFields:
     try:
         try:
             return _decode(text)
-        except msgspec.DecodeError:
+        except DecodeError:
             # The server takes half of a surrogate pair, as in text cut inside an emoji, and msgspec
             # does not. So read a copy that has other characters in the surrogates' place.
             return _decode(bytes(text).replace(rb"\ud", rb"\u0").replace(rb"\uD", rb"\u0"))
@@ -101,9 +100,9 @@ def _read(data: bytearray) -> _RoutingFields:
 
 def _decode(text: bytes | memoryview) -> _RoutingFields:
     try:
-        return msgspec.json.decode(text, type=_RoutingFields)
-    except msgspec.ValidationError:  # the server will say what is wrong with it
-        names = msgspec.json.decode(text, type=_NameFields)
+        return json.decode(text, type=_RoutingFields)
+    except ValidationError:  # the server will say what is wrong with it
+        names = json.decode(text, type=_NameFields)
         return _RoutingFields(names.model, names.name)
 
 
@@ -122,7 +121,7 @@ def _salted_conversation(body: _RoutingFields) -> bytes | None:
 def _conversation(body: _RoutingFields) -> bytes | None:
     if _is_given(body.prompt_cache_key):
         return _digest(body.prompt_cache_key)
-    messages = msgspec.structs.astuple(body.messages) if body.messages else ()
+    messages = structs.astuple(body.messages) if body.messages else ()
     if messages and messages[0]:
         # The key covers all that came before the first answer. Less would not do, since many
         # conversations share a system prompt, a greeting, or an agent's account of its workspace.

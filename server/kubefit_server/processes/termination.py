@@ -15,8 +15,9 @@ from kubefit_core.shortage import Shortage, ShortageError, termination_message
 
 
 def oom_killed(who: str = "One of the server's processes") -> ShortageError:
-    message = f"{who} was OOM-killed: it ran out of host memory."
-    return ShortageError(message, Shortage(memory="host"))
+    return ShortageError(
+        f"{who} was OOM-killed: it ran out of host memory.", Shortage(memory="host")
+    )
 
 
 async def until_oom_kill() -> None:
