@@ -56,6 +56,7 @@ class Watcher:
         registry, settings = kopf.OperatorRegistry(), _kopf_settings()
         kopf.on.login(registry=registry)(self._login)
         kopf.on.probe(registry=registry)(self.until_listed)
+        kopf.on.cleanup(registry=registry)(_end_watches)
         for mirror in self._mirrors.values():
             await self._check(mirror)
             self._subscribe(mirror, registry, settings)
@@ -157,6 +158,16 @@ def watch_in_thread(mirrors: Sequence[Mirror]) -> None:
 
     logging.getLogger("kopf").setLevel(logging.ERROR)  # it warns that it gets no signals there
     threading.Thread(target=keep_watching, name="kopf", daemon=True).start()
+
+
+async def _end_watches(**_: Any) -> None:
+    """Cancels the watches that kopf leaves running when one of them has failed.
+
+    kopf would close their session first. A watch that then reconnects can swallow kopf's only
+    cancellation and wait for credentials for ever, so that kopf neither watches nor ends.
+    """
+    for watch in (task for task in asyncio.all_tasks() if "watcher for" in task.get_name()):
+        watch.cancel()
 
 
 def _warn(what: str, cause: object) -> None:
