@@ -125,6 +125,8 @@ class BatchSampler:
         """`grammar_limit` is the host memory that all the grammars in use may take together."""
         self.decoding: dict[Sequence, SequenceSampler] = {}
         """The running sequences that are past their prefill."""
+        self.deferred: list[Sequence] = []
+        """Their grammars have no room just now. The caller must preempt them, and empty this."""
         self._vocabulary = vocabulary
         self._grammar_limit = grammar_limit
         self._picker = BatchPicker(vocabulary.size)
@@ -135,17 +137,25 @@ class BatchSampler:
     def prepare(self, batch: list[Chunk]) -> None:
         """Does all that needs no logits, such as grammars' masks. It must come before `sample`."""
         for chunk in batch:
-            if chunk.outputs:
-                if chunk.sequence not in self.decoding:
-                    sampler = SequenceSampler(chunk.sequence, self._vocabulary)
-                    self.decoding[chunk.sequence] = sampler
-                self.decoding[chunk.sequence].prepare()
+            sequence = chunk.sequence
+            if not chunk.outputs:
+                continue
+            if sequence not in self.decoding:
+                if sequence.grammar and not self._has_room_for_grammar():
+                    self.deferred.append(sequence)
+                    continue
+                self.decoding[sequence] = SequenceSampler(sequence, self._vocabulary)
+            self.decoding[sequence].prepare()
 
     def sample(self, batch: list[Chunk], outputs: Outputs) -> list[Token | Failed]:
         """Takes the first output of every chunk together, then the second, and so on."""
         events: list[Token | Failed] = []
         ends = accumulate([len(chunk.tokens) for chunk in batch])
-        going = [(chunk, end) for chunk, end in zip(batch, ends, strict=True) if chunk.outputs]
+        going = [
+            (chunk, end)
+            for chunk, end in zip(batch, ends, strict=True)
+            if chunk.outputs and chunk.sequence in self.decoding
+        ]
         taken = 0
         while going:
             samplers = [self.decoding[chunk.sequence] for chunk, _ in going]
@@ -170,20 +180,33 @@ class BatchSampler:
         return events
 
     def enforce_grammar_limit(self) -> Iterator[Failed]:
-        """Rebuilds the largest grammars until all fit. If that is not enough, the largest fail."""
+        """Rebuilds the largest grammars until all fit. If that is not enough, it defers the newest.
+
+        Only a grammar that is over the limit by itself fails.
+        """
         limit, rebuilt = self._grammar_limit, set()
-        while sum([each.grammar_bytes for each in self.decoding.values()]) > limit:
-            sequence = max(self.decoding, key=lambda each: self.decoding[each].grammar_bytes)
-            if sequence not in rebuilt:
-                rebuilt.add(sequence)
-                self.decoding[sequence].rebuild_grammar()
-                continue
-            size = self.decoding.pop(sequence).grammar_bytes
-            reason = (
-                f"The schema takes {format_bytes(size)}, and all that are in use have "
-                f"{format_bytes(limit)} between them."
-            )
-            yield Failed(sequence.id, 400 if size > limit else 429, reason)
+        while sum(self._grammar_sizes()) > limit:
+            largest = max(self.decoding, key=lambda each: self.decoding[each].grammar_bytes)
+            size = self.decoding[largest].grammar_bytes
+            if largest not in rebuilt:
+                rebuilt.add(largest)
+                self.decoding[largest].rebuild_grammar()
+            elif size > limit:
+                self.forget(largest)
+                reason = f"The schema takes {format_bytes(size)}, and the limit is "
+                yield Failed(largest.id, 400, f"{reason}{format_bytes(limit)}. Simplify it.")
+            else:
+                newest = next(each for each in reversed(self.decoding) if each.grammar)
+                self.forget(newest)
+                self.deferred.append(newest)
+
+    def _grammar_sizes(self) -> list[int]:
+        return [each.grammar_bytes for each in self.decoding.values()]
+
+    def _has_room_for_grammar(self) -> bool:
+        """A grammar's size is known only once it is built, so it is taken to equal the largest."""
+        sizes = self._grammar_sizes()
+        return sum(sizes) + max(sizes, default=0) <= self._grammar_limit
 
 
 def _failure(sequence: Sequence, error: GrammarError | ArithmeticError) -> Failed:

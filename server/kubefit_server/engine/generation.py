@@ -75,6 +75,11 @@ class GenerationWorker:
         for failure in self._sampler.enforce_grammar_limit():
             self.remove(failure.id)
             events.append(failure)
+        while self._sampler.deferred:  # the newest first, since each goes to the head of the queue
+            sequence = self._sampler.deferred.pop()
+            self._scheduler.defer(self._step, sequence)
+            self._stop_decoding(sequence)
+            self._preemptions += 1
         return events
 
     def report(self, events: list[Event]) -> StepReport:

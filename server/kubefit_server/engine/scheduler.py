@@ -12,7 +12,8 @@ small ones use. They may also pass a large sequence that waits in the queue, up 
 
 A running sequence is *preempted* when it gives up its slot and goes back to the head of the queue.
 That happens to the newest when the cache runs out, so the oldest always finishes. It also happens
-to a key or a request that has more than its share of the slots while another waits.
+to a key or a request that has more than its share of the slots while another waits, and to a
+sequence whose grammar has no room in host memory.
 """
 
 from array import array
@@ -69,6 +70,7 @@ class Scheduler:
         self.running: dict[Sequence, Slot] = {}
         self._cache = cache
         self._concurrency = concurrency
+        self._most_running = concurrency  # it is lower for a while after `defer`
         self._micro_batch = micro_batch
         self._catch_up_seconds = 0.0
 
@@ -77,10 +79,15 @@ class Scheduler:
 
     def remove(self, sequence: Sequence) -> None:
         if sequence in self.running:
-            self._cache.release(self.running.pop(sequence))
-            self.waiting.stop(sequence)
+            self._stop(sequence)
+            self._most_running = min(self._most_running + 1, self._concurrency)
         else:
             self.waiting.remove(sequence)
+
+    def defer(self, step: Step, sequence: Sequence) -> None:
+        """Preempts a sequence that lacks memory, and admits no other until one has finished."""
+        self._preempt(step, sequence)
+        self._most_running = max(1, len(self.running))
 
     def schedule(self, prefill_limit: int | None = None) -> Step:
         """Composes a step. It must run before the next is scheduled."""
@@ -134,8 +141,12 @@ class Scheduler:
     def _uncomputed_tokens(self) -> int:
         return sum([len(each.tokens) - slot.computed for each, slot in self.running.items()])
 
+    def _stop(self, sequence: Sequence) -> None:
+        self._cache.release(self.running.pop(sequence))
+        self.waiting.stop(sequence)
+
     def _preempt(self, step: Step, sequence: Sequence) -> None:
-        self.remove(sequence)
+        self._stop(sequence)
         self.waiting.add(sequence, at_front=True)
         step.preempted.append(sequence)
 
@@ -150,7 +161,7 @@ class Scheduler:
 
     def _lacks_room(self, sequence: Sequence, slots: int) -> bool:
         """Whether its cells are missing, or fewer than so many slots are free."""
-        lacks_slots = len(self.running) + slots > self._concurrency
+        lacks_slots = len(self.running) + slots > self._most_running
         return lacks_slots or not self._fits(sequence, self._cache.match(sequence))
 
     def _large_prompt(self, limit: int) -> Sequence | None:
@@ -176,7 +187,7 @@ class Scheduler:
 
     def _admit_next(self, step: Step) -> Sequence | None:
         """Admits the first in the queue or, if that must wait, a small sequence behind it."""
-        if not self.waiting or len(self.running) == self._concurrency:
+        if not self.waiting or len(self.running) >= self._most_running:
             return None
         first = self.waiting.first()
         if self._admit(step, first):
@@ -189,7 +200,7 @@ class Scheduler:
 
     def _admit(self, step: Step, sequence: Sequence) -> bool:
         """Runs the sequence, unless it has to wait for a slot, for cells or for a prefix."""
-        if len(self.running) == self._concurrency:
+        if len(self.running) >= self._most_running:
             return False
         match = self._cache.match(sequence)
         sequence.cached = match.length

@@ -57,9 +57,9 @@ if "kubefit_server.engine" in sys.orig_argv:
         "BUFFER": refuse_buffer,
         "QUOTING": quote,
     }
-    process = Runner.process
+    submit = Runner.submit
 
-    def faulty(self, runs):
+    def faulty(self, runs, **options):
         runs = list(runs)
         text = bytes(token % 256 for run in runs for token in run.tokens)
         if b"POISON" in text:
@@ -70,8 +70,8 @@ if "kubefit_server.engine" in sys.orig_argv:
                 fault()
         print("step", flush=True)
         time.sleep(0.001)
-        return process(self, runs)
+        return submit(self, runs, **options)
 
-    Runner.process = faulty
+    Runner.submit = faulty
     if at_load := os.environ.get("FAULT_AT_LOAD"):
         load.with_context = lambda *_: FAULTS[at_load]()
