@@ -4,9 +4,10 @@ The front sends it *sequences*, each of which is one answer to write or one inpu
 events back (`messages`). `__main__` loads the model and then runs a worker for the model's task,
 one *step* at a time. In a step of `generation`:
 
-1. `scheduler` chooses the tokens to compute, and `kv` finds the prefixes that are cached already.
+1. `scheduler` chooses the tokens to compute, in the order of a `fair_queue`, and `kv` finds the
+   prefixes that are cached already.
 2. `speculation` adds drafted tokens where `step_cost` says that they pay.
-3. llama.cpp computes the batch.
+3. `batching` divides the step into batches, and llama.cpp computes each.
 4. `decoding` turns the logits into tokens, with `sampling` and `grammar`.
 
 The engine keeps nothing that the front lacks, so it can be restarted at any moment.
